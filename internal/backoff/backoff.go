@@ -1,0 +1,21 @@
+// Package backoff spaces out retries. It exists because apimachinery's version
+// would bring Kubernetes into packages that any Go server should be able to use.
+package backoff
+
+import "time"
+
+// Delay doubles from First up to Max.
+type Delay struct {
+	First, Max time.Duration
+
+	last time.Duration
+}
+
+// Next returns how long to wait before the next try.
+func (d *Delay) Next() time.Duration {
+	d.last = min(max(d.First, 2*d.last), d.Max)
+	return d.last
+}
+
+// Reset starts again from First.
+func (d *Delay) Reset() { d.last = 0 }

@@ -1,0 +1,187 @@
+// Package fswatch notices any change to what a set of paths resolves to. It
+// watches every directory, link and file on the way, and moves its watches as
+// they change.
+package fswatch
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/watcherr"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	maxRetry   = 2 * time.Second
+)
+
+// A Notifier is a provider.Notifier.
+type Notifier interface {
+	Watching()
+	Changed()
+	Failed(error)
+}
+
+// A Watcher watches paths with one backend at a time.
+type Watcher struct {
+	paths []string
+	open  func() (Backend, error)
+	clock clock.Clock
+	inbox *inbox
+
+	mu       sync.Mutex
+	instance *instance // nil while there is no backend
+	closed   bool
+}
+
+// New starts to watch the absolute paths. If it cannot, Run says why and keeps trying.
+func New(paths []string, open func() (Backend, error), clk clock.Clock) *Watcher {
+	w := &Watcher{paths: paths, open: open, clock: clk, inbox: &inbox{ready: make(chan struct{}, 1)}}
+	_, _ = w.arm(true)
+	return w
+}
+
+// Refresh checks that the watches are where the paths lead, which a mount
+// changes without an event.
+func (w *Watcher) Refresh() { w.inbox.post(func(n *news) { n.refresh = true }) }
+
+// Close releases the backend for good.
+func (w *Watcher) Close() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.discard()
+}
+
+// Run reports to n until ctx ends. It always repairs its watches before it
+// notifies, so that the read which follows leaves no gap.
+func (w *Watcher) Run(ctx context.Context, n Notifier) {
+	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
+	defer r.cancelRetry()
+	r.repair(true)
+	for {
+		var retry <-chan time.Time
+		if r.timer != nil {
+			retry = r.timer.C()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-retry:
+			r.timer = nil
+			r.repair(true)
+		case <-w.inbox.ready:
+			r.handle(w.inbox.take())
+		}
+	}
+}
+
+// run is the state of one call to Run.
+type run struct {
+	*Watcher
+	notifier Notifier
+
+	healthy bool
+	// failure is the lasting error last reported, so that retries do not repeat it.
+	failure  string
+	closedAt time.Time
+	retry    backoff.Delay
+	timer    clock.Timer
+}
+
+func (r *run) handle(n news) {
+	if n.err != nil {
+		r.fail(n.err)
+	}
+	if n.closed {
+		r.discard()
+		// Rebuild at once, unless the replacement was short-lived too.
+		again := r.clock.Since(r.closedAt) < maxRetry
+		if r.closedAt = r.clock.Now(); again {
+			r.scheduleRetry()
+		} else {
+			r.retry.Reset()
+		}
+		r.fail(fmt.Errorf("%w: fsnotify closed a channel", watcherr.ErrWatchClosed))
+		if again {
+			return
+		}
+	}
+	notified := false
+	if n.moved || n.closed || n.refresh {
+		notified = r.repair(n.moved || !r.healthy)
+	}
+	if !notified && (n.written || n.moved) {
+		r.notifier.Changed()
+	}
+}
+
+// repair brings the watches up to date, and says whether it asked for a read.
+func (r *run) repair(force bool) (notified bool) {
+	moved, err := r.arm(force)
+	if err != nil {
+		r.scheduleRetry()
+	} else {
+		r.cancelRetry()
+	}
+	switch {
+	case err == nil && !r.healthy:
+		r.healthy, r.failure = true, ""
+		r.notifier.Watching()
+	case err != nil && err.Error() != r.failure:
+		r.fail(err)
+	case moved:
+		r.notifier.Changed()
+	default:
+		return false
+	}
+	return true
+}
+
+func (r *run) fail(err error) {
+	r.healthy, r.failure = false, err.Error()
+	r.notifier.Failed(err)
+}
+
+func (r *run) scheduleRetry() {
+	if r.timer == nil {
+		r.timer = r.clock.NewTimer(r.retry.Next())
+	}
+}
+
+func (r *run) cancelRetry() {
+	if r.timer != nil {
+		r.timer.Stop()
+		r.timer = nil
+	}
+}
+
+func (w *Watcher) arm(force bool) (moved bool, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return false, watcherr.ErrWatchClosed
+	}
+	if w.instance == nil {
+		backend, err := w.open()
+		if err != nil {
+			return false, fmt.Errorf("cannot watch files: %w", explainLimit(err))
+		}
+		w.instance = newInstance(backend, w.inbox)
+	}
+	return w.instance.follow(w.paths, force)
+}
+
+func (w *Watcher) discard() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.instance != nil {
+		w.instance.close()
+		w.instance = nil
+	}
+}

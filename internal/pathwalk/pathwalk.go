@@ -1,0 +1,136 @@
+// Package pathwalk resolves symbolic links one step at a time and remembers
+// each step. Paths resolved by one Walk therefore agree on where every link
+// points, which is what keeps the files of a kubelet volume in one generation,
+// and the steps are exactly the places where a change could alter the result.
+package pathwalk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// maxLinks is Linux's limit for one path.
+const maxLinks = 40
+
+const separator = string(filepath.Separator)
+
+// ErrLoop means that a path never resolves.
+var ErrLoop = errors.New("too many levels of symbolic links (is there a loop?)")
+
+// A Step is one directory entry that a walk looked at.
+type Step struct {
+	// Path has no links in its directory part.
+	Path string
+	// Info is from Lstat. It is nil if Err is set.
+	Info fs.FileInfo
+	// Target is where the entry points, if it is a link.
+	Target string
+	Err    error
+}
+
+// A Walk resolves paths. The zero value is ready to use.
+type Walk struct {
+	// Steps lists every entry once, each after its directory.
+	Steps []Step
+
+	seen map[string]int
+}
+
+// Anchor makes path absolute. It does not clean it, because "link/.." is not ".".
+func Anchor(path string) (string, error) {
+	if runtime.GOOS == "windows" {
+		return filepath.Abs(path)
+	}
+	if filepath.IsAbs(path) {
+		return path, nil
+	}
+	dir, err := os.Getwd()
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	return dir + separator + path, err
+}
+
+// Resolve returns what the absolute path refers to.
+func (w *Walk) Resolve(path string) (string, error) {
+	current, rest := splitRoot(path, "")
+	for links := 0; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, separator)
+		switch name {
+		case "", ".":
+			continue
+		case "..":
+			current = filepath.Dir(current)
+			continue
+		}
+		next := filepath.Join(current, name)
+		if next == "/proc" {
+			// Links such as /proc/self/fd/3 lead elsewhere than they read.
+			return next + separator + rest, nil
+		}
+		step := w.step(next)
+		switch {
+		case step.Err != nil:
+			return "", step.Err
+		case step.Target == "":
+			current = next
+		case links == maxLinks:
+			return "", ErrLoop
+		default:
+			links++
+			current, rest = splitRoot(step.Target+separator+rest, current)
+		}
+	}
+	return current, nil
+}
+
+// LinksMoved says whether any link now points elsewhere than when it was followed.
+func (w *Walk) LinksMoved() bool {
+	for _, step := range w.Steps {
+		if step.Target == "" {
+			continue
+		}
+		if target, _ := os.Readlink(step.Path); target != step.Target {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *Walk) step(path string) Step {
+	if i, ok := w.seen[path]; ok {
+		return w.Steps[i]
+	}
+	step := Step{Path: path}
+	step.Info, step.Err = os.Lstat(path)
+	if step.Err == nil && step.Info.Mode()&fs.ModeSymlink != 0 {
+		if step.Target, step.Err = os.Readlink(path); step.Err != nil {
+			step.Info = nil
+		}
+	}
+	if w.seen == nil {
+		w.seen = map[string]int{}
+	}
+	w.seen[path] = len(w.Steps)
+	w.Steps = append(w.Steps, step)
+	return step
+}
+
+// splitRoot returns the directory that path starts from, which is dir if it is
+// relative, and the remainder.
+func splitRoot(path, dir string) (root, rest string) {
+	path = filepath.FromSlash(path)
+	volume := filepath.VolumeName(path)
+	if rest = path[len(volume):]; !strings.HasPrefix(rest, separator) {
+		return dir, path
+	}
+	if volume == "" {
+		volume = filepath.VolumeName(dir)
+	}
+	return volume + separator, rest
+}

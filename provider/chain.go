@@ -1,0 +1,75 @@
+package provider
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Chain returns a provider that ranks the certificates of all its children
+// together, earlier children first. It therefore falls back while one is
+// missing or expired, and returns as soon as it recovers. It is ready if any
+// child can serve, and its snapshot carries the errors of all.
+//
+// The CAs are those of the first child that has any, since a union would widen
+// trust. Chain starts its children; do not start them yourself.
+func Chain(providers ...CertificateProvider) (CertificateProvider, error) {
+	if len(providers) == 0 {
+		return nil, errors.New("provider: Chain needs at least one provider")
+	}
+	children := make([]*child, len(providers))
+	for i, p := range providers {
+		if p == nil {
+			return nil, fmt.Errorf("provider: provider %d of the Chain is nil", i+1)
+		}
+		children[i] = &child{provider: p, label: fmt.Sprintf("provider %d of the chain", i+1)}
+	}
+	return newComposite(children, combineChain), nil
+}
+
+func combineChain(next *Snapshot, children []*Snapshot) {
+	next.caOnly = true
+	var unready []Certificate
+	tier := 0
+	for _, s := range children {
+		next.caOnly = next.caOnly && s.caOnly
+		if len(next.CAs) == 0 {
+			next.CAs = s.CAs
+		}
+		var certs []Certificate
+		certs, tier = retier(s.Certificates, tier)
+		for _, cert := range certs {
+			if cert.standing.unready != "" {
+				unready = append(unready, cert)
+			} else {
+				next.Certificates = append(next.Certificates, cert)
+			}
+		}
+	}
+	// A certificate that its own source doubts yields to every other.
+	unready, _ = retier(unready, tier)
+	next.Certificates = append(next.Certificates, unready...)
+}
+
+// retier folds the ranks that certs have among themselves into tiers from
+// first on, and returns the next free tier. A child's issuer preference thus
+// orders its own certificates without moving it along the chain.
+func retier(certs []Certificate, first int) ([]Certificate, int) {
+	type rank struct{ preference, tier int }
+	compare := func(a, b rank) int { return cmp.Or(a.preference-b.preference, a.tier-b.tier) }
+	ranks := make([]rank, len(certs))
+	for i, cert := range certs {
+		ranks[i] = rank{cert.standing.preference, cert.standing.tier}
+	}
+	slices.SortFunc(ranks, compare)
+	ranks = slices.Compact(ranks)
+
+	certs = slices.Clone(certs)
+	for i := range certs {
+		s := &certs[i].standing
+		position, _ := slices.BinarySearchFunc(ranks, rank{s.preference, s.tier}, compare)
+		s.preference, s.tier = 0, first+position
+	}
+	return certs, first + len(ranks)
+}

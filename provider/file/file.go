@@ -1,0 +1,142 @@
+// Package file provides certificates from files, and serves each change within
+// moments.
+//
+//	certs, err := file.New(file.Options{Pairs: []file.Pair{{Cert: "/tls/tls.crt", Key: "/tls/tls.key"}}})
+//
+// It notices any change to what the paths resolve to, whether the files are
+// rewritten, renamed over, swapped by the kubelet or relinked by certbot. It
+// uses fsnotify, with a poll behind it for file systems that send no events.
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/utils/clock"
+
+	"github.com/livecert/livecert/internal/fswatch"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/fileset"
+)
+
+// A Pair is the paths of a certificate chain and its key. Leave Key empty if
+// Cert holds both.
+type Pair struct{ Cert, Key string }
+
+// Options configures [New]. Set Pairs, CA or both.
+type Options struct {
+	// Pairs are the certificates to serve, most preferred first.
+	Pairs []Pair
+	// CA is the path of a CA bundle to publish in the snapshot.
+	CA string
+	// AllowMissing lets New succeed although files are missing or do not load
+	// yet. The provider is not ready until it has something to serve.
+	AllowMissing bool
+
+	// PollInterval is how often the files are checked without an event. Zero
+	// means 10 seconds, and a negative value switches the poll off.
+	PollInterval time.Duration
+	// WriteGrace is how long a writer may pause before what it has written so
+	// far is believed; see [provider.Options]. It never delays a complete
+	// renewal. Zero means 250 ms, and a negative value none.
+	WriteGrace time.Duration
+
+	// Logger, OnError, OnRead and Clock are as in [provider.Options].
+	Logger  logr.Logger
+	OnError func(error)
+	OnRead  func(error)
+	Clock   clock.Clock
+}
+
+// A Provider is a [provider.CertificateProvider] for files.
+type Provider struct {
+	*reloader
+	source *source
+
+	started atomic.Bool
+	closed  context.Context
+	close   context.CancelFunc
+}
+
+// reloader lets Provider embed the type without exporting a field.
+type reloader = provider.Reloader
+
+var _ provider.CertificateProvider = (*Provider)(nil)
+
+// New starts to watch the files and then reads them, so the provider serves
+// before Start, and a wrong path is an error here. Failing to watch is not:
+// Start reports it and keeps trying, while the poll does the work.
+func New(opts Options) (*Provider, error) { return newProvider(opts, fswatch.OpenFsnotify) }
+
+func newProvider(opts Options, open func() (fswatch.Backend, error)) (*Provider, error) {
+	set, err := fileset.New(opts.Pairs, opts.CA)
+	if err != nil {
+		return nil, fmt.Errorf("file: %w", err)
+	}
+	if opts.Clock == nil {
+		opts.Clock = clock.RealClock{}
+	}
+	src := &source{Set: set, watcher: fswatch.New(set.Paths(), open, opts.Clock), poller: set.NewPoller(opts.PollInterval, opts.Clock)}
+	r, err := fileset.Open(src, provider.Options{
+		Logger: opts.Logger, OnError: opts.OnError, OnRead: opts.OnRead, Clock: opts.Clock, WriteGrace: opts.WriteGrace,
+	}, opts.AllowMissing)
+	if err != nil {
+		src.watcher.Close()
+		return nil, err
+	}
+	p := &Provider{reloader: r, source: src}
+	p.closed, p.close = context.WithCancel(context.Background())
+	// The watcher's goroutine does not refer to p, so p can be collected.
+	runtime.AddCleanup(p, (*fswatch.Watcher).Close, src.watcher)
+	return p, nil
+}
+
+// Start follows the files until ctx ends or Close is called. It then releases
+// the watch and returns nil, and the last certificates stay in service.
+func (p *Provider) Start(ctx context.Context) error {
+	if p.closed.Err() != nil {
+		return errors.New("file: Start was called after Close")
+	}
+	if !p.started.CompareAndSwap(false, true) {
+		return errors.New("file: provider was already started")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.closed, cancel)()
+	defer runtime.KeepAlive(p)
+	return p.reloader.Start(ctx)
+}
+
+// Close releases the watch of a provider that will not be started, sooner than
+// the garbage collector would. It also ends Start. It always returns nil.
+func (p *Provider) Close() error {
+	p.close()
+	if p.started.CompareAndSwap(false, true) {
+		p.source.watcher.Close()
+	}
+	return nil
+}
+
+// SetPollInterval replaces [Options.PollInterval], before or after Start.
+func (p *Provider) SetPollInterval(interval time.Duration) { p.source.poller.SetInterval(interval) }
+
+type source struct {
+	*fileset.Set
+	watcher *fswatch.Watcher
+	poller  *fileset.Poller
+}
+
+func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
+	var polling sync.WaitGroup
+	defer polling.Wait()
+	defer s.watcher.Close()
+	polling.Go(func() { s.poller.Run(ctx, n, s.watcher.Refresh) })
+	s.watcher.Run(ctx, n)
+	return nil
+}

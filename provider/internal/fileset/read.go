@@ -1,0 +1,98 @@
+package fileset
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/livecert/livecert/internal/pathwalk"
+	"github.com/livecert/livecert/provider"
+)
+
+// A reader reads the files of one generation.
+type reader struct {
+	walk   pathwalk.Walk
+	failed bool
+}
+
+func (r *reader) read(f file) provider.Blob {
+	blob := provider.Blob{Name: f.name}
+	path, err := r.walk.Resolve(f.path)
+	if err == nil {
+		blob.Data, err = readRegular(path, f.limit)
+	}
+	if err != nil {
+		// Name the user's path. The resolved one changes with every generation.
+		if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+			err = inner.Err
+		}
+		blob.Err, r.failed = &fs.PathError{Op: "read", Path: f.name, Err: err}, true
+	}
+	return blob
+}
+
+func readRegular(path string, limit int64) ([]byte, error) {
+	// Look before opening, because opening a device can have effects.
+	info, err := os.Stat(path)
+	if err == nil {
+		err = checkReadable(info, limit)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// It may have become a FIFO since, and opening one blocks.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	if info, err = f.Stat(); err == nil {
+		err = checkReadable(info, limit)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var data bytes.Buffer
+	data.Grow(int(info.Size()) + bytes.MinRead)
+	if _, err := data.ReadFrom(io.LimitReader(f, limit+1)); err != nil {
+		return nil, err
+	}
+	if int64(data.Len()) > limit {
+		return nil, tooLarge(limit)
+	}
+	return data.Bytes(), nil
+}
+
+func checkReadable(info fs.FileInfo, limit int64) error {
+	switch {
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("is a %s, not a regular file", describe(info.Mode()))
+	case info.Size() > limit:
+		return tooLarge(limit)
+	default:
+		return nil
+	}
+}
+
+func describe(mode fs.FileMode) string {
+	switch {
+	case mode.IsDir():
+		return "directory"
+	case mode&fs.ModeNamedPipe != 0:
+		return "FIFO (named pipe)"
+	case mode&fs.ModeSocket != 0:
+		return "socket"
+	case mode&fs.ModeDevice != 0:
+		return "device"
+	default:
+		return "special file"
+	}
+}
+
+func tooLarge(limit int64) error {
+	return fmt.Errorf("file is too large: the limit is %d MiB", limit>>20)
+}

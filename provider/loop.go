@@ -1,0 +1,183 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/livecert/livecert/internal/backoff"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	maxRetry   = 10 * time.Second
+	// stallLimit is how long a source may be silent before that is an error.
+	stallLimit = time.Minute
+	// stopLimit is how long Start waits for code that ignores its context.
+	stopLimit = 2 * time.Second
+)
+
+// Start watches the source and reads it after every change, until ctx ends.
+// It then returns nil, and the last certificates stay in service.
+func (r *Reloader) Start(ctx context.Context) error {
+	if !r.started.CompareAndSwap(false, true) {
+		return errStartedTwice
+	}
+	r.report.adoptLogger(ctx)
+
+	var running sync.WaitGroup
+	n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
+	running.Go(func() { r.keepWatching(ctx, n) })
+	if r.awaitWatch(ctx, n) {
+		r.keepReading(ctx, &running)
+	}
+	awaitStop(&running)
+	return nil
+}
+
+// awaitWatch holds back the first read, since a change between it and the
+// start of the watch would be lost.
+func (r *Reloader) awaitWatch(ctx context.Context, n *notifier) bool {
+	stall := r.opts.Clock.NewTimer(stallLimit)
+	defer stall.Stop()
+	select {
+	case <-n.heard:
+	case <-stall.C():
+		n.Failed(fmt.Errorf("the watch has not started after %s", stallLimit))
+	case <-ctx.Done():
+		return false
+	}
+	return true
+}
+
+func (r *Reloader) keepWatching(ctx context.Context, n *notifier) {
+	restart := backoff.Delay{First: firstRetry, Max: maxRetry}
+	for {
+		began := r.opts.Clock.Now()
+		err := r.source.Watch(ctx, n)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err == nil:
+			err = ErrWatchClosed
+		case !errors.Is(err, ErrWatchClosed):
+			err = fmt.Errorf("%w: %w", ErrWatchClosed, err)
+		}
+		if r.opts.Clock.Since(began) > maxRetry {
+			restart.Reset()
+		}
+		pause := r.opts.Clock.NewTimer(restart.Next())
+		n.Failed(err)
+		select {
+		case <-pause.C():
+		case <-ctx.Done():
+			pause.Stop()
+			return
+		}
+	}
+}
+
+func (r *Reloader) keepReading(ctx context.Context, running *sync.WaitGroup) {
+	retry := backoff.Delay{First: firstRetry, Max: maxRetry}
+	var pause time.Duration
+	for r.awaitReason(ctx, pause) {
+		switch result := r.readOrStall(ctx, running); {
+		case result.heldFor > 0:
+			pause = result.heldFor
+		case result.err != nil:
+			pause = retry.Next()
+		default:
+			pause = 0
+			retry.Reset()
+		}
+	}
+}
+
+// awaitReason waits for a notification or, if it is not zero, for pause.
+func (r *Reloader) awaitReason(ctx context.Context, pause time.Duration) bool {
+	var elapsed <-chan time.Time
+	if pause > 0 {
+		timer := r.opts.Clock.NewTimer(pause)
+		defer timer.Stop()
+		elapsed = timer.C()
+	}
+	select {
+	case <-r.look:
+	case <-elapsed:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// readOrStall reads on another goroutine, so that a read stuck in the kernel,
+// as on a dead NFS mount, is reported and cannot block shutdown.
+func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) readResult {
+	stall := r.opts.Clock.NewTimer(stallLimit)
+	defer stall.Stop()
+	done := make(chan readResult, 1)
+	running.Go(func() { done <- r.read(ctx, r.opts.WriteGrace) })
+	for {
+		select {
+		case result := <-done:
+			return result
+		case <-stall.C():
+			r.failRead(fmt.Errorf("reading the source has not finished after %s", stallLimit))
+			r.lookAgain() // in case it finished just now, and this error landed last
+		case <-ctx.Done():
+			return readResult{err: ctx.Err()}
+		}
+	}
+}
+
+// awaitStop waits in real time, because nobody steps a fake clock at shutdown.
+func awaitStop(running *sync.WaitGroup) {
+	stopped := make(chan struct{})
+	go func() {
+		running.Wait()
+		close(stopped)
+	}()
+	limit := time.NewTimer(stopLimit)
+	defer limit.Stop()
+	select {
+	case <-stopped:
+	case <-limit.C:
+	}
+}
+
+// notifier is the Notifier that a Reloader gives to its source.
+type notifier struct {
+	reloader *Reloader
+	stopped  <-chan struct{}
+	// heard is closed by the first notification.
+	heard     chan struct{}
+	heardOnce sync.Once
+}
+
+func (n *notifier) Changed() {
+	n.reloader.lookAgain()
+	n.heardOnce.Do(func() { close(n.heard) })
+}
+
+func (n *notifier) Watching() { n.setHealth(nil) }
+
+func (n *notifier) Failed(err error) { n.setHealth(err) }
+
+func (n *notifier) setHealth(err error) {
+	select {
+	case <-n.stopped:
+		return // A watch that is being torn down has nothing to report.
+	default:
+	}
+	before, after := n.reloader.update(func(s *Snapshot) bool {
+		changed := err != nil || s.WatchErr != nil
+		if s.WatchErr = err; err != nil {
+			s.LastWatchErr = err
+			s.Counts.addWatchError(err)
+		}
+		return changed
+	})
+	n.Changed()
+	n.reloader.report.watch(before, after)
+}

@@ -1,0 +1,213 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/utils/clock"
+)
+
+// Options configures [New]. The zero value is ready to use.
+type Options struct {
+	// Logger gets each change, and each distinct error once. If it is unset,
+	// the logger in Start's context is used, or else slog's default.
+	Logger logr.Logger
+	// OnError, if set, gets every load and watch error, in order. It runs
+	// outside every lock and cannot delay a reload.
+	OnError func(error)
+	// OnRead, if set, runs after every read, changed or not, with the error
+	// that the read reported. The next read waits for it, so it must be quick
+	// and must not call Reload.
+	OnRead func(error)
+	// WriteGrace is for sources that are written in steps, as files are.
+	// Content that newly fails to load, or whose chain or bundle got shorter,
+	// may be half written, and is not believed until this long has passed.
+	// Zero believes it at once.
+	WriteGrace time.Duration
+	// Clock decides what is in date and times the retries. Nil means real time.
+	Clock clock.Clock
+}
+
+// A Reloader is the [CertificateProvider] for a [Source].
+type Reloader struct {
+	serving
+	source Source
+	opts   Options
+	report *reporter
+
+	started atomic.Bool
+	// look holds a pending request for a read, so that bursts coalesce.
+	look chan struct{}
+
+	// reading is a lock that allows one read at a time, so that an old read
+	// cannot land last. It guards the fields below it.
+	reading   chan struct{}
+	parsed    *parsed
+	heldSince time.Time
+
+	// publishing makes each change to the snapshot build on the one before.
+	publishing sync.Mutex
+}
+
+var errEmptyContent = errors.New("the source returned no certificate and no CA")
+
+// New returns a provider for source. It has nothing to serve until Start or
+// Reload has read the source.
+func New(source Source, opts Options) (*Reloader, error) {
+	if source == nil {
+		return nil, errors.New("provider: source is nil")
+	}
+	if opts.WriteGrace < 0 {
+		return nil, fmt.Errorf("provider: WriteGrace is negative (%s)", opts.WriteGrace)
+	}
+	if opts.Clock == nil {
+		opts.Clock = clock.RealClock{}
+	}
+	r := &Reloader{
+		source:  source,
+		opts:    opts,
+		report:  newReporter(opts.Logger, opts.OnError),
+		look:    make(chan struct{}, 1),
+		reading: make(chan struct{}, 1),
+		parsed:  &parsed{},
+	}
+	r.publish(Snapshot{clock: opts.Clock})
+	return r, nil
+}
+
+// Reload reads the source once, now, and returns what became
+// [Snapshot.LoadErr]. It works with or without Start, and ignores WriteGrace.
+func (r *Reloader) Reload(ctx context.Context) error {
+	err := r.read(ctx, 0).err
+	if err != nil {
+		r.lookAgain() // A running loop takes over the retries.
+	}
+	return err
+}
+
+type readResult struct {
+	err error
+	// heldFor is what remains of the grace, if the content was not believed.
+	heldFor time.Duration
+}
+
+func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readResult) {
+	select {
+	case r.reading <- struct{}{}:
+		defer func() { <-r.reading }()
+	case <-ctx.Done():
+		return readResult{err: ctx.Err()}
+	}
+	content, err := r.source.Load(ctx)
+	if ctx.Err() != nil {
+		// Being told to stop is not the source's failure.
+		return readResult{err: ctx.Err()}
+	}
+	if r.opts.OnRead != nil {
+		defer func() { r.opts.OnRead(result.err) }()
+	}
+
+	listsSomething := len(content.Pairs)+len(content.CAs) > 0
+	if err == nil && !listsSomething && content.Problem == nil {
+		err = errEmptyContent
+	}
+	next, shrank := r.parsed, false
+	loadErr := err
+	switch {
+	case err != nil:
+	case listsSomething:
+		next = r.parsed.next(content)
+		loadErr, shrank = joinErrors(append(next.errors(), content.Problem)...), next.shrank
+	default:
+		loadErr = content.Problem
+	}
+
+	newlyFailed := loadErr != nil && loadErr.Error() != errorText(r.Snapshot().LoadErr)
+	if wait := r.hold(shrank || newlyFailed, grace); wait > 0 {
+		return readResult{heldFor: wait}
+	}
+	r.parsed = next
+	if err != nil {
+		r.failRead(err)
+	} else {
+		r.publishContent(content, loadErr)
+	}
+	return readResult{err: loadErr}
+}
+
+// hold returns how much longer content that looks half written is ignored.
+func (r *Reloader) hold(looksHalfWritten bool, grace time.Duration) time.Duration {
+	if looksHalfWritten {
+		if r.heldSince.IsZero() {
+			r.heldSince = r.opts.Clock.Now()
+		}
+		if wait := grace - r.opts.Clock.Since(r.heldSince); wait > 0 {
+			return wait
+		}
+	}
+	r.heldSince = time.Time{}
+	return 0
+}
+
+func (r *Reloader) publishContent(content Content, loadErr error) {
+	now := r.opts.Clock.Now()
+	before, after := r.update(func(s *Snapshot) bool {
+		old := *s
+		s.Certificates = r.parsed.certificates(content.NotReady)
+		s.CAs = r.parsed.cas
+		s.caOnly = len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0
+		s.Warnings = r.parsed.warnings(now)
+		s.Rotations = nil
+		if content.Rotation != nil {
+			s.Rotations = []Rotation{*content.Rotation}
+		}
+		if s.LoadErr = loadErr; loadErr != nil {
+			s.Counts.LoadErrors++
+		}
+		if !sameContent(&old, s) {
+			s.ChangedAt = now
+			s.Counts.Reloads++
+		}
+		return s.Counts != old.Counts || old.LoadErr != nil ||
+			!sameCertificates(old.Certificates, s.Certificates) ||
+			!slices.Equal(old.Warnings, s.Warnings) ||
+			!slices.EqualFunc(old.Rotations, s.Rotations, sameRotation)
+	})
+	r.report.read(before, after)
+}
+
+func (r *Reloader) failRead(err error) {
+	r.report.read(r.update(func(s *Snapshot) bool {
+		s.LoadErr = err
+		s.Counts.LoadErrors++
+		return true
+	}))
+}
+
+// update publishes an edited copy of the snapshot, if edit says that it differs.
+func (r *Reloader) update(edit func(*Snapshot) bool) (before, after *Snapshot) {
+	r.publishing.Lock()
+	defer r.publishing.Unlock()
+	before = r.Snapshot()
+	if next := *before; edit(&next) {
+		r.publish(next)
+	}
+	return before, r.Snapshot()
+}
+
+func (r *Reloader) lookAgain() {
+	select {
+	case r.look <- struct{}{}:
+	default:
+	}
+}
+
+func sameRotation(a, b Rotation) bool {
+	return a.Secret == b.Secret && a.Phase == b.Phase && a.CANotAfter.Equal(b.CANotAfter) && slices.Equal(a.Targets, b.Targets)
+}

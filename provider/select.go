@@ -1,0 +1,124 @@
+package provider
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// SelectOptions tunes the choice among a provider's certificates. The zero
+// value changes nothing.
+type SelectOptions struct {
+	// Strict refuses a handshake for a name that no certificate covers, where
+	// otherwise all would compete. On a client, it sends no certificate to a
+	// server that accepts none of the issuers.
+	Strict bool
+	// DefaultName is the DNS name or IP address whose certificates serve
+	// clients that match nothing. In strict mode that means only clients that
+	// send no name, as controller-runtime's StartedChecker does.
+	DefaultName string
+
+	// PreferIssuers ranks certificates by issuer, most preferred first. Those
+	// of other issuers come last.
+	PreferIssuers []Issuer
+	// TrustedBy prefers the certificates that this provider's CAs verify. A
+	// certificate that gets replaced stays a candidate until they verify its
+	// successor. Select starts it. It cannot be combined with PreferIssuers.
+	TrustedBy CertificateProvider
+}
+
+// An Issuer matches a certificate that it signed, directly or anywhere along
+// the served chain. If both fields are set, both must match.
+type Issuer struct {
+	// Subject is the CA's common name, or its whole subject as
+	// [crypto/x509/pkix.Name.String] prints it.
+	Subject string
+	// KeyID is the CA's subject key identifier.
+	KeyID []byte
+}
+
+// Select returns a provider that serves the certificates of p as opts say.
+// It starts p; do not start p yourself.
+//
+// With or without Select, several certificates are ranked by these, in order:
+// its names cover the SNI, or with no SNI the local address; the peer can use
+// its key; it is in date; its issuer is preferred; its source comes earlier in
+// a [Chain]; its name is exact, not a wildcard; it is listed first.
+func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, error) {
+	if p == nil {
+		return nil, errors.New("provider: Select was given a nil provider")
+	}
+	if opts.TrustedBy != nil && len(opts.PreferIssuers) > 0 {
+		return nil, errors.New("provider: set PreferIssuers or TrustedBy, not both")
+	}
+	opts.PreferIssuers = slices.Clone(opts.PreferIssuers)
+	for i, issuer := range opts.PreferIssuers {
+		if issuer.Subject == "" && len(issuer.KeyID) == 0 {
+			return nil, fmt.Errorf("provider: PreferIssuers[%d] has neither Subject nor KeyID", i)
+		}
+	}
+	children := []*child{{provider: p}}
+	// A provider may well be trusted by its own CAs, but is started only once.
+	if opts.TrustedBy != nil && !sameProvider(opts.TrustedBy, p) {
+		children = append(children, &child{provider: opts.TrustedBy, label: "TrustedBy"})
+	}
+	var trust liveTrust
+	return newComposite(children, func(next *Snapshot, children []*Snapshot) {
+		source := children[0]
+		next.CAs, next.caOnly = source.CAs, source.caOnly
+		switch {
+		case opts.TrustedBy != nil:
+			trust.rank(next, source.Certificates, children[len(children)-1].CAs)
+		case len(opts.PreferIssuers) > 0:
+			next.Certificates, _ = retier(source.Certificates, 0)
+			rankByIssuer(next.Certificates, opts.PreferIssuers)
+		default:
+			next.Certificates = slices.Clone(source.Certificates)
+		}
+		opts.limitFallback(next)
+	}), nil
+}
+
+func sameProvider(a, b CertificateProvider) bool {
+	return reflect.ValueOf(a).Comparable() && a == b
+}
+
+func rankByIssuer(certs []Certificate, issuers []Issuer) {
+	for i, cert := range certs {
+		preference := slices.IndexFunc(issuers, func(issuer Issuer) bool { return slices.ContainsFunc(cert.chain, issuer.signed) })
+		if preference < 0 {
+			preference = len(issuers)
+		}
+		certs[i].standing.preference = preference
+	}
+}
+
+func (i Issuer) signed(cert *x509.Certificate) bool {
+	return (i.Subject == "" || i.Subject == cert.Issuer.CommonName || i.Subject == cert.Issuer.String()) &&
+		(len(i.KeyID) == 0 || bytes.Equal(i.KeyID, cert.AuthorityKeyId))
+}
+
+// limitFallback decides which certificates may serve a hello that matches none.
+func (o SelectOptions) limitFallback(next *Snapshot) {
+	isDefault := func(cert Certificate) bool {
+		return o.DefaultName != "" && cert.TLS.Leaf.VerifyHostname(o.DefaultName) == nil
+	}
+	hasDefault := slices.ContainsFunc(next.Certificates, isDefault)
+	if o.DefaultName != "" && !hasDefault && len(next.Certificates) > 0 {
+		next.Warnings = append(next.Warnings, fmt.Sprintf("no certificate covers DefaultName %q", o.DefaultName))
+	}
+	for i, cert := range next.Certificates {
+		s := &next.Certificates[i].standing
+		s.strict = s.strict || o.Strict
+		switch {
+		case hasDefault:
+			s.skipNoName = !isDefault(cert)
+			s.skipUnknownName = s.skipNoName || s.strict
+		case o.Strict:
+			s.skipNoName, s.skipUnknownName = true, true
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package provider
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// serving is the half of every provider that answers from the latest snapshot.
+type serving struct {
+	current atomic.Pointer[Snapshot]
+}
+
+// GetCertificate returns the certificate that best suits hello, which may be nil.
+func (p *serving) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	s := p.current.Load()
+	if s.sole != nil {
+		return s.sole, nil
+	}
+	if len(s.Certificates) == 0 {
+		return nil, s.emptyError()
+	}
+	return s.index.forClientHello(hello)
+}
+
+// GetClientCertificate returns the certificate that best suits the server's request.
+func (p *serving) GetClientCertificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	s := p.current.Load()
+	switch {
+	case len(s.Certificates) > 0:
+		return s.index.forCertificateRequest(request), nil
+	case s.caOnly:
+		// crypto/tls panics on nil; an empty certificate means "I have none".
+		return &tls.Certificate{}, nil
+	default:
+		return nil, s.emptyError()
+	}
+}
+
+// Snapshot returns the current state.
+func (p *serving) Snapshot() *Snapshot { return p.current.Load() }
+
+// Ready fails if nothing in date can be served. A source of CAs alone is ready
+// once it has some.
+func (p *serving) Ready(*http.Request) error {
+	s := p.current.Load()
+	if s.caOnly && len(s.CAs) > 0 {
+		return nil
+	}
+	if len(s.Certificates) == 0 {
+		return s.emptyError()
+	}
+	now := s.clock.Now()
+	var unready string
+	for _, cert := range s.Certificates {
+		if !inDate(cert.TLS.Leaf, now) {
+			continue
+		}
+		if unready = cert.standing.unready; unready == "" {
+			return nil
+		}
+	}
+	if unready != "" {
+		return fmt.Errorf("not ready: %s", unready)
+	}
+	first := s.Certificates[0]
+	return fmt.Errorf("%w that is in date: %s", ErrNoCertificate, dateProblem(first.Source, first.TLS.Leaf, now))
+}
+
+// NeedLeaderElection is false, because every replica serves.
+func (*serving) NeedLeaderElection() bool { return false }
+
+// publish completes next and puts it in service. Calls must not overlap.
+func (p *serving) publish(next Snapshot) {
+	previous := p.current.Load()
+	if previous != nil && sameCertificates(previous.Certificates, next.Certificates) {
+		next.index = previous.index
+	} else {
+		next.index = newIndex(next.Certificates, next.clock)
+	}
+	if previous != nil && slices.Equal(previous.CAs, next.CAs) {
+		next.pool = previous.pool
+	} else {
+		next.pool = newPool(next.CAs)
+	}
+	next.sole = next.index.sole()
+	next.changed = make(chan struct{})
+	p.current.Store(&next)
+	if previous != nil {
+		close(previous.changed)
+	}
+}
+
+func (s *Snapshot) emptyError() error {
+	return fmt.Errorf("%w: %w", ErrNoCertificate, s.whyEmpty())
+}
+
+// whyEmpty explains why certificates or CAs that a caller needs are not there.
+func (s *Snapshot) whyEmpty() error {
+	switch {
+	case s.LoadErr != nil:
+		return s.LoadErr
+	case s.WatchErr != nil:
+		return s.WatchErr
+	case s.ChangedAt.IsZero():
+		return errNotRead
+	default:
+		return errSourceHasNone
+	}
+}
+
+func sameCertificates(a, b []Certificate) bool {
+	return slices.EqualFunc(a, b, func(x, y Certificate) bool { return x.TLS == y.TLS && x.standing == y.standing })
+}
+
+func sameContent(a, b *Snapshot) bool {
+	return slices.Equal(a.CAs, b.CAs) &&
+		slices.EqualFunc(a.Certificates, b.Certificates, func(x, y Certificate) bool { return x.TLS == y.TLS })
+}
+
+// newPool never returns nil, which crypto/x509 would take for the system roots.
+func newPool(cas []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, ca := range cas {
+		pool.AddCert(ca)
+	}
+	return pool
+}
+
+func inDate(cert *x509.Certificate, now time.Time) bool {
+	return !now.Before(cert.NotBefore) && !now.After(cert.NotAfter)
+}
+
+// dateProblem describes a certificate that is not in date.
+func dateProblem(source string, cert *x509.Certificate, now time.Time) string {
+	if now.Before(cert.NotBefore) {
+		return fmt.Sprintf("%s: certificate %q is not valid until %s", source, cert.Subject, cert.NotBefore.Format(time.RFC3339))
+	}
+	return fmt.Sprintf("%s: certificate %q expired at %s", source, cert.Subject, cert.NotAfter.Format(time.RFC3339))
+}
