@@ -1,0 +1,187 @@
+// Package kubewatch follows one named Kubernetes object.
+//
+// It runs client-go's reflector, the engine of an informer, under supervision.
+// Left alone, an informer hides most watch errors, never signals recovery, and
+// backs off for up to a minute. Here every failure is reported, and ends the
+// reflector; a new one starts within a few seconds.
+package kubewatch
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/watcherr"
+)
+
+const (
+	firstRetry = 200 * time.Millisecond
+	// maxRetry, with its jitter, bounds how long a recovery goes unnoticed.
+	maxRetry    = 2 * time.Second
+	retryJitter = 0.5
+	// steadyAfter is how long a session must last for the back-off to start over.
+	steadyAfter = 15 * time.Second
+	// maxShortWatches is how many watches in a row may end cleanly but at once.
+	maxShortWatches      = 2
+	defaultProbeInterval = 30 * time.Second
+)
+
+// Object is a Kubernetes object, typed or unstructured.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Presence says whether the object exists.
+type Presence int
+
+const (
+	// Unread means that the API server has not answered yet.
+	Unread Presence = iota
+	// Absent means that the object, or its whole resource, does not exist.
+	Absent
+	// Present means that the object exists.
+	Present
+)
+
+// Config describes the object to follow. The callbacks are optional. They run
+// one at a time, hold up the watch while they do, and may call Get.
+type Config[T Object] struct {
+	// Description names the object in errors, as in "secret ns/name".
+	Description string
+	// Name is the object's metadata.name.
+	Name string
+	// Example is an empty object of the type that List and Watch return.
+	Example T
+	// List and Watch are called with a field selector for Name. Their client
+	// should be made from a [RESTConfig].
+	List  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	Watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+
+	// OnChange runs after the first read and after each change.
+	OnChange func()
+	// OnHealth gets each failure, and nil whenever the object has been read
+	// and the watch is open: at first, and on each recovery. For a resource
+	// that is not installed, polling stands in for the watch.
+	OnHealth func(error)
+
+	// BuiltIn says that every cluster has the resource, so that a 404 for it
+	// is an error. Otherwise a 404 reads as Absent.
+	BuiltIn bool
+	// ProbeInterval is how often a read checks that an open watch has missed
+	// nothing. Zero means 30 seconds.
+	ProbeInterval time.Duration
+}
+
+// A Watcher holds the latest version of one object.
+type Watcher[T Object] struct {
+	cfg Config[T]
+	// healthy is what OnHealth was told last. Only Run's goroutine uses it.
+	healthy bool
+	// changes counts the times that state was replaced.
+	changes atomic.Uint64
+
+	mu    sync.Mutex
+	state state[T]
+}
+
+type state[T Object] struct {
+	object   T
+	presence Presence
+}
+
+// New returns a watcher that does nothing until Run.
+func New[T Object](cfg Config[T]) *Watcher[T] {
+	if cfg.ProbeInterval <= 0 {
+		cfg.ProbeInterval = defaultProbeInterval
+	}
+	return &Watcher[T]{cfg: cfg}
+}
+
+// Get returns the object, which must not be modified, if it is Present. The
+// answer outlasts failures and Run, and never goes back to an older one.
+func (w *Watcher[T]) Get() (T, Presence) {
+	current := w.current()
+	return current.object, current.presence
+}
+
+// Run follows the object until ctx ends. No callback runs after it returns.
+// Calls must not overlap.
+func (w *Watcher[T]) Run(ctx context.Context) {
+	w.healthy = false
+	retry := backoff.Delay{First: firstRetry, Max: maxRetry}
+	shortWatches := 0
+	for {
+		began := time.Now()
+		err := runSession(ctx, w)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > steadyAfter {
+			retry.Reset()
+			shortWatches = 0
+		}
+		switch {
+		case errors.Is(err, errNotInstalled):
+			w.set(state[T]{presence: Absent})
+			w.setHealth(nil)
+		case errors.Is(err, errShortWatch):
+			if shortWatches++; shortWatches > maxShortWatches {
+				w.setHealth(describe("watch", w.cfg.Description, because(watcherr.ErrWatchClosed, err)))
+			}
+		case !errors.Is(err, errUninstalled):
+			w.setHealth(err)
+		}
+		// Time spent failing counts as waiting, or timeouts and pauses would add up.
+		select {
+		case <-time.After(wait.Jitter(retry.Next(), retryJitter) - time.Since(began)):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (w *Watcher[T]) current() state[T] {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.state
+}
+
+func (w *Watcher[T]) set(next state[T]) {
+	if reflect.DeepEqual(w.current(), next) {
+		return
+	}
+	w.mu.Lock()
+	w.state = next
+	w.mu.Unlock()
+	w.changes.Add(1)
+	if w.cfg.OnChange != nil {
+		w.cfg.OnChange()
+	}
+}
+
+func (w *Watcher[T]) setHealth(err error) {
+	if err == nil && w.healthy {
+		return
+	}
+	w.healthy = err == nil
+	if w.cfg.OnHealth != nil {
+		w.cfg.OnHealth(err)
+	}
+}
+
+func (s state[T]) sameVersion(other state[T]) bool {
+	if s.presence != Present || other.presence != Present {
+		return s.presence == other.presence
+	}
+	return s.object.GetResourceVersion() == other.object.GetResourceVersion()
+}
