@@ -1,0 +1,139 @@
+package metrics
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/livecert/livecert/provider"
+)
+
+type collector struct {
+	snapshot func() *provider.Snapshot
+	all      []*prometheus.Desc
+
+	certificates, expiry                            *prometheus.Desc
+	reloads, loadHealthy, watchErrors, watchHealthy *prometheus.Desc
+	caExpiry, phase, targetState                    *prometheus.Desc
+}
+
+func newCollector(name string, snapshot func() *provider.Snapshot) *collector {
+	c := &collector{snapshot: snapshot}
+	describe := func(metric, help string, labels ...string) *prometheus.Desc {
+		desc := prometheus.NewDesc(metric, help, labels, prometheus.Labels{"provider": name})
+		c.all = append(c.all, desc)
+		return desc
+	}
+	c.certificates = describe("livecert_certificates",
+		"Number of certificates in service.")
+	c.expiry = describe("livecert_certificate_expiration_timestamp_seconds",
+		"When a certificate in service expires, in seconds since the Unix epoch.", "source")
+	c.reloads = describe("livecert_reloads_total",
+		"Reads that changed the certificates or CAs (success), or failed in whole or in part (error).", "result")
+	c.loadHealthy = describe("livecert_load_healthy",
+		"0 if the last read of the source failed, otherwise 1.")
+	c.watchErrors = describe("livecert_watch_errors_total",
+		"Watch errors: events were lost (overflow), the watch ended unexpectedly (closed), or anything else (other).", "reason")
+	c.watchHealthy = describe("livecert_watch_healthy",
+		"0 if changes to the source may be noticed late, otherwise 1.")
+	c.caExpiry = describe("livecert_rotator_ca_expiration_timestamp_seconds",
+		"When the CA that signs now expires, in seconds since the Unix epoch.", "secret")
+	c.phase = describe("livecert_rotator_phase",
+		"1 for the phase that the CA's rotation is in, 0 for the others.", "secret", "phase")
+	c.targetState = describe("livecert_rotator_target_state",
+		"1 for the state that a target of CA injection is in, 0 for the others.", "secret", "target", "optional", "state")
+	return c
+}
+
+func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range c.all {
+		descs <- desc
+	}
+}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	s := c.snapshot()
+	if s == nil {
+		return
+	}
+	out := output(metrics)
+	out.gauge(c.certificates, float64(len(s.Certificates)))
+	sources := labelSet{}
+	for _, cert := range s.Certificates {
+		if cert.TLS != nil && cert.TLS.Leaf != nil {
+			out.timestamp(c.expiry, cert.TLS.Leaf.NotAfter, sources.add(cert.Source))
+		}
+	}
+	out.counter(c.reloads, s.Counts.Reloads, "success")
+	out.counter(c.reloads, s.Counts.LoadErrors, "error")
+	out.flag(c.loadHealthy, s.LoadErr == nil)
+	out.counter(c.watchErrors, s.Counts.Overflows, "overflow")
+	out.counter(c.watchErrors, s.Counts.WatchCloses, "closed")
+	out.counter(c.watchErrors, s.Counts.OtherWatchErrors, "other")
+	out.flag(c.watchHealthy, s.WatchErr == nil)
+
+	secrets := labelSet{}
+	for _, rotation := range s.Rotations {
+		c.collectRotation(out, secrets.add(rotation.Secret), rotation)
+	}
+}
+
+func (c *collector) collectRotation(out output, secret string, rotation provider.Rotation) {
+	if !rotation.CANotAfter.IsZero() {
+		out.timestamp(c.caExpiry, rotation.CANotAfter, secret)
+	}
+	for _, phase := range []provider.Phase{provider.PhaseSteady, provider.PhaseStaged, provider.PhasePromoted} {
+		out.flag(c.phase, phase == rotation.Phase, secret, string(phase))
+	}
+	targets := labelSet{}
+	for _, target := range rotation.Targets {
+		name := targets.add(target.Name)
+		for _, state := range []provider.TargetState{
+			provider.TargetInjected, provider.TargetPending, provider.TargetMissing, provider.TargetUnusable, provider.TargetFailed,
+		} {
+			out.flag(c.targetState, state == target.State, secret, name, strconv.FormatBool(target.Optional), string(state))
+		}
+	}
+}
+
+type output chan<- prometheus.Metric
+
+func (o output) gauge(desc *prometheus.Desc, value float64, labels ...string) {
+	o <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func (o output) counter(desc *prometheus.Desc, value uint64, labels ...string) {
+	o <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (o output) timestamp(desc *prometheus.Desc, when time.Time, labels ...string) {
+	o.gauge(desc, float64(when.Unix()), labels...)
+}
+
+func (o output) flag(desc *prometheus.Desc, set bool, labels ...string) {
+	value := 0.0
+	if set {
+		value = 1
+	}
+	o.gauge(desc, value, labels...)
+}
+
+// A labelSet makes label values valid and distinct. One invalid or repeated
+// series would fail the scrape of the whole registry.
+type labelSet map[string]int
+
+func (l labelSet) add(text string) string {
+	base := labelValue(text)
+	value := base
+	for l[value] > 0 {
+		l[base]++
+		value = fmt.Sprintf("%s (%d)", base, l[base])
+	}
+	l[value] = 1
+	return value
+}
+
+func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
