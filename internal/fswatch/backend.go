@@ -13,6 +13,7 @@ import (
 type Backend interface {
 	Add(path string) error
 	Remove(path string) error
+	WatchList() []string
 	Close() error
 	Channels() (<-chan fsnotify.Event, <-chan error)
 }
