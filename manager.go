@@ -1,0 +1,103 @@
+package livecert
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/livecert/livecert/internal/metrics"
+	"github.com/livecert/livecert/provider"
+)
+
+const (
+	defaultName = "default"
+	// checkPrefix keeps our readiness checks from replacing the user's own.
+	checkPrefix = "livecert-"
+)
+
+// validName admits what can be the last element of a /readyz path.
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// An Option adjusts [AddToManager].
+type Option func(*options)
+
+type options struct {
+	name     string
+	named    bool
+	registry prometheus.Registerer
+}
+
+// WithName names the provider in logs, in the "provider" label of its metrics,
+// and in its readiness check, which is "livecert-" and the name. A name can be
+// used once on each manager. Providers without one are called "default",
+// "default-2" and so on, in the order that they are added.
+//
+// If the registry has the name already, from another manager perhaps, the label
+// gets such a number too.
+func WithName(name string) Option {
+	return func(o *options) { o.name, o.named = name, true }
+}
+
+// WithRegistry puts the metrics on reg instead of controller-runtime's registry.
+func WithRegistry(reg prometheus.Registerer) Option {
+	return func(o *options) { o.registry = reg }
+}
+
+// AddToManager has mgr run p, adds p's readiness check, and exports its metrics
+// until mgr stops. Call it before mgr starts, and do not start p yourself.
+//
+// p runs on every replica, with the manager's logger unless it has its own. It
+// starts before the manager's caches do, whereas mgr.Add would start it after
+// they sync: never, if they need a conversion webhook that waits for p.
+//
+// Giving p to a server is a separate step: see [provider.ServerTLS].
+func AddToManager(mgr manager.Manager, p provider.CertificateProvider, opts ...Option) error {
+	o := options{name: defaultName, registry: ctrlmetrics.Registry}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	switch {
+	case mgr == nil:
+		return errors.New("livecert: the manager is nil")
+	case p == nil:
+		return errors.New("livecert: the provider is nil")
+	case o.registry == nil:
+		return errors.New("livecert: WithRegistry was given nil")
+	case !validName.MatchString(o.name):
+		return fmt.Errorf("livecert: WithName(%q): use letters and digits, and after the first also '.', '_' and '-'", o.name)
+	}
+	if err := add(mgr, p, o); err != nil {
+		return fmt.Errorf("livecert: %w", err)
+	}
+	return nil
+}
+
+func add(mgr manager.Manager, p provider.CertificateProvider, o options) error {
+	name, freeName, err := claimName(mgr, o)
+	if err != nil {
+		return err
+	}
+	label, unregister, err := metrics.Register(o.registry, name, p.Snapshot)
+	if err != nil {
+		freeName()
+		return err
+	}
+	release := func() {
+		unregister()
+		freeName()
+	}
+	if err := mgr.AddReadyzCheck(checkPrefix+name, p.Ready); err != nil {
+		release()
+		return fmt.Errorf("add the readiness check (has the manager started already?): %w", err)
+	}
+	log := mgr.GetLogger().WithName("livecert").WithValues("provider", label)
+	if err := mgr.Add(&earlyRunnable{provider: p, log: log, release: release}); err != nil {
+		release()
+		return fmt.Errorf("add the provider to the manager: %w", err)
+	}
+	return nil
+}
