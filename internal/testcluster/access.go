@@ -37,7 +37,9 @@ type User struct {
 // User returns a new user, once the API server enforces rbac for it.
 func (c *Cluster) User(ctx context.Context, rbac RBAC) (*User, error) {
 	name := "user-" + rand.String(8)
+	c.mu.Lock()
 	authenticated, err := c.env.AddUser(envtest.User{Name: name}, &rest.Config{QPS: c.Config.QPS, Burst: c.Config.Burst})
+	c.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -28,8 +29,11 @@ const patience = 2 * time.Minute
 type Cluster struct {
 	*Server
 
-	env    *envtest.Environment
-	dir    string
+	env *envtest.Environment
+	dir string
+
+	// mu guards others, and envtest's CA, which cannot issue concurrently.
+	mu     sync.Mutex
 	others []*Server
 }
 
@@ -77,6 +81,8 @@ func Start() (*Cluster, error) {
 
 // Stop ends every process and removes their files.
 func (c *Cluster) Stop() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	var errs []error
 	for _, other := range c.others {
 		errs = append(errs, other.Down())
@@ -98,16 +104,17 @@ func (c *Cluster) AddServer() (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, process.Stop())
 	}
+	c.mu.Lock()
 	c.others = append(c.others, server)
+	c.mu.Unlock()
 	return server, server.awaitReady()
 }
 
 func newProcess(path, certDir string) *envtest.APIServer {
 	process := &envtest.APIServer{Path: path, CertDir: certDir, StartTimeout: patience, StopTimeout: patience}
 	process.Configure().
-		// Open watches would hold up a stop for a minute.
+		// Without these two, open watches can hold up a stop for a minute.
 		Set("shutdown-watch-termination-grace-period", "1s").
-		// That minute is the request timeout; this flag cuts it to two seconds.
 		Set("shutdown-send-retry-after", "true").
 		// Tokens from one server are good on all, and no outside address is needed.
 		Set("service-account-issuer", "https://localhost").
