@@ -25,6 +25,7 @@ func TestBundleSkipsWhatItCannotUse(t *testing.T) {
 	mid := pemOf(h.mid)
 	for name, test := range map[string]struct{ block, want string }{
 		"negative serial": {armor("CERTIFICATE", negativeSerial(h.mid)), "negative serial"},
+		"unknown curve":   {armor("CERTIFICATE", unknownCurve(h.mid)), "elliptic curve"},
 		"bad base64":      {strings.Replace(mid, "M", "*", 1), "base64"},
 		"cut PEM":         {mid[:100], "truncated"},
 		"cut END line":    {mid[:len(mid)-3], "END line"},

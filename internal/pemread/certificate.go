@@ -7,8 +7,10 @@ import (
 	"strings"
 )
 
-const problemNegativeSerial = "has a negative serial number, which Go refuses; " +
-	"have it reissued, or run with GODEBUG=x509negativeserial=1"
+const (
+	problemNegativeSerial = "has a negative serial number, which Go refuses; have it reissued, or run with GODEBUG=x509negativeserial=1"
+	problemCurve          = "uses an elliptic curve that Go does not support; have it reissued with P-256, P-384 or P-521"
+)
 
 // parseCertificate returns the certificate in der, or what is wrong with it.
 func parseCertificate(der []byte) (cert *x509.Certificate, problem string) {
@@ -27,7 +29,7 @@ func parseCertificate(der []byte) (cert *x509.Certificate, problem string) {
 	case strings.HasPrefix(text, "x509: negative serial number"):
 		return nil, problemNegativeSerial
 	case strings.HasPrefix(text, "x509: unsupported elliptic curve"):
-		return nil, "uses an elliptic curve that Go does not support; have it reissued with P-256, P-384 or P-521"
+		return nil, problemCurve
 	}
 	return nil, `is damaged, or breaks a rule of X.509 that Go enforces; inspect it with "openssl x509 -text", and ` +
 		cureRestore + " or have it reissued"
@@ -42,29 +44,43 @@ func splitTrustSettings(b block) (der, settings []byte) {
 	return b.der[:len(b.der)-len(settings)], settings
 }
 
-// parseNegativeSerial parses a certificate whose one fault is the sign of its
-// serial number, or returns nil. crypto/tls parses only the leaf, so it serves
-// old roots of this sort to the peers that accept them.
-func parseNegativeSerial(der []byte) *x509.Certificate {
+// parseIssuer parses a certificate whose problem stops only Go from using it,
+// or returns nil. crypto/tls parses just the leaf, so it serves such issuers
+// to the peers that accept them.
+func parseIssuer(der []byte, problem string) *x509.Certificate {
 	patched := bytes.Clone(der)
 	serial := readElement(readElement(readElement(patched).content).content)
 	if serial.tag != tagInteger {
 		serial = readElement(serial.rest) // that was the version
 	}
-	if len(serial.content) == 0 {
+
+	// Setting the first byte of the obstacle to 1 gets it past the parser.
+	var obstacle []byte
+	switch problem {
+	case problemNegativeSerial:
+		obstacle = serial.content
+	case problemCurve:
+		field := serial
+		for range 5 { // algorithm, issuer, validity, subject, public key
+			field = readElement(field.rest)
+		}
+		// A key of an unknown algorithm is left unparsed.
+		obstacle = readElement(readElement(field.content).content).content
+	}
+	if len(obstacle) == 0 {
 		return nil
 	}
-	number := new(big.Int).SetBytes(serial.content)
-	number.Sub(number, new(big.Int).Lsh(big.NewInt(1), uint(8*len(serial.content))))
-
-	first := serial.content[0]
-	serial.content[0] = 1
+	original := obstacle[0]
+	obstacle[0] = 1
 	cert, err := x509.ParseCertificate(patched)
 	if err != nil {
 		return nil
 	}
 	// The certificate's Raw fields point into patched, so this restores them.
-	serial.content[0] = first
-	cert.SerialNumber = number
+	obstacle[0] = original
+	if problem == problemNegativeSerial {
+		cert.SerialNumber.SetBytes(obstacle)
+		cert.SerialNumber.Sub(cert.SerialNumber, new(big.Int).Lsh(big.NewInt(1), uint(8*len(obstacle))))
+	}
 	return cert
 }

@@ -163,6 +163,11 @@ func negativeSerial(cert *testcerts.Cert) []byte {
 	return der
 }
 
+// unknownCurve returns the DER of cert, a P-256 one, naming a curve that Go lacks.
+func unknownCurve(cert *testcerts.Cert) []byte {
+	return bytes.Replace(cert.X509.Raw, []byte("\xce\x3d\x03\x01\x07"), []byte("\xce\x3d\x03\x01\x06"), 1)
+}
+
 func readPair(cert, key string) (pemread.Pair, error) {
 	return pemread.KeyPair(pemread.Input{Name: "tls.crt", Data: []byte(cert)}, pemread.Input{Name: "tls.key", Data: []byte(key)})
 }

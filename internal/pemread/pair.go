@@ -87,8 +87,8 @@ func readChain(in Input, blocks []block) (chainFile, error) {
 		}
 		seen[string(der)] = true
 		cert, problem := parseCertificate(der)
-		if problem == problemNegativeSerial {
-			cert = parseNegativeSerial(der)
+		if cert == nil {
+			cert = parseIssuer(der, problem)
 			chain.notLeaf[len(chain.certs)] = in.errorAt(b, problem)
 		}
 		if cert == nil {

@@ -88,6 +88,7 @@ func TestWhatCryptoTLSLoadsStillLoads(t *testing.T) {
 		"key file with others":     {chain, pemOf(h.root) + key + keyOf(h.root) + pemOf(h.mid)[:100]},
 		"expired":                  {pemOf(expired, h.mid), keyOf(expired)},
 		"a CA as the leaf":         {pemOf(h.mid, h.root), keyOf(h.mid)},
+		"unknown curve in root":    {chain + armor("CERTIFICATE", unknownCurve(h.root)), key},
 		"negative serial in root":  {chain + armor("CERTIFICATE", negativeSerial(h.root)), key},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,6 +100,18 @@ func TestWhatCryptoTLSLoadsStillLoads(t *testing.T) {
 			require.Equal(t, want.Certificate, raw(got.Chain))
 		})
 	}
+}
+
+func TestIssuerWithANegativeSerialIsParsedFaithfully(t *testing.T) {
+	h := newHierarchy()
+	der := negativeSerial(h.mid)
+	pair, err := readPair(string(der)+pemOf(h.leaf), keyOf(h.leaf))
+	require.NoError(t, err)
+
+	t.Setenv("GODEBUG", "x509negativeserial=1")
+	want, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	require.Equal(t, want, pair.Chain[1])
 }
 
 func TestOrder(t *testing.T) {
