@@ -17,9 +17,11 @@ import (
 type Options struct {
 	// Logger gets each change, and each distinct error once. If it is unset,
 	// the logger in Start's context is used, or else slog's default.
+	// logr.Discard() counts as unset; for silence, wrap [log/slog.DiscardHandler].
 	Logger logr.Logger
 	// OnError, if set, gets every load and watch error, in order. It runs
-	// outside every lock and cannot delay a reload.
+	// outside every lock and cannot delay a reload. If it falls more than 1,024
+	// errors behind, it misses the oldest.
 	OnError func(error)
 	// OnRead, if set, runs after every read, changed or not, with the error
 	// that the read reported. The next read waits for it, so it must be quick
@@ -51,7 +53,8 @@ type Reloader struct {
 	parsed    *parsed
 	heldSince time.Time
 
-	// publishing makes each change to the snapshot build on the one before.
+	// publishing makes each change to the snapshot build on the one before,
+	// and be reported in the same order.
 	publishing sync.Mutex
 }
 
@@ -115,21 +118,24 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 
 	listsSomething := len(content.Pairs)+len(content.CAs) > 0
 	if err == nil && !listsSomething && content.Problem == nil {
-		err = errEmptyContent
+		if content.NotReady == nil && content.Rotation == nil {
+			err = errEmptyContent
+		} else {
+			content.Problem = errEmptyContent // The source's news is still published.
+		}
 	}
-	next, shrank := r.parsed, false
-	loadErr := err
+	next, loadErr, looksHalfWritten := r.parsed, err, false
 	switch {
 	case err != nil:
+		looksHalfWritten = err.Error() != errorText(r.Snapshot().LoadErr)
 	case listsSomething:
 		next = r.parsed.next(content)
-		loadErr, shrank = joinErrors(append(next.errors(), content.Problem)...), next.shrank
+		loadErr, looksHalfWritten = joinErrors(append(next.errors(), content.Problem)...), next.looksHalfWritten
 	default:
 		loadErr = content.Problem
 	}
 
-	newlyFailed := loadErr != nil && loadErr.Error() != errorText(r.Snapshot().LoadErr)
-	if wait := r.hold(shrank || newlyFailed, grace); wait > 0 {
+	if wait := r.hold(looksHalfWritten, grace); wait > 0 {
 		return readResult{heldFor: wait}
 	}
 	r.parsed = next
@@ -157,15 +163,16 @@ func (r *Reloader) hold(looksHalfWritten bool, grace time.Duration) time.Duratio
 
 func (r *Reloader) publishContent(content Content, loadErr error) {
 	now := r.opts.Clock.Now()
-	before, after := r.update(func(s *Snapshot) bool {
+	r.update(r.report.read, func(s *Snapshot) bool {
 		old := *s
-		s.Certificates = r.parsed.certificates(content.NotReady)
+		s.Certificates, s.notReady = r.parsed.certificates(content.NotReady != nil), content.NotReady
 		s.CAs = r.parsed.cas
 		s.caOnly = len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0
-		s.Warnings = r.parsed.warnings(now)
+		s.Warnings = append(r.parsed.warnings(now), content.Warnings...)
 		s.Rotations = nil
 		if content.Rotation != nil {
 			s.Rotations = []Rotation{*content.Rotation}
+			s.Rotations[0].Targets = slices.Clone(content.Rotation.Targets)
 		}
 		if s.LoadErr = loadErr; loadErr != nil {
 			s.Counts.LoadErrors++
@@ -174,31 +181,32 @@ func (r *Reloader) publishContent(content Content, loadErr error) {
 			s.ChangedAt = now
 			s.Counts.Reloads++
 		}
-		return s.Counts != old.Counts || old.LoadErr != nil ||
+		return s.Counts != old.Counts || old.LoadErr != nil || old.caOnly != s.caOnly ||
+			errorText(old.notReady) != errorText(s.notReady) ||
 			!sameCertificates(old.Certificates, s.Certificates) ||
 			!slices.Equal(old.Warnings, s.Warnings) ||
 			!slices.EqualFunc(old.Rotations, s.Rotations, sameRotation)
 	})
-	r.report.read(before, after)
 }
 
 func (r *Reloader) failRead(err error) {
-	r.report.read(r.update(func(s *Snapshot) bool {
+	r.update(r.report.read, func(s *Snapshot) bool {
 		s.LoadErr = err
 		s.Counts.LoadErrors++
 		return true
-	}))
+	})
 }
 
-// update publishes an edited copy of the snapshot, if edit says that it differs.
-func (r *Reloader) update(edit func(*Snapshot) bool) (before, after *Snapshot) {
+// update publishes and reports an edited copy of the snapshot, if edit says
+// that it differs.
+func (r *Reloader) update(report func(before, after *Snapshot), edit func(*Snapshot) bool) {
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
-	before = r.Snapshot()
+	before := r.Snapshot()
 	if next := *before; edit(&next) {
 		r.publish(next)
+		report(before, r.Snapshot())
 	}
-	return before, r.Snapshot()
 }
 
 func (r *Reloader) lookAgain() {

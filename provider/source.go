@@ -8,6 +8,7 @@ import "context"
 type Source interface {
 	// Load returns what is there now. Calls never overlap. An error fails the
 	// whole read; to fail one part and keep the others current, set [Blob.Err].
+	// A call that takes a minute is reported, and after ten its context ends.
 	Load(ctx context.Context) (Content, error)
 
 	// Watch reports to n until ctx ends. It must call n.Watching or n.Failed as
@@ -43,6 +44,8 @@ type Content struct {
 
 	// Problem becomes part of [Snapshot.LoadErr] without failing the read.
 	Problem error
+	// Warnings are added to [Snapshot.Warnings].
+	Warnings []string
 	// NotReady fails the readiness check although the pairs are served.
 	NotReady error
 	// Rotation is published in [Snapshot.Rotations].
