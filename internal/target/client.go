@@ -1,0 +1,105 @@
+package target
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/livecert/livecert/internal/kubewatch"
+)
+
+// FieldManager owns every field that this module writes.
+const FieldManager = "livecert"
+
+// A Client reads, watches and patches one target.
+type Client struct {
+	spec     Spec
+	resource dynamic.ResourceInterface
+}
+
+// NewClient returns the client for spec.
+func NewClient(client dynamic.Interface, spec Spec) *Client {
+	return &Client{spec: spec, resource: client.Resource(spec.kind.resource()).Namespace(spec.namespace)}
+}
+
+// WatchConfig describes the target to package kubewatch.
+func (c *Client) WatchConfig() kubewatch.Config[*unstructured.Unstructured] {
+	return kubewatch.Config[*unstructured.Unstructured]{
+		Description: c.spec.String(),
+		Name:        c.spec.name,
+		Example:     &unstructured.Unstructured{},
+		List: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			return c.resource.List(ctx, opts)
+		},
+		Watch:   c.resource.Watch,
+		BuiltIn: c.spec.kind != Provider,
+	}
+}
+
+// Get reads the target live. It returns nil if there is none.
+func (c *Client) Get(ctx context.Context) (*Object, error) {
+	u, err := c.resource.Get(ctx, c.spec.name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	default:
+		return c.spec.Parse(u), nil
+	}
+}
+
+// A Change is the new content of a slot.
+type Change struct {
+	Slot Slot
+	Data []byte
+}
+
+type operation struct {
+	Op    string          `json:"op"`
+	Path  string          `json:"path"`
+	Value json.RawMessage `json:"value"`
+}
+
+// Patch makes the changes if the target is still at resourceVersion, and fails
+// with a conflict if not. It uses a JSON patch, which touches no other field
+// and, unlike server-side apply, can never create the object.
+func (c *Client) Patch(ctx context.Context, resourceVersion string, changes []Change) error {
+	ops := []operation{{Op: "replace", Path: "/metadata/resourceVersion", Value: jsonString(resourceVersion)}}
+	for _, change := range changes {
+		if change.Slot.noParent {
+			ops = append(ops, operation{Op: "add", Path: "/data", Value: json.RawMessage("{}")})
+		}
+		value := string(change.Data)
+		if c.spec.kind != ConfigMap {
+			value = base64.StdEncoding.EncodeToString(change.Data)
+		}
+		ops = append(ops, operation{Op: "add", Path: change.Slot.pointer, Value: jsonString(value)})
+	}
+	patch, err := json.Marshal(ops)
+	if err != nil {
+		return fmt.Errorf("encode the patch: %w", err)
+	}
+	_, err = c.resource.Patch(ctx, c.spec.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+	if apierrors.IsInvalid(err) {
+		// The server applies a patch before it compares versions, so one for an
+		// entry that has since gone is "invalid" where it means a conflict.
+		if now, getErr := c.Get(ctx); getErr == nil && (now == nil || now.ResourceVersion != resourceVersion) {
+			return apierrors.NewConflict(c.spec.kind.resource().GroupResource(), c.spec.name, err)
+		}
+	}
+	return err
+}
+
+func jsonString(s string) json.RawMessage {
+	encoded, _ := json.Marshal(s) // Every string can be encoded.
+	return encoded
+}

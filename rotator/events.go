@@ -1,0 +1,66 @@
+package rotator
+
+import (
+	"context"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+// events tells people what the rotator does, through Events on its Secrets.
+type events struct {
+	recorder record.EventRecorder
+	log      logr.Logger
+	secret   types.NamespacedName
+	// standing are the findings that have had their Event.
+	standing map[protocol.Notice]bool
+}
+
+// newEvents records until ctx ends.
+func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log logr.Logger) *events {
+	broadcaster := record.NewBroadcaster(record.WithContext(logr.NewContext(ctx, log)), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		// By default an object's Events share one allowance, which the repairs
+		// of a fight would use up before the warning about it.
+		SpamKeyFunc: func(event *corev1.Event) string {
+			return event.Namespace + "/" + event.InvolvedObject.Name + "/" + event.Reason
+		},
+	}))
+	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: api.core.Events("")})
+	return &events{
+		recorder: broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: target.FieldManager}).WithLogger(log),
+		log:      log,
+		secret:   secret,
+	}
+}
+
+func (e *events) wrote(secret *corev1.Secret, notice protocol.Notice) {
+	e.log.Info(notice.Message, "reason", string(notice.Reason), "secret", e.secret.String())
+	e.record(secret, corev1.EventTypeNormal, notice)
+}
+
+// findings makes an Event for each that is new. The provider's loop logs them.
+func (e *events) findings(secret *corev1.Secret, findings []protocol.Finding) {
+	standing := make(map[protocol.Notice]bool, len(findings))
+	for _, finding := range findings {
+		if standing[finding.Notice] = true; !e.standing[finding.Notice] {
+			e.record(secret, corev1.EventTypeWarning, finding.Notice)
+		}
+	}
+	e.standing = standing
+}
+
+// record passes a reference, because the recorder logs the object on failure.
+func (e *events) record(secret *corev1.Secret, kind string, notice protocol.Notice) {
+	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: e.secret.Namespace, Name: e.secret.Name}
+	if secret != nil {
+		ref.Namespace, ref.Name, ref.UID = secret.Namespace, secret.Name, secret.UID
+	}
+	e.recorder.Event(ref, kind, string(notice.Reason), notice.Message)
+}

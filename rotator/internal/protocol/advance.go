@@ -1,0 +1,169 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// advance chooses the next write to a sound Secret, if it needs one.
+func (d *decision) advance(s *State) {
+	mayIssue := !d.view.skewed()
+	remembered := d.memory.stored.State
+	switch {
+	case s.Leaf == nil && remembered.Leaf != nil && s.sameSigner(remembered) && s.Epoch == remembered.Epoch:
+		d.write(withLeaf(s, d.chained(s, remembered.Leaf)), ReasonRestored, "Restored the damaged certificate from memory")
+	case mayIssue && s.requests(d.annotations(), EmergencyAnnotation):
+		d.write(d.stage(s, stageForEmergency), ReasonStaged, "Staged a new CA for an emergency rotation")
+	case mayIssue && s.Next != nil && d.caIsDue(s.Next.Cert()):
+		d.write(d.stage(s, stageAgain), ReasonStaged, "Replaced the staged CA, which grew old while it waited")
+	case mayIssue && d.planPromotion(s):
+	case d.planPrune(s):
+	case mayIssue && d.planStaging(s):
+	case mayIssue && s.Signer != nil && d.renewalCause(d.Main, s.Leaf, s.Signer) != "":
+		d.write(d.renew(s), ReasonIssued, "Issued a certificate, because "+d.renewalCause(d.Main, s.Leaf, s.Signer))
+	case s.Leaf != nil && d.chained(s, s.Leaf) != s.Leaf:
+		d.write(withLeaf(s, d.chained(s, s.Leaf)), ReasonSecretUpdated, "Repaired the certificate's chain")
+	case d.lacksMetadata(d.view.Main.Object):
+		d.write(withLeaf(s, s.Leaf), ReasonSecretUpdated, "Added missing labels, annotations or owner")
+	}
+}
+
+// chained returns leaf with the cross-certificate that s has now, or leaf
+// itself if nothing changes. An adopted CA's chains are left as they are.
+func (d *decision) chained(s *State, leaf *KeyPair) *KeyPair {
+	if s.Signer == nil || !d.owns(s.Signer.Cert()) ||
+		s.Cross == nil && len(leaf.Chain) == 1 ||
+		s.Cross != nil && len(leaf.Chain) == 2 && leaf.Chain[1].Equal(s.Cross) {
+		return leaf
+	}
+	return leaf.withCross(s.Cross)
+}
+
+// renewalCause says why ca should replace leaf, or is empty if it should not.
+func (d *decision) renewalCause(subject Subject, leaf, ca *KeyPair) string {
+	switch {
+	case unusable(ca.Cert(), d.now.Wall):
+		return ""
+	case leaf == nil:
+		return "there was none from the current CA"
+	case !subject.satisfiedBy(leaf.Cert()):
+		return "a name or usage was missing"
+	case dueForRenewal(leaf.Cert(), d.now.Wall, d.leafExpiry(ca.Cert(), d.now.Wall)):
+		return "the old one was past two thirds of its life"
+	default:
+		return ""
+	}
+}
+
+func (d *decision) caIsDue(ca *x509.Certificate) bool {
+	return dueForRenewal(ca, d.now.Wall, expiry(d.now.Wall, d.CALifetime))
+}
+
+func (d *decision) planStaging(s *State) bool {
+	requested := s.Deleted || s.requests(d.annotations(), RotateAnnotation)
+	switch {
+	case s.Next != nil:
+	case requested && len(s.Previous) == 0:
+		d.write(d.stage(s, stageOnRequest), ReasonStaged, "Staged a new CA on request")
+		return true
+	case d.caIsDue(s.Signer.Cert()) && !d.inAdoptionQuiet(s):
+		d.write(d.stage(s, stageForAge), ReasonStaged, "Staged a new CA, because the old one is past two thirds of its life")
+		return true
+	}
+	if requested {
+		// One at a time, or a stream of requests would grow the bundles without bound.
+		d.warn(ReasonRotationWaiting, "a requested rotation starts when the one in progress has pruned its old CA")
+	}
+	return false
+}
+
+func (d *decision) inAdoptionQuiet(s *State) bool {
+	quietUntil := s.AdoptedAt.Add(adoptionQuiet)
+	canWait := s.Signer.Cert().NotAfter.After(quietUntil.Add(day + d.Settle + d.Overlap))
+	return !s.AdoptedAt.IsZero() && d.now.Wall.Before(quietUntil) && canWait && !unusable(s.Signer.Cert(), d.now.Wall)
+}
+
+func (d *decision) planPromotion(s *State) bool {
+	if s.Next == nil {
+		return false
+	}
+	old := s.expiring()
+	remaining := old.NotAfter.Sub(d.now.Wall)
+	lastChance := max(time.Second, min(d.Settle+d.Overlap, life(old)/10))
+	hurry := remaining <= lastChance
+
+	wait := d.Settle
+	if !d.willCrossSign(s) && !s.Emergency && !hurry {
+		wait = d.Overlap // Clients that mount ca.crt get it late, and nothing bridges the gap.
+	}
+	settled, stuck := d.settled(s.Next.Cert(), max(wait, d.Settle))
+	switch {
+	case settled && stuck == nil:
+		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA")
+	case settled && hurry, remaining <= lastChance/2, unusable(old, d.now.Wall):
+		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA without waiting for every target, because the old one is expiring")
+	case s.Signer == nil && !slices.ContainsFunc(d.Main.Hosts, func(host string) bool { return covers(s.Leaf.Cert(), host) }):
+		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because the adopted certificate has none of the names")
+	default:
+		if stuck != nil {
+			d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
+				strings.Join(stuck, " and "), old.NotAfter.Format(time.RFC3339)))
+		}
+		if s.Signer == nil && !d.Main.satisfiedBy(s.Leaf.Cert()) {
+			d.warn(ReasonHostNotCovered, "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
+		}
+		return false
+	}
+	return true
+}
+
+// settled says whether ca has been, for that long, everywhere that it can be
+// put. It also names the required targets where it cannot.
+func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
+	id := fingerprint(ca)
+	settled = d.memory.lasted(fact{kind: caPublished, of: id}, wait)
+	for i, s := range d.sites {
+		switch {
+		case d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, wait):
+		case !s.stuck():
+			settled = false
+		case !s.spec.Optional():
+			stuck = append(stuck, s.spec.String())
+		}
+	}
+	for i, extra := range d.view.Extras {
+		if !extra.stuck() && !d.memory.lasted(fact{kind: extraHolds, of: id, index: i}, wait) {
+			settled = false
+		}
+	}
+	return settled, stuck
+}
+
+func (d *decision) planPrune(s *State) bool {
+	// In a staged emergency, promotion does the pruning.
+	if s.Signer == nil || len(s.Previous) == 0 || s.Emergency && s.Next != nil {
+		return false
+	}
+	wait := d.Overlap
+	if s.Emergency {
+		wait = d.Settle
+	}
+	// A target without the new CA depends on the cross-certificate.
+	settled, waitingFor := d.settled(s.Signer.Cert(), d.Settle)
+	for _, i := range d.extrasBehind(s) {
+		if d.view.Extras[i].stuck() {
+			waitingFor = append(waitingFor, "secret "+d.Extras[i].Secret.String())
+		}
+	}
+	if waitingFor != nil {
+		d.problem(ReasonRotationWaiting, fmt.Errorf("the old CA is kept until %s can be brought up to date", strings.Join(waitingFor, " and ")))
+	}
+	if !settled || waitingFor != nil || !d.memory.lasted(unusedFact(s), wait) {
+		return false
+	}
+	d.write(d.prune(s), ReasonPruned, "Pruned the old CA")
+	return true
+}

@@ -1,0 +1,94 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// ErrFight is wrapped by an Access.WriteErr that says writes keep being undone.
+var ErrFight = errors.New("another writer keeps undoing our writes")
+
+// A decision holds the inputs of one call of Decide, and the plan so far.
+type decision struct {
+	*Config
+	view   *View
+	memory *Memory
+	now    Time
+
+	sites []site
+	// state is nil unless the Secret is sound and ours to manage.
+	state *State
+	plan  Plan
+}
+
+func newDecision(c *Config, v *View, m *Memory, now Time) *decision {
+	d := &decision{Config: c, view: v, memory: m, now: now, sites: c.sites(v)}
+	if v.Main.ReadErr == nil && v.Main.Recorded && !m.revoked(v.Main.Stored) {
+		d.state = v.Main.State
+	}
+	return d
+}
+
+// Decide returns what to do next. It changes none of its arguments.
+func Decide(c *Config, v *View, m *Memory, now Time) Plan {
+	d := newDecision(c, v, m, now)
+	d.plan.Extras, d.plan.Bundles = make([]*SecretWrite, len(c.Extras)), make([]*BundleWrite, len(c.Targets))
+	d.reportAccess(c.Main, v.Main)
+	switch {
+	case v.Main.ReadErr != nil, v.Main.Refusal != nil:
+		// "Not read" is never "absent", and nothing may be derived from either.
+	case d.state == nil:
+		d.recover()
+	default:
+		d.advance(d.state)
+		d.planExtras(d.state)
+		d.planBundles(d.state)
+	}
+	if v.skewed() {
+		d.problem(ReasonClockSkew, fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
+	}
+	d.reportTargets()
+	d.reportPhase()
+	return d.plan
+}
+
+// write plans a step on the CA's Secret.
+func (d *decision) write(next step, reason Reason, message string) {
+	base := d.view.Main.Object
+	if base == nil && d.memory.stored != nil {
+		base = recreated(d.memory.stored.Object)
+	}
+	d.plan.Main = &SecretWrite{Notice: Notice{reason, message}, Build: func() (*corev1.Secret, error) {
+		s, err := next()
+		if err != nil {
+			return nil, err
+		}
+		data, err := s.data()
+		if err != nil {
+			return nil, err
+		}
+		return d.secretWith(d.Main.Secret, base, data), nil
+	}}
+}
+
+// annotations are those that the Secret will have after our write.
+func (d *decision) annotations() map[string]string {
+	secret := d.view.Main.Object
+	if secret == nil && d.memory.stored != nil {
+		secret = d.memory.stored.Object
+	}
+	if secret == nil {
+		return d.Annotations
+	}
+	return withMissing(secret.Annotations, d.Annotations)
+}
+
+func (d *decision) problem(reason Reason, err error) {
+	d.plan.Findings = append(d.plan.Findings, Finding{Notice: Notice{reason, err.Error()}, Err: err})
+}
+
+func (d *decision) warn(reason Reason, message string) {
+	d.plan.Findings = append(d.plan.Findings, Finding{Notice: Notice{reason, message}})
+}

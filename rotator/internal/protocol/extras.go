@@ -1,0 +1,102 @@
+package protocol
+
+import (
+	"bytes"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func (d *decision) planExtras(s *State) {
+	for i, extra := range d.view.Extras {
+		d.reportAccess(d.Extras[i], extra)
+		switch {
+		case extra.ReadErr != nil, extra.Refusal != nil:
+		case extra.Object == nil && d.uninstalled():
+		case extra.Object == nil && d.memory.extras[i] != nil && !d.memory.lasted(fact{kind: extraAbsent, index: i}, deletionPause):
+		default:
+			d.plan.Extras[i] = d.planExtra(s, i)
+		}
+	}
+}
+
+func (d *decision) planExtra(s *State, i int) *SecretWrite {
+	subject, extra, ca := d.Extras[i], d.view.Extras[i], s.issuer()
+	base := extra.Object
+	if base == nil {
+		base = recreated(d.memory.extras[i])
+	}
+	write := func(reason Reason, message string, leaf func() (*KeyPair, error)) *SecretWrite {
+		return &SecretWrite{Notice: Notice{reason, message}, Build: func() (*corev1.Secret, error) {
+			pair, err := leaf()
+			if err != nil {
+				return nil, err
+			}
+			return d.secretWith(subject.Secret, base, leafData(pair, s.Bundle())), nil
+		}}
+	}
+
+	var current *KeyPair
+	if extra.issuedBy(ca.Cert()) {
+		current = extra.Leaf
+	} else if d.keepsStranger(s, extra) {
+		return nil
+	}
+	if cause := d.renewalCause(subject, current, ca); cause != "" && !d.view.skewed() {
+		switch {
+		case extra.Leaf == nil:
+			subject = subject.extending(d.memory.served.Extras[i])
+		case current != nil || !s.Requested:
+			subject = subject.extending(extra.Leaf)
+		}
+		return write(ReasonIssued, fmt.Sprintf("Issued the certificate in secret %s, because %s", subject.Secret, cause),
+			func() (*KeyPair, error) { return d.newLeaf(subject, ca, s.Cross, d.now.Wall) })
+	}
+	if current == nil {
+		return nil
+	}
+	chained := d.chained(s, current)
+	if chained == current && bytes.Equal(base.Data[keyCAs], s.Bundle()) && !d.lacksMetadata(base) {
+		return nil
+	}
+	return write(ReasonSecretUpdated, fmt.Sprintf("Updated secret %s (generation %d, %s)", subject.Secret, s.Generation, s.Phase()),
+		func() (*KeyPair, error) { return chained, nil })
+}
+
+// keepsStranger is true while a working certificate from a CA that we do not
+// publish must stay, because the targets have not settled on ours.
+func (d *decision) keepsStranger(s *State, extra SecretView) bool {
+	if extra.Leaf == nil || unusable(extra.Leaf.Cert(), d.now.Wall) || s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy) {
+		return false
+	}
+	id := fingerprint(s.issuer().Cert())
+	for i, site := range d.sites {
+		if !site.stuck() && !d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, d.Settle) {
+			return true
+		}
+	}
+	return false
+}
+
+// extrasBehind lists the further certificates that may still need a previous CA.
+func (d *decision) extrasBehind(s *State) []int {
+	var behind []int
+	for i, extra := range d.view.Extras {
+		served := d.memory.served.Extras[i]
+		var needsPrevious bool
+		switch {
+		case extra.ReadErr != nil:
+			needsPrevious = true
+		case extra.Leaf != nil:
+			needsPrevious = !unusable(extra.Leaf.Cert(), d.now.Wall) && slices.ContainsFunc(s.Previous, extra.issuedBy)
+		case served != nil:
+			needsPrevious = slices.ContainsFunc(s.Previous, func(ca *x509.Certificate) bool { return signed(ca, served.Cert()) })
+		}
+		if needsPrevious {
+			behind = append(behind, i)
+		}
+	}
+	return behind
+}

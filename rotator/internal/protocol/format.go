@@ -1,0 +1,265 @@
+package protocol
+
+import (
+	"crypto"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/provider"
+)
+
+// formatVersion is the layout of the Secret that this code writes. Every later
+// release must read it; docs/rotator-format.md describes it.
+const formatVersion = 1
+
+// The keys of the Secret.
+const (
+	keyCert    = corev1.TLSCertKey
+	keyKey     = corev1.TLSPrivateKeyKey
+	keyCAs     = "ca.crt"
+	keyCAKey   = "ca.key"
+	keyNextKey = "next-ca.key"
+	keyCross   = "cross.crt"
+	keyRecord  = "livecert.json"
+)
+
+// record is the content of keyRecord. It names CAs of ca.crt by fingerprint.
+type record struct {
+	Version  int      `json:"version"`
+	Signer   string   `json:"signer,omitempty"`
+	Next     string   `json:"next,omitempty"`
+	Previous []string `json:"previous,omitempty"`
+	History
+}
+
+// Stored is a Secret, as far as it can be understood.
+type Stored struct {
+	// Object is nil if the Secret does not exist.
+	Object *corev1.Secret
+	// Refusal says why the Secret must not be written.
+	Refusal error
+	// Leaf and CAs are whatever tls.crt, tls.key and ca.crt hold.
+	Leaf *KeyPair
+	CAs  []*x509.Certificate
+
+	// State is nil if the Secret has neither a CA with its key nor a complete record.
+	State *State
+	// Recorded is set if the record and the keys agree. Without it, State is
+	// what can be made of someone else's Secret, or of a damaged one.
+	Recorded bool
+	// history is from the record, even one that the keys contradict.
+	history History
+
+	// signedBy caches signature checks on Leaf, by the CA's fingerprint.
+	signedBy map[string]bool
+}
+
+// ReadExtra reads the Secret of a further certificate. It may be nil.
+func ReadExtra(secret *corev1.Secret) *Stored {
+	stored := readCommon(secret)
+	if stored.Refusal == nil && secret != nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
+		stored.Refusal = fmt.Errorf("it holds a CA of its own (%s or %s): choose another name", keyCAKey, keyRecord)
+	}
+	return stored
+}
+
+// ReadMain reads the CA's Secret. It may be nil.
+func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
+	stored := readCommon(secret)
+	if secret == nil {
+		return stored
+	}
+	// The version comes first, since a newer record may not fit our type.
+	var header struct {
+		Version int `json:"version"`
+	}
+	if json.Unmarshal(secret.Data[keyRecord], &header) == nil && header.Version > formatVersion {
+		stored.Refusal = fmt.Errorf("it has format version %d, and this release of livecert knows only up to %d: upgrade", header.Version, formatVersion)
+	}
+	if stored.Refusal != nil {
+		return stored
+	}
+	var rec record
+	if json.Unmarshal(secret.Data[keyRecord], &rec) != nil {
+		rec = record{}
+	}
+	stored.history = rec.History
+
+	state := &State{
+		Signer:    caFor(secret.Data[keyCAKey], stored.CAs),
+		Next:      caFor(secret.Data[keyNextKey], stored.CAs),
+		History:   rec.History,
+		bundlePEM: secret.Data[keyCAs],
+	}
+	if state.Next != nil && (!c.owns(state.Next.Cert()) || contains(certOf(state.Signer), state.Next.Cert())) {
+		state.Next = nil
+	}
+	if stored.Leaf != nil && (state.Signer == nil || anchors(state.Signer.Cert(), stored.Leaf.Chain)) {
+		state.Leaf = stored.Leaf
+	}
+	if state.Signer == nil && (state.Next == nil || state.Leaf == nil) {
+		return stored
+	}
+	for _, ca := range stored.CAs {
+		switch {
+		case contains(certOf(state.Signer), ca), contains(certOf(state.Next), ca):
+		case slices.Contains(rec.Previous, fingerprint(ca)), c.owns(ca):
+			state.Previous = append(state.Previous, ca)
+		default:
+			state.Bystanders = append(state.Bystanders, ca)
+		}
+	}
+	state.Cross = crossFor(secret.Data[keyCross], state)
+
+	actual := state.record()
+	stored.Recorded = rec.Version == formatVersion && rec.Signer == actual.Signer && rec.Next == actual.Next &&
+		slices.Equal(slices.Sorted(slices.Values(rec.Previous)), slices.Sorted(slices.Values(actual.Previous)))
+	if stored.Recorded || state.Signer != nil {
+		stored.State = state
+	}
+	return stored
+}
+
+func readCommon(secret *corev1.Secret) *Stored {
+	stored := &Stored{Object: secret, signedBy: map[string]bool{}}
+	if secret == nil {
+		return stored
+	}
+	stored.Refusal = refusal(secret)
+	stored.CAs, _ = pemread.Salvage(secret.Data[keyCAs])
+	certPEM, keyPEM := secret.Data[keyCert], secret.Data[keyKey]
+	if pair, err := pemread.KeyPair(pemread.Input{Name: keyCert, Data: certPEM}, pemread.Input{Name: keyKey, Data: keyPEM}); err == nil {
+		if key, ok := pair.TLS.PrivateKey.(crypto.Signer); ok {
+			stored.Leaf = &KeyPair{Chain: pair.Chain, Key: key, CertPEM: certPEM, KeyPEM: keyPEM}
+		}
+	}
+	return stored
+}
+
+func refusal(secret *corev1.Secret) error {
+	const managedBy = "cert-manager.io/certificate-name"
+	if name, ok := secret.Annotations[managedBy]; ok {
+		return fmt.Errorf("cert-manager manages it: delete Certificate %q, then remove the annotation %s", name, managedBy)
+	}
+	for _, owner := range secret.OwnerReferences {
+		if strings.HasPrefix(owner.APIVersion, "cert-manager.io/") {
+			return fmt.Errorf("cert-manager manages it: delete Certificate %q with --cascade=orphan", owner.Name)
+		}
+	}
+	if secret.Immutable != nil && *secret.Immutable {
+		return errors.New("it is immutable: replace it with a copy that is not")
+	}
+	return nil
+}
+
+// caFor returns the CA among cas that keyPEM belongs to, or nil.
+func caFor(keyPEM []byte, cas []*x509.Certificate) *KeyPair {
+	key, err := pemread.PrivateKey(pemread.Input{Data: keyPEM})
+	if err != nil {
+		return nil
+	}
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	for _, ca := range cas {
+		maySign := ca.IsCA && (ca.KeyUsage == 0 || ca.KeyUsage&x509.KeyUsageCertSign != 0)
+		if ok && maySign && public.Equal(ca.PublicKey) {
+			return &KeyPair{Chain: []*x509.Certificate{ca}, Key: key, KeyPEM: keyPEM}
+		}
+	}
+	return nil
+}
+
+// crossFor finds the signer's cross-certificate in crossPEM or in the leaf's chain.
+func crossFor(crossPEM []byte, state *State) *x509.Certificate {
+	if state.Signer == nil {
+		return nil
+	}
+	candidates, _ := pemread.Salvage(crossPEM)
+	if state.Leaf != nil {
+		candidates = append(candidates, state.Leaf.Chain[1:]...)
+	}
+	for _, cert := range candidates {
+		if string(cert.RawSubjectPublicKeyInfo) == string(state.Signer.Cert().RawSubjectPublicKeyInfo) &&
+			slices.ContainsFunc(state.Previous, func(ca *x509.Certificate) bool { return signed(ca, cert) }) {
+			return cert
+		}
+	}
+	return nil
+}
+
+// Progress changes with each step of a rotation, and not with a repair.
+type Progress struct {
+	generation int
+	phase      provider.Phase
+}
+
+// Progress is zero unless the Secret is sound.
+func (s *Stored) Progress() Progress {
+	if !s.Recorded {
+		return Progress{}
+	}
+	return Progress{s.State.Generation, s.State.Phase()}
+}
+
+// issuedBy says whether ca signed the stored leaf itself.
+func (s *Stored) issuedBy(ca *x509.Certificate) bool {
+	if s.Leaf == nil {
+		return false
+	}
+	id := fingerprint(ca)
+	verdict, known := s.signedBy[id]
+	if !known {
+		verdict = signed(ca, s.Leaf.Cert())
+		s.signedBy[id] = verdict
+	}
+	return verdict
+}
+
+func (s *State) record() record {
+	rec := record{Version: formatVersion, History: s.History}
+	if s.Signer != nil {
+		rec.Signer = fingerprint(s.Signer.Cert())
+	}
+	if s.Next != nil {
+		rec.Next = fingerprint(s.Next.Cert())
+	}
+	for _, ca := range s.Previous {
+		rec.Previous = append(rec.Previous, fingerprint(ca))
+	}
+	return rec
+}
+
+// data returns the value of every key that is ours; nil removes a key.
+func (s *State) data() (map[string][]byte, error) {
+	rec, err := json.Marshal(s.record())
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", keyRecord, err)
+	}
+	data := leafData(s.Leaf, s.Bundle())
+	data[keyRecord], data[keyCAKey], data[keyNextKey], data[keyCross] = rec, nil, nil, nil
+	if s.Signer != nil {
+		data[keyCAKey] = s.Signer.KeyPEM
+	}
+	if s.Next != nil {
+		data[keyNextKey] = s.Next.KeyPEM
+	}
+	if s.Cross != nil {
+		data[keyCross] = pemread.EncodeCertificates(s.Cross)
+	}
+	return data, nil
+}
+
+// leafData leaves the pair's keys alone if leaf is nil.
+func leafData(leaf *KeyPair, bundle []byte) map[string][]byte {
+	data := map[string][]byte{keyCAs: bundle}
+	if leaf != nil {
+		data[keyCert], data[keyKey] = leaf.CertPEM, leaf.KeyPEM
+	}
+	return data
+}

@@ -1,0 +1,171 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Memory is what one replica has seen, and for how long. The zero value is a
+// replica that has just started.
+type Memory struct {
+	// stored is the last sound version of the CA's Secret.
+	stored *Stored
+	// horizon is the newest generation known to be no newer than stored.
+	horizon int
+	// extras has the last version of each further Secret that had a certificate.
+	extras []*corev1.Secret
+	// sawTarget is set once a required target has been seen to exist.
+	sawTarget bool
+	served    Served
+
+	// held says how long each fact that is true now has been.
+	held     map[fact]time.Duration
+	lastSeen time.Duration
+	// blind is set while the Secret cannot be read. That time is not counted,
+	// because the other replicas may have been just as blind.
+	blind bool
+}
+
+// A fact is something whose duration matters.
+type fact struct {
+	kind factKind
+	// of tells apart facts of one kind, so that a new CA starts a new count.
+	of string
+	// index is that of a target or a further Secret.
+	index int
+}
+
+type factKind int
+
+const (
+	secretLost factKind = iota
+	extraAbsent
+	caPublished
+	targetHolds
+	extraHolds
+	previousUnused
+	orphanSuperseded
+	targetsVerify
+)
+
+// lasted says whether f is true, and has been for at least that long.
+func (m *Memory) lasted(f fact, least time.Duration) bool {
+	held, ok := m.held[f]
+	return ok && held >= least
+}
+
+// Observe takes in a view. Call it before each call of Decide, with the same arguments.
+func (m *Memory) Observe(c *Config, v *View, now Time) {
+	elapsed := now.Mono - m.lastSeen
+	if m.blind {
+		elapsed = 0
+	}
+	m.lastSeen, m.blind = now.Mono, v.Main.ReadErr != nil
+	if m.blind {
+		return
+	}
+	if m.extras == nil {
+		m.extras, m.served.Extras = make([]*corev1.Secret, len(c.Extras)), make([]*KeyPair, len(c.Extras))
+	}
+	d := newDecision(c, v, m, now)
+	m.remember(d)
+
+	held := make(map[fact]time.Duration, len(m.held))
+	for _, f := range d.facts() {
+		held[f] = 0
+		if before, ok := m.held[f]; ok {
+			held[f] = before + elapsed
+		}
+	}
+	m.held = held
+	m.served = d.serve()
+}
+
+func (m *Memory) remember(d *decision) {
+	switch main := d.view.Main; {
+	case main.Refusal != nil:
+		// It is someone else's now, and so is restoring it.
+		m.stored = nil
+	case d.state != nil && (d.state.Leaf != nil || m.stored == nil || !d.state.sameSigner(m.stored.State)):
+		m.stored = main.Stored
+		m.horizon = max(m.horizon, d.state.Generation, d.newestGeneration(d.view.targetCAs()))
+	}
+	for i, extra := range d.view.Extras {
+		if extra.ReadErr == nil && extra.Refusal == nil && extra.Leaf != nil {
+			m.extras[i] = extra.Object
+		}
+	}
+	m.sawTarget = m.sawTarget || d.anyRequired(func(s site) bool { return s.Object != nil })
+}
+
+// revoked says whether stored is signed by a CA that we know to be retired, as
+// when an old copy of the Secret is applied again.
+func (m *Memory) revoked(stored *Stored) bool {
+	return m.stored != nil && stored.State != nil && stored.State.Signer != nil && m.stored.State.isRetired(stored.State.Signer.Cert())
+}
+
+// facts lists what is true now.
+func (d *decision) facts() []fact {
+	var facts []fact
+	if leaf := d.offeredLeaf(); d.isStranger(leaf) && d.targetsVerify(leaf) {
+		facts = append(facts, verifyFact(leaf))
+	}
+	for i, extra := range d.view.Extras {
+		if extra.ReadErr == nil && extra.Object == nil {
+			facts = append(facts, fact{kind: extraAbsent, index: i})
+		}
+	}
+	s := d.state
+	if s == nil {
+		return append(facts, fact{kind: secretLost})
+	}
+	for _, ca := range union(certOf(s.Signer), certOf(s.Next)) {
+		id := fingerprint(ca)
+		facts = append(facts, fact{kind: caPublished, of: id})
+		for i, site := range d.sites {
+			if site.holds(ca) {
+				facts = append(facts, fact{kind: targetHolds, of: id, index: i})
+			}
+		}
+		for i, extra := range d.view.Extras {
+			if extra.ReadErr == nil && contains(extra.CAs, ca) {
+				facts = append(facts, fact{kind: extraHolds, of: id, index: i})
+			}
+		}
+	}
+	if s.Signer == nil {
+		return facts
+	}
+	if len(s.Previous) > 0 && len(d.extrasBehind(s)) == 0 {
+		facts = append(facts, unusedFact(s))
+	}
+	if !d.anyRequired(func(site site) bool { return !site.holds(s.Signer.Cert()) }) {
+		for _, ca := range d.orphans(s, d.view.targetCAs()) {
+			facts = append(facts, orphanFact(s, ca))
+		}
+	}
+	return facts
+}
+
+func unusedFact(s *State) fact {
+	return fact{kind: previousUnused, of: s.Epoch + fingerprint(s.Signer.Cert())}
+}
+
+func orphanFact(s *State, orphan *x509.Certificate) fact {
+	return fact{kind: orphanSuperseded, of: s.Epoch + fingerprint(orphan)}
+}
+
+// verifyFact is about the leaf's issuer, so that a renewal does not restart the count.
+func verifyFact(leaf *KeyPair) fact {
+	return fact{kind: targetsVerify, of: fmt.Sprintf("%x/%x", leaf.Cert().RawIssuer, leaf.Cert().AuthorityKeyId)}
+}
+
+// orphans picks from cas those of ours that the Secret does not know, which the
+// loss of an earlier Secret leaves behind.
+func (d *decision) orphans(s *State, cas []*x509.Certificate) []*x509.Certificate {
+	published := s.Published()
+	return filter(cas, func(ca *x509.Certificate) bool { return d.owns(ca) && !contains(published, ca) })
+}

@@ -1,0 +1,87 @@
+package protocol
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// secretWith returns a copy of base with data and any missing metadata. A nil
+// base stands for a new Secret. The copy keeps base's resourceVersion, which
+// makes the write conditional, and everything else that is not ours.
+func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data map[string][]byte) *corev1.Secret {
+	secret := base.DeepCopy()
+	if secret == nil {
+		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}, Type: corev1.SecretTypeTLS}
+	}
+	if secret.Data == nil {
+		secret.Data = map[string][]byte{}
+	}
+	for key, value := range data {
+		if value == nil {
+			delete(secret.Data, key)
+		} else {
+			secret.Data[key] = value
+		}
+	}
+	secret.Labels = withMissing(secret.Labels, c.Labels)
+	secret.Annotations = withMissing(secret.Annotations, c.Annotations)
+	if c.lacksOwner(secret) {
+		owner := *c.Owner
+		if metav1.GetControllerOfNoCopy(secret) != nil {
+			owner.Controller = nil // The API server allows only one.
+		}
+		secret.OwnerReferences = append(secret.OwnerReferences, owner)
+	}
+	return secret
+}
+
+// recreated returns what to create in place of a deleted Secret, or nil for nil.
+func recreated(deleted *corev1.Secret) *corev1.Secret {
+	if deleted == nil {
+		return nil
+	}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: deleted.Namespace, Name: deleted.Name,
+			Labels: deleted.Labels, Annotations: deleted.Annotations, OwnerReferences: deleted.OwnerReferences,
+		},
+		Type: deleted.Type,
+		Data: deleted.Data,
+	}
+}
+
+func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
+	return lacksKey(secret.Labels, c.Labels) || lacksKey(secret.Annotations, c.Annotations) || c.lacksOwner(secret)
+}
+
+// lacksOwner is false outside the main Secret's namespace, where the garbage
+// collector would not find the owner and would delete the Secret.
+func (c *Config) lacksOwner(secret *corev1.Secret) bool {
+	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace &&
+		!slices.ContainsFunc(secret.OwnerReferences, func(ref metav1.OwnerReference) bool {
+			// An owner of the same name is left even if it is a newer incarnation.
+			return ref.UID == c.Owner.UID || ref.Kind == c.Owner.Kind && ref.Name == c.Owner.Name
+		})
+}
+
+func lacksKey(have, want map[string]string) bool {
+	for key := range want {
+		if _, ok := have[key]; !ok {
+			return true
+		}
+	}
+	return false
+}
+
+func withMissing(have, want map[string]string) map[string]string {
+	if len(want) == 0 {
+		return have
+	}
+	merged := maps.Clone(want)
+	maps.Copy(merged, have)
+	return merged
+}

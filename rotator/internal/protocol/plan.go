@@ -1,0 +1,79 @@
+package protocol
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
+)
+
+// A Plan is what to write, and what to tell. Its writes are independent of each
+// other, and each is conditional on the version that the View had.
+type Plan struct {
+	Main *SecretWrite
+	// Extras and Bundles are in the order of the Config, with nil for each
+	// object that needs no write.
+	Extras   []*SecretWrite
+	Bundles  []*BundleWrite
+	Findings []Finding
+	Status   provider.Rotation
+}
+
+// A SecretWrite creates or updates a Secret.
+type SecretWrite struct {
+	Notice
+	// Build makes the Secret, with no resourceVersion if it is to be created.
+	// It may generate keys. Call it before the View or the Memory changes.
+	Build func() (*corev1.Secret, error)
+}
+
+// A BundleWrite patches a target.
+type BundleWrite struct {
+	Notice
+	ResourceVersion string
+	Changes         []target.Change
+}
+
+// A Notice is the reason and message of a Kubernetes Event.
+type Notice struct {
+	Reason  Reason
+	Message string
+}
+
+// A Finding is something that a person should know about.
+type Finding struct {
+	Notice
+	// Err is set if it keeps the rotator from doing its job.
+	Err error
+}
+
+// A Reason is the reason of an Event.
+type Reason string
+
+// The reasons for writes.
+const (
+	ReasonCreated       Reason = "CACreated"
+	ReasonAdopted       Reason = "Adopted"
+	ReasonRestored      Reason = "Restored"
+	ReasonStaged        Reason = "CAStaged"
+	ReasonPromoted      Reason = "CAPromoted"
+	ReasonPruned        Reason = "CAPruned"
+	ReasonIssued        Reason = "CertificateIssued"
+	ReasonSecretUpdated Reason = "SecretUpdated"
+	ReasonInjected      Reason = "CAInjected"
+)
+
+// The reasons for findings.
+const (
+	ReasonRefused          Reason = "SecretRefused"
+	ReasonSecretFailed     Reason = "SecretFailed"
+	ReasonSecretLost       Reason = "SecretLost"
+	ReasonTargetMissing    Reason = "TargetMissing"
+	ReasonTargetUnusable   Reason = "TargetUnusable"
+	ReasonTargetFailed     Reason = "TargetFailed"
+	ReasonHostNotCovered   Reason = "HostNotCovered"
+	ReasonRotationWaiting  Reason = "RotationWaiting"
+	ReasonClockSkew        Reason = "ClockSkew"
+	ReasonSelfInterception Reason = "WebhookInterceptsSecret"
+	ReasonWriteFight       Reason = "WriteFight"
+)

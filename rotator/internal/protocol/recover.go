@@ -1,0 +1,109 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// recover handles a Secret that is absent, empty, damaged or not ours yet.
+func (d *decision) recover() {
+	main := d.view.Main
+	if main.Object == nil && d.uninstalled() {
+		d.problem(ReasonSecretLost, fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
+		return
+	}
+	// Someone has put a whole new CA there, as cert-controller does.
+	replaced := main.State != nil && main.State.Signer != nil && !d.owns(main.State.Signer.Cert()) && !d.memory.revoked(main.Stored) &&
+		(d.memory.stored == nil || !main.State.sameSigner(d.memory.stored.State))
+	switch {
+	case replaced:
+		d.write(d.adoptCA, ReasonAdopted, "Took over the CA "+main.State.Signer.Cert().Subject.String())
+	case d.memory.stored != nil && !d.memoryIsStale():
+		d.planRestore()
+	case !d.memory.lasted(fact{kind: secretLost}, d.patience()):
+		if d.patience() == restoreWait {
+			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing or damaged: waiting for a replica that remembers it", d.Main.Secret))
+		}
+	case main.State != nil && !d.memory.revoked(main.Stored):
+		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
+	case d.view.skewed():
+	case main.State == nil && main.Leaf != nil && !unusable(main.Leaf.Cert(), d.now.Wall):
+		d.write(d.adoptLeaf, ReasonAdopted, "Took over a certificate that has no CA key, and staged a CA to replace it")
+	default:
+		d.write(d.mint, ReasonCreated, "Created a CA and a certificate")
+	}
+}
+
+func (d *decision) planRestore() {
+	deleted := d.view.Main.Object == nil
+	switch {
+	case d.targetsUnknown():
+		d.problem(ReasonSecretLost, fmt.Errorf("secret %s is not restored: no required target can be read, so a newer CA cannot be ruled out", d.Main.Secret))
+	case !deleted:
+		d.write(d.restore, ReasonRestored, "Restored the emptied or damaged Secret from memory")
+	case d.memory.lasted(fact{kind: secretLost}, deletionPause):
+		d.write(d.restore, ReasonRestored, "Restored the deleted Secret from memory; its keys will now be rotated")
+	}
+}
+
+// uninstalled is true once the required targets have been seen and are all gone.
+func (d *decision) uninstalled() bool {
+	return d.memory.sawTarget && !d.anyRequired(func(s site) bool { return !s.absent() })
+}
+
+// targetsUnknown is true if only unreadable targets could tell of a newer CA.
+// One readable target is enough, since no CA is promoted before all have it.
+func (d *decision) targetsUnknown() bool {
+	return d.anyRequired(func(s site) bool { return s.ReadErr != nil }) && !d.anyRequired(func(s site) bool { return len(s.slots) > 0 })
+}
+
+func (d *decision) anyRequired(is func(site) bool) bool {
+	return slices.ContainsFunc(d.sites, func(s site) bool { return !s.spec.Optional() && is(s) })
+}
+
+// anySlot says whether any bundle that is ours to write passes.
+func (d *decision) anySlot(pass func(cas []*x509.Certificate) bool) bool {
+	for _, s := range d.sites {
+		for _, slot := range s.slots {
+			if pass(slot.Recovered) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// memoryIsStale says whether the others have moved on from what we remember.
+// Restoring it could then bring back a revoked CA.
+func (d *decision) memoryIsStale() bool {
+	remembered, main := d.memory.stored.State, d.view.Main
+	if max(d.newestGeneration(d.view.targetCAs()), d.newestGeneration(main.CAs), main.history.Generation) > d.memory.horizon {
+		return true
+	}
+	if remembered.Next == nil {
+		return false
+	}
+	// The CA that we remember as staged may have been promoted since, and its
+	// predecessor pruned.
+	current := union(certOf(remembered.Signer), remembered.Previous)
+	return len(current) > 0 && (main.history.isRetired(current[0]) || d.anySlot(func(cas []*x509.Certificate) bool {
+		return contains(cas, remembered.Next.Cert()) && !contains(cas, current[0])
+	}))
+}
+
+// patience is how long to leave a lost Secret to a replica that remembers it.
+func (d *decision) patience() time.Duration {
+	main, inTargets := d.view.Main, d.view.targetCAs()
+	switch {
+	case d.memory.stored != nil, main.history.Epoch != "",
+		slices.ContainsFunc(main.CAs, d.owns), slices.ContainsFunc(inTargets, d.owns),
+		d.targetsUnknown():
+		return restoreWait
+	case main.Leaf == nil && d.anySlot(func(cas []*x509.Certificate) bool { return len(cas) > 0 }):
+		return adoptedRestoreWait
+	default:
+		return 0
+	}
+}

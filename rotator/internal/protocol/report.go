@@ -1,0 +1,90 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
+)
+
+func (d *decision) reportAccess(subject Subject, secret SecretView) {
+	switch {
+	case secret.ReadErr != nil:
+		d.problem(ReasonSecretFailed, fmt.Errorf("get secret %s: %w", subject.Secret, secret.ReadErr))
+	case secret.Refusal != nil:
+		d.problem(ReasonRefused, fmt.Errorf("refusing to manage secret %s: %w", subject.Secret, secret.Refusal))
+	case secret.WriteErr != nil:
+		d.problem(writeReason(secret.WriteErr, ReasonSecretFailed), fmt.Errorf("write secret %s: %w", subject.Secret, secret.WriteErr))
+	}
+}
+
+func writeReason(err error, otherwise Reason) Reason {
+	if errors.Is(err, ErrFight) {
+		return ReasonWriteFight
+	}
+	return otherwise
+}
+
+func (d *decision) reportPhase() {
+	d.plan.Status.Secret = d.Main.Secret.String()
+	if s := d.knownState(); s != nil {
+		d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
+	}
+}
+
+// knownState falls back on memory, so that metrics outlast an outage.
+func (d *decision) knownState() *State {
+	if d.state == nil && d.memory.stored != nil {
+		return d.memory.stored.State
+	}
+	return d.state
+}
+
+func (d *decision) reportTargets() {
+	covered := d.coverage(d.view)
+	for i, s := range d.sites {
+		d.plan.Status.Targets = append(d.plan.Status.Targets,
+			provider.TargetStatus{Name: s.spec.String(), Optional: s.spec.Optional(), State: d.reportTarget(s, d.plan.Bundles[i])})
+		for _, slot := range s.slots {
+			if slot.Host != "" && !covered(slot.Host) {
+				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", s.spec, slot.Host))
+			}
+			d.reportInterception(s, slot)
+		}
+	}
+}
+
+func (d *decision) reportTarget(s site, write *BundleWrite) provider.TargetState {
+	// An optional target may well be missing or unusable.
+	report := d.problem
+	if s.spec.Optional() {
+		report = func(reason Reason, err error) { d.warn(reason, "optional target "+err.Error()) }
+	}
+	switch {
+	case s.ReadErr != nil:
+		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", s.spec, s.ReadErr))
+		return provider.TargetFailed
+	case s.Object == nil:
+		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", s.spec))
+		return provider.TargetMissing
+	case s.WriteErr != nil:
+		d.problem(writeReason(s.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", s.spec, s.WriteErr))
+		return provider.TargetFailed
+	case s.unusable != nil:
+		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", s.spec, s.unusable))
+		return provider.TargetUnusable
+	case write != nil || d.state == nil:
+		return provider.TargetPending
+	default:
+		return provider.TargetInjected
+	}
+}
+
+func (d *decision) reportInterception(s site, slot target.Slot) {
+	if secret := d.view.Main; secret.ReadErr == nil && secret.Object != nil && slot.MayIntercept(secret.Object, d.view.NamespaceLabels) {
+		d.warn(ReasonSelfInterception, fmt.Sprintf(
+			"webhook %s of %s may intercept writes to secret %s, which would block every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
+			slot.Name, s.spec, d.Main.Secret))
+	}
+}

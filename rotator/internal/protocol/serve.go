@@ -1,0 +1,131 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Served is what a replica serves. All of it was read from a Secret.
+type Served struct {
+	// Leaf and the elements of Extras are nil until there is one to serve.
+	Leaf   *KeyPair
+	Extras []*KeyPair
+	// CAs verify what this replica and its peers serve.
+	CAs []*x509.Certificate
+	// NotReady says what the first readiness waits for. Once nil with a Leaf,
+	// it stays nil.
+	NotReady error
+}
+
+// Served returns what to serve, as of the last call of Observe.
+func (m *Memory) Served() Served { return m.served }
+
+// offeredLeaf returns the stored leaf, unless it is part of some damage.
+func (d *decision) offeredLeaf() *KeyPair {
+	switch main := d.view.Main; {
+	case d.state != nil:
+		return d.state.Leaf
+	case main.Refusal != nil:
+		return main.Leaf
+	case d.memory.stored != nil:
+		return nil // A restore is coming.
+	case main.State != nil:
+		return main.State.Leaf
+	default:
+		return main.Leaf
+	}
+}
+
+// isStranger says whether leaf, which may be nil, comes from a Secret that has
+// no connection with the one behind what we serve. Nobody has then made sure
+// that the targets are ready for it.
+func (d *decision) isStranger(leaf *KeyPair) bool {
+	served := d.memory.served
+	if leaf == nil || served.Leaf == nil || leaf.Cert().Equal(served.Leaf.Cert()) {
+		return false
+	}
+	return !slices.ContainsFunc(union(served.CAs, d.view.Main.CAs), func(ca *x509.Certificate) bool {
+		known := contains(d.view.Main.CAs, ca) || d.state != nil && d.state.isRetired(ca)
+		return known && anchors(ca, served.Leaf.Chain)
+	})
+}
+
+// targetsVerify passes over required targets that nobody can be calling us through.
+func (d *decision) targetsVerify(leaf *KeyPair) bool {
+	return !d.anyRequired(func(s site) bool {
+		inUse := s.ReadErr != nil || len(s.slots) > 0 && s.unusable == nil
+		return inUse && !s.verifies(leaf, d.now.Wall)
+	})
+}
+
+func (d *decision) serve() Served {
+	served := d.memory.served
+	wasReady := served.Leaf != nil && served.NotReady == nil
+	switch leaf := d.offeredLeaf(); {
+	case leaf == nil:
+	case d.isStranger(leaf) && !d.mayServeStranger(leaf):
+		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
+		served.CAs = union(d.view.Main.CAs, mine)
+	default:
+		if !d.namesWereReset(leaf) {
+			served.Leaf = leaf
+		}
+		served.CAs = d.view.Main.CAs
+		served.Extras = d.extrasToServe()
+	}
+	if served.Leaf != nil && !wasReady {
+		served.NotReady = d.whyNotReady(served)
+	}
+	return served
+}
+
+func (d *decision) mayServeStranger(leaf *KeyPair) bool {
+	mine := d.memory.served.Leaf
+	return unusable(mine.Cert(), d.now.Wall) ||
+		d.memory.lasted(verifyFact(leaf), d.Settle) ||
+		d.memory.lasted(verifyFact(leaf), 0) && !d.targetsVerify(mine)
+}
+
+// namesWereReset is true while a replica with other settings has dropped a name
+// of ours, which we are about to add back, and our own leaf is still good.
+func (d *decision) namesWereReset(leaf *KeyPair) bool {
+	mine := d.memory.served.Leaf
+	return mine != nil && d.state != nil && !d.state.Emergency &&
+		!d.Main.satisfiedBy(leaf.Cert()) && d.Main.satisfiedBy(mine.Cert()) &&
+		verifies(d.state.Published(), mine.Chain, d.now.Wall) && d.view.Main.WriteErr == nil && !d.view.skewed()
+}
+
+func (d *decision) extrasToServe() []*KeyPair {
+	extras := slices.Clone(d.memory.served.Extras)
+	for i, extra := range d.view.Extras {
+		if extra.ReadErr == nil && slices.ContainsFunc(d.view.Main.CAs, extra.issuedBy) {
+			extras[i] = extra.Leaf
+		}
+	}
+	return extras
+}
+
+func (d *decision) whyNotReady(served Served) error {
+	if d.state != nil && d.state.Signer != nil && !d.Main.satisfiedBy(served.Leaf.Cert()) {
+		return errors.New("the stored certificate does not have this replica's names yet")
+	}
+	var waiting []string
+	for _, s := range d.sites {
+		if !s.spec.Optional() && !s.verifies(served.Leaf, d.now.Wall) {
+			waiting = append(waiting, s.spec.String())
+		}
+	}
+	if waiting != nil {
+		return fmt.Errorf("the certificate is not trusted yet by %s", strings.Join(waiting, ", "))
+	}
+	for i, extra := range d.view.Extras {
+		// One that cannot be written is reported, but must not keep the server down.
+		if d.state != nil && served.Extras[i] == nil && !extra.stuck() && !d.view.skewed() && extra.Leaf == nil {
+			return fmt.Errorf("secret %s has no certificate yet", d.Extras[i].Secret)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"slices"
+	"time"
+
+	"github.com/livecert/livecert/internal/target"
+)
+
+// A View is what a replica has read. Main must have been read live, after
+// everything else: in any other order a paused replica could pair an old Secret
+// with a new target, and put back a pruned CA.
+type View struct {
+	// Targets and Extras are in the order of the Config.
+	Targets []TargetView
+	Extras  []SecretView
+	Main    SecretView
+	// Skew is how far this replica's clock is ahead of the API server's.
+	Skew time.Duration
+	// NamespaceLabels are those of the main Secret's namespace; nil if unknown.
+	NamespaceLabels map[string]string
+}
+
+// Access is how the last requests for an object went.
+type Access struct {
+	// ReadErr is set unless the object, or its absence, is known.
+	ReadErr error
+	// WriteErr says why the last write failed or did not last.
+	WriteErr error
+}
+
+// A TargetView is a target as it was last read.
+type TargetView struct {
+	// Object is nil if the target does not exist.
+	Object *target.Object
+	Access
+}
+
+// A SecretView is a Secret as it was last read.
+type SecretView struct {
+	*Stored
+	Access
+}
+
+// stuck is true if no write of ours is about to bring the Secret up to date.
+func (s SecretView) stuck() bool { return s.ReadErr != nil || s.WriteErr != nil || s.Refusal != nil }
+
+func (v *View) skewed() bool { return v.Skew.Abs() > Backdate }
+
+// targetCAs returns every CA in any target.
+func (v *View) targetCAs() []*x509.Certificate {
+	var lists [][]*x509.Certificate
+	for _, t := range v.Targets {
+		if t.ReadErr == nil && t.Object != nil {
+			for _, slot := range t.Object.Slots {
+				lists = append(lists, slot.Recovered)
+			}
+		}
+	}
+	return union(lists...)
+}
+
+// A site is a target, narrowed to the bundles that are ours to write.
+type site struct {
+	spec target.Spec
+	TargetView
+	slots []target.Slot
+	// unusable says what the spec asked for in vain.
+	unusable error
+}
+
+func (c *Config) sites(v *View) []site {
+	covered := c.coverage(v)
+	sites := make([]site, len(c.Targets))
+	for i, spec := range c.Targets {
+		s := site{spec: spec, TargetView: v.Targets[i]}
+		if s.ReadErr == nil && s.Object != nil {
+			s.slots, s.unusable = spec.Select(s.Object, covered)
+		}
+		sites[i] = s
+	}
+	return sites
+}
+
+// coverage counts the stored names too, so that old replicas of a rollout keep
+// the entries of new ones current.
+func (c *Config) coverage(v *View) func(host string) bool {
+	var names x509.Certificate
+	add := func(subject Subject, stored *Stored) {
+		if stored != nil && stored.Refusal == nil {
+			subject = subject.extending(stored.Leaf)
+		}
+		if slices.Contains(subject.Usages, x509.ExtKeyUsageServerAuth) {
+			addHosts(&names, subject.Hosts)
+		}
+	}
+	add(c.Main, v.Main.Stored)
+	for i, subject := range c.Extras {
+		add(subject, v.Extras[i].Stored)
+	}
+	return func(host string) bool { return names.VerifyHostname(host) == nil }
+}
+
+// every says whether the site can be used, and all its bundles pass.
+func (s site) every(pass func(trusted []*x509.Certificate) bool) bool {
+	return len(s.slots) > 0 && s.unusable == nil && !slices.ContainsFunc(s.slots, func(slot target.Slot) bool { return !pass(slot.Trusted) })
+}
+
+func (s site) holds(ca *x509.Certificate) bool {
+	return s.every(func(trusted []*x509.Certificate) bool { return contains(trusted, ca) })
+}
+
+func (s site) verifies(leaf *KeyPair, now time.Time) bool {
+	// Our clock may be behind the issuer's, which is no fault of the bundle.
+	if now.Before(leaf.Cert().NotBefore) {
+		now = leaf.Cert().NotBefore
+	}
+	return s.every(func(trusted []*x509.Certificate) bool { return verifies(trusted, leaf.Chain, now) })
+}
+
+// stuck is true if no write of ours is about to bring the site up to date.
+func (s site) stuck() bool {
+	return s.ReadErr != nil || s.WriteErr != nil || s.Object == nil || s.unusable != nil
+}
+
+func (s site) absent() bool { return s.ReadErr == nil && s.Object == nil }

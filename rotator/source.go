@@ -1,0 +1,129 @@
+package rotator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/livecert/livecert/internal/logging"
+	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+// source presents the reconciler's results to the provider's reload loop.
+type source struct {
+	config *protocol.Config
+	api    *api
+	log    logr.Logger
+
+	content atomic.Pointer[provider.Content]
+	// published is closed once there is content.
+	published chan struct{}
+}
+
+func newSource(config *protocol.Config, api *api, log logr.Logger) *source {
+	return &source{config: config, api: api, log: log, published: make(chan struct{})}
+}
+
+// Load waits for the first result, so that an orderly start reports no error.
+func (s *source) Load(ctx context.Context) (provider.Content, error) {
+	select {
+	case <-s.published:
+		return *s.content.Load(), nil
+	case <-ctx.Done():
+		return provider.Content{}, ctx.Err()
+	}
+}
+
+func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
+	defer s.api.disconnect()
+	log := s.log
+	if log.IsZero() {
+		log = logging.Default(logr.FromContextOrDiscard(ctx))
+	}
+	r := &reconciler{
+		observer: newObserver(s.config, s.api),
+		writer:   newWriter(s.api),
+		events:   newEvents(ctx, s.api, s.config.Main.Secret, log),
+		publish: func(served protocol.Served, plan protocol.Plan) {
+			if s.update(s.contentOf(served, plan)) {
+				n.Changed()
+			}
+		},
+	}
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { r.watches.Run(ctx, healthOnly{n}) })
+	r.run(ctx)
+	return nil
+}
+
+// healthOnly drops news of changes, which must pass through the reconciler.
+type healthOnly struct{ provider.Notifier }
+
+func (healthOnly) Changed() {}
+
+func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
+	content := provider.Content{NotReady: served.NotReady, Rotation: &plan.Status}
+	var problems []error
+	for _, finding := range plan.Findings {
+		if finding.Err != nil {
+			problems = append(problems, finding.Err)
+		} else {
+			content.Warnings = append(content.Warnings, finding.Message)
+		}
+	}
+	content.Problem = errors.Join(problems...)
+	if served.Leaf == nil {
+		return content
+	}
+	content.Pairs = []provider.Pair{pairOf(s.config.Main.Secret, served.Leaf)}
+	for i, extra := range served.Extras {
+		if extra != nil {
+			content.Pairs = append(content.Pairs, pairOf(s.config.Extras[i].Secret, extra))
+		}
+	}
+	if len(served.CAs) > 0 {
+		content.CAs = []provider.Blob{blobOf(s.config.Main.Secret, "ca.crt", pemread.EncodeCertificates(served.CAs...))}
+	}
+	return content
+}
+
+func pairOf(secret types.NamespacedName, pair *protocol.KeyPair) provider.Pair {
+	return provider.Pair{Cert: blobOf(secret, "tls.crt", pair.CertPEM), Key: blobOf(secret, "tls.key", pair.KeyPEM)}
+}
+
+func blobOf(secret types.NamespacedName, key string, data []byte) provider.Blob {
+	return provider.Blob{Name: fmt.Sprintf("secret %s key %s", secret, key), Data: data}
+}
+
+// update stores content, and says whether it is news.
+func (s *source) update(content provider.Content) bool {
+	if len(content.Pairs) == 0 && content.Problem == nil {
+		return false // The first certificate is on its way.
+	}
+	previous := s.content.Swap(&content)
+	if previous == nil {
+		close(s.published)
+		return true
+	}
+	return !sameContent(previous, &content)
+}
+
+func sameContent(a, b *provider.Content) bool {
+	sameBlob := func(x, y provider.Blob) bool { return bytes.Equal(x.Data, y.Data) }
+	return slices.EqualFunc(a.Pairs, b.Pairs, func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }) &&
+		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
+		slices.Equal(a.Warnings, b.Warnings) &&
+		fmt.Sprint(a.Problem, a.NotReady) == fmt.Sprint(b.Problem, b.NotReady) &&
+		a.Rotation.Phase == b.Rotation.Phase && a.Rotation.CANotAfter.Equal(b.Rotation.CANotAfter) &&
+		slices.Equal(a.Rotation.Targets, b.Rotation.Targets)
+}
