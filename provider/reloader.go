@@ -51,7 +51,7 @@ type Reloader struct {
 	// cannot land last. It guards the fields below it.
 	reading   chan struct{}
 	parsed    *parsed
-	heldSince time.Time
+	heldSince heldSince
 
 	// publishing makes each change to the snapshot build on the one before,
 	// and be reported in the same order.
@@ -107,6 +107,7 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 	case <-ctx.Done():
 		return readResult{err: ctx.Err()}
 	}
+	began := r.opts.Clock.Now()
 	content, err := r.source.Load(ctx)
 	if ctx.Err() != nil {
 		// Being told to stop is not the source's failure.
@@ -135,7 +136,7 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 		loadErr = content.Problem
 	}
 
-	if wait := r.hold(looksHalfWritten, grace); wait > 0 {
+	if wait := r.hold(looksHalfWritten, loadErr != nil, began, grace); wait > 0 {
 		return readResult{heldFor: wait}
 	}
 	r.parsed = next
@@ -147,17 +148,26 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 	return readResult{err: loadErr}
 }
 
-// hold returns how much longer content that looks half written is ignored.
-func (r *Reloader) hold(looksHalfWritten bool, grace time.Duration) time.Duration {
-	if looksHalfWritten {
-		if r.heldSince.IsZero() {
-			r.heldSince = r.opts.Clock.Now()
+// heldSince times the two signs of a write in progress apart, so that waiting
+// for a certificate after its key does not use up the grace of a pause in its chain.
+type heldSince struct{ failing, shorter time.Time }
+
+// hold returns how much longer content that looks half written is ignored. The
+// content may be as old as began, however long the read then took.
+func (r *Reloader) hold(looksHalfWritten, failing bool, began time.Time, grace time.Duration) time.Duration {
+	if looksHalfWritten && grace > 0 {
+		since := &r.heldSince.shorter
+		if failing {
+			since = &r.heldSince.failing
 		}
-		if wait := grace - r.opts.Clock.Since(r.heldSince); wait > 0 {
-			return wait
+		if since.IsZero() {
+			*since = r.opts.Clock.Now()
+		}
+		if wait := grace - began.Sub(*since); wait > 0 {
+			return min(wait, grace)
 		}
 	}
-	r.heldSince = time.Time{}
+	r.heldSince = heldSince{}
 	return 0
 }
 
