@@ -42,7 +42,7 @@ type Watcher struct {
 // New starts to watch the absolute paths. If it cannot, Run says why and keeps trying.
 func New(paths []string, open func() (Backend, error), clk clock.Clock) *Watcher {
 	w := &Watcher{paths: paths, open: open, clock: clk, inbox: &inbox{ready: make(chan struct{}, 1)}}
-	_, _ = w.arm(true)
+	_, _ = w.arm(nil)
 	return w
 }
 
@@ -63,7 +63,7 @@ func (w *Watcher) Close() {
 func (w *Watcher) Run(ctx context.Context, n Notifier) {
 	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
 	defer r.cancelRetry()
-	r.repair(true)
+	w.Refresh() // Together with whatever has happened since New.
 	for {
 		var retry <-chan time.Time
 		if r.timer != nil {
@@ -74,7 +74,7 @@ func (w *Watcher) Run(ctx context.Context, n Notifier) {
 			return
 		case <-retry:
 			r.timer = nil
-			r.repair(true)
+			w.Refresh()
 		case <-w.inbox.ready:
 			r.handle(w.inbox.take())
 		}
@@ -88,42 +88,41 @@ type run struct {
 
 	healthy bool
 	// failure is the lasting error last reported, so that retries do not repeat it.
-	failure  string
-	closedAt time.Time
-	retry    backoff.Delay
-	timer    clock.Timer
+	failure string
+	brokeAt time.Time
+	retry   backoff.Delay
+	timer   clock.Timer
 }
 
 func (r *run) handle(n news) {
-	if n.err != nil {
-		r.fail(n.err)
-	}
-	if n.closed {
+	// Lost events may have been the ones that say a watch is gone.
+	rebuild := n.overflow != nil || n.broken != nil
+	if rebuild {
 		r.discard()
+	}
+	if n.overflow != nil {
+		r.fail(n.overflow)
+	}
+	if n.broken != nil {
 		// Rebuild at once, unless the replacement was short-lived too.
-		again := r.clock.Since(r.closedAt) < maxRetry
-		if r.closedAt = r.clock.Now(); again {
+		again := r.clock.Since(r.brokeAt) < maxRetry
+		if r.brokeAt = r.clock.Now(); again {
 			r.scheduleRetry()
-		} else {
-			r.retry.Reset()
-		}
-		r.fail(fmt.Errorf("%w: fsnotify closed a channel", watcherr.ErrWatchClosed))
-		if again {
+			r.fail(n.broken)
 			return
 		}
+		r.retry.Reset()
+		r.fail(n.broken)
 	}
-	notified := false
-	if n.moved || n.closed || n.refresh {
-		notified = r.repair(n.moved || !r.healthy)
-	}
-	if !notified && (n.written || n.moved) {
+	notified := (n.refresh || rebuild) && r.repair(n.stale)
+	if n.changed && !notified {
 		r.notifier.Changed()
 	}
 }
 
 // repair brings the watches up to date, and says whether it asked for a read.
-func (r *run) repair(force bool) (notified bool) {
-	moved, err := r.arm(force)
+func (r *run) repair(stale map[string]bool) (notified bool) {
+	gap, err := r.arm(stale)
 	if err != nil {
 		r.scheduleRetry()
 	} else {
@@ -135,7 +134,7 @@ func (r *run) repair(force bool) (notified bool) {
 		r.notifier.Watching()
 	case err != nil && err.Error() != r.failure:
 		r.fail(err)
-	case moved:
+	case gap:
 		r.notifier.Changed()
 	default:
 		return false
@@ -161,7 +160,7 @@ func (r *run) cancelRetry() {
 	}
 }
 
-func (w *Watcher) arm(force bool) (moved bool, err error) {
+func (w *Watcher) arm(stale map[string]bool) (gap bool, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -174,7 +173,7 @@ func (w *Watcher) arm(force bool) (moved bool, err error) {
 		}
 		w.instance = newInstance(backend, w.inbox)
 	}
-	return w.instance.follow(w.paths, force)
+	return w.instance.follow(w.paths, stale)
 }
 
 func (w *Watcher) discard() {

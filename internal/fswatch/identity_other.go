@@ -4,7 +4,10 @@ package fswatch
 
 import "io/fs"
 
-// An identity is always zero, which means unknown, on this platform.
-type identity struct{}
+// An identity and an owner are always zero, which means unknown, on this platform.
+type (
+	identity struct{}
+	owner    struct{}
+)
 
-func identityOf(fs.FileInfo) identity { return identity{} }
+func identify(fs.FileInfo) (identity, owner) { return identity{}, owner{} }

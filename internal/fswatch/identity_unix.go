@@ -10,10 +10,12 @@ import (
 // An identity tells a file from another that took its name.
 type identity struct{ device, inode uint64 }
 
-func identityOf(info fs.FileInfo) identity {
+type owner struct{ user, group uint32 }
+
+func identify(info fs.FileInfo) (identity, owner) {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok {
-		return identity{}
+		return identity{}, owner{}
 	}
-	return identity{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev's type varies by platform.
+	return identity{uint64(stat.Dev), stat.Ino}, owner{stat.Uid, stat.Gid} //nolint:unconvert // Dev's type varies by platform.
 }

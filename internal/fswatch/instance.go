@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -26,41 +25,6 @@ type instance struct {
 	drained chan struct{}
 }
 
-// news is what has happened since the watcher last looked.
-type news struct {
-	// written means new bytes in a file; moved, that a path may resolve differently.
-	written, moved bool
-	// refresh asks for the watches to be checked although no event did.
-	refresh bool
-	closed  bool
-	err     error
-}
-
-// An inbox merges news, so that posting never waits.
-type inbox struct {
-	mu    sync.Mutex
-	news  news
-	ready chan struct{}
-}
-
-func (b *inbox) post(edit func(*news)) {
-	b.mu.Lock()
-	edit(&b.news)
-	b.mu.Unlock()
-	select {
-	case b.ready <- struct{}{}:
-	default:
-	}
-}
-
-func (b *inbox) take() news {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	taken := b.news
-	b.news = news{}
-	return taken
-}
-
 func newInstance(backend Backend, inbox *inbox) *instance {
 	in := &instance{backend: backend, inbox: inbox, stop: make(chan struct{}), drained: make(chan struct{})}
 	in.plan.Store(&plan{})
@@ -78,14 +42,14 @@ func (in *instance) drain() {
 		case event, ok := <-events:
 			if !ok {
 				events = nil
-				in.inbox.post(func(n *news) { n.closed = true })
+				in.onClosed()
 				continue
 			}
 			in.onEvent(event)
 		case err, ok := <-errs:
 			if !ok {
 				errs = nil
-				in.inbox.post(func(n *news) { n.closed = true })
+				in.onClosed()
 				continue
 			}
 			in.onError(err)
@@ -99,70 +63,99 @@ func (in *instance) onEvent(event fsnotify.Event) {
 	entry, matters := in.plan.Load().entries[filepath.Clean(event.Name)]
 	switch {
 	case !matters:
-	case event.Op != fsnotify.Write:
-		in.inbox.post(func(n *news) { n.moved = true })
-	case !entry.isDir: // Some platforms report a write to a directory for any of its entries.
-		in.inbox.post(func(n *news) { n.written = true })
+	case event.Op&^(fsnotify.Write|fsnotify.Chmod) == 0 && entry.mode.IsDir():
+		// Work on any of its entries can set a directory's times. Only a new
+		// mode or owner matters, and the next plan will show that.
+		if event.Has(fsnotify.Chmod) {
+			in.inbox.post(func(n *news) { n.refresh = true })
+		}
+	case event.Op == fsnotify.Write:
+		in.inbox.post(func(n *news) { n.changed = true })
+	default:
+		in.inbox.post(func(n *news) { n.replace(entry.watch) })
 	}
 }
 
 func (in *instance) onError(err error) {
 	in.inbox.post(func(n *news) {
-		n.moved = true
 		switch {
 		case errors.Is(err, fsnotify.ErrEventOverflow):
-			n.err = fmt.Errorf("%w: %w", watcherr.ErrOverflow, err)
+			n.overflow = fmt.Errorf("%w: %w", watcherr.ErrOverflow, err)
 		case errors.Is(err, syscall.EINVAL):
 			// fsnotify tried to drop the watch of something already deleted.
-		case n.err == nil:
-			n.err = fmt.Errorf("file watch: %w", err)
+			n.refresh, n.changed = true, true
+		default:
+			n.broken = fmt.Errorf("file watch: %w", err)
 		}
 	})
 }
 
-// follow moves the watches to where paths lead now, and says whether that is
-// somewhere new. Unless forced, it trusts watches whose files look the same.
-func (in *instance) follow(paths []string, force bool) (moved bool, err error) {
-	// A change between resolving and watching sends no event, so resolve again
-	// until the result is the one being watched.
-	for range maxPasses {
-		next := newPlan(paths)
-		same := next.equal(in.plan.Load())
-		if same && !force {
-			return moved, err
-		}
-		moved, force = moved || !same, false
-		err = in.apply(next)
-	}
-	in.inbox.post(func(n *news) { n.moved = true })
-	return moved, err
+func (in *instance) onClosed() {
+	in.inbox.post(func(n *news) { n.broken = fmt.Errorf("%w: fsnotify closed a channel", watcherr.ErrWatchClosed) })
 }
 
-func (in *instance) apply(next *plan) error {
-	wanted := make(map[string]identity, len(next.watches))
+// follow moves the watches to where paths lead now, and renews those that are
+// stale. It says whether a change may have gone unnoticed.
+func (in *instance) follow(paths []string, stale map[string]bool) (gap bool, err error) {
+	// A change between resolving and watching sends no event, so resolve again
+	// until the result is the one being watched.
+	for pass := range maxPasses {
+		next := newPlan(paths)
+		same := next.equal(in.plan.Load())
+		if same && pass > 0 {
+			return gap, err
+		}
+		var added bool
+		added, err = in.apply(next, stale)
+		if gap, stale = gap || added || !same, nil; !gap {
+			return false, err
+		}
+	}
+	in.inbox.post(func(n *news) { n.refresh = true })
+	return gap, err
+}
+
+// apply never adds a path that the backend has. If that path now led to another
+// watched file, fsnotify would corrupt its tables and panic on a later Remove.
+func (in *instance) apply(next *plan, stale map[string]bool) (added bool, err error) {
+	previous := in.plan.Swap(next)
+	active := map[string]bool{}
+	for _, path := range in.backend.WatchList() {
+		active[path] = true
+	}
+	before := make(map[string]identity, len(previous.watches))
+	for _, w := range previous.watches {
+		before[w.path] = w.id
+	}
+	// A recreated file can have its predecessor's inode number, so identity is
+	// trusted only below a directory that has been watched throughout.
+	keep, renewed := map[string]bool{}, map[string]bool{}
 	for _, w := range next.watches {
-		wanted[w.path] = w.id
+		id, known := before[w.path]
+		renewed[w.path] = !known || id != w.id || stale[w.path] || renewed[w.parent]
+		keep[w.path] = active[w.path] && !renewed[w.path]
 	}
 	// Remove first: a renamed directory would share its old name's watch.
-	for _, w := range in.plan.Swap(next).watches {
-		if id, ok := wanted[w.path]; !ok || id != w.id {
-			_ = in.backend.Remove(w.path) // It fails if the watch went with its file.
+	for path := range active {
+		if !keep[path] {
+			_ = in.backend.Remove(path) // It fails if the watch went with its file.
 		}
 	}
-	// Add all, not just the new: a recreated file can have its predecessor's
-	// inode number, and adding twice is harmless.
-	var first error
 	for _, w := range next.watches {
-		switch err := in.backend.Add(w.path); {
-		case err == nil, first != nil:
-		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
+		if keep[w.path] {
+			continue
+		}
+		switch addErr := in.backend.Add(w.path); {
+		case addErr == nil:
+			added = true
+		case errors.Is(addErr, fs.ErrNotExist), errors.Is(addErr, syscall.ENOTDIR), errors.Is(addErr, syscall.ELOOP):
 			// It changed just now, which the next pass or an event will show.
-		case errors.Is(err, fs.ErrPermission) && !w.essential:
-		default:
-			first = fmt.Errorf("cannot watch %s: %w", w.path, explainLimit(err))
+		case errors.Is(addErr, fs.ErrPermission) && !w.essential:
+		case err == nil:
+			err = fmt.Errorf("cannot watch %s: %w", w.path, explainLimit(addErr))
 		}
 	}
-	return first
+	return added, err
 }
 
 func (in *instance) close() {

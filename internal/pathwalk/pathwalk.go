@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 )
 
 // maxLinks is Linux's limit for one path.
@@ -59,8 +60,10 @@ func Anchor(path string) (string, error) {
 func (w *Walk) Resolve(path string) (string, error) {
 	current, rest := splitRoot(path, "")
 	for links := 0; rest != ""; {
-		var name string
-		name, rest, _ = strings.Cut(rest, separator)
+		// The tail keeps its separator, which alone demands a directory.
+		rest = strings.TrimLeft(rest, separator)
+		name, _, _ := strings.Cut(rest, separator)
+		rest = rest[len(name):]
 		switch name {
 		case "", ".":
 			continue
@@ -71,19 +74,21 @@ func (w *Walk) Resolve(path string) (string, error) {
 		next := filepath.Join(current, name)
 		if next == "/proc" {
 			// Links such as /proc/self/fd/3 lead elsewhere than they read.
-			return next + separator + rest, nil
+			return next + rest, nil
 		}
 		step := w.step(next)
 		switch {
 		case step.Err != nil:
 			return "", step.Err
+		case step.Info.Mode().IsRegular() && rest != "":
+			return "", syscall.ENOTDIR
 		case step.Target == "":
 			current = next
 		case links == maxLinks:
 			return "", ErrLoop
 		default:
 			links++
-			current, rest = splitRoot(step.Target+separator+rest, current)
+			current, rest = splitRoot(step.Target+rest, current)
 		}
 	}
 	return current, nil

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -42,9 +41,9 @@ type Options struct {
 	// PollInterval is how often the files are checked without an event. Zero
 	// means 10 seconds, and a negative value switches the poll off.
 	PollInterval time.Duration
-	// WriteGrace is how long a writer may pause before what it has written so
-	// far is believed; see [provider.Options]. It never delays a complete
-	// renewal. Zero means 250 ms, and a negative value none.
+	// WriteGrace is how long a writer may take to finish. Files that fail to
+	// load, or whose chain or bundle got shorter, are not believed until it has
+	// passed. Zero means 250 ms, and a negative value none.
 	WriteGrace time.Duration
 
 	// Logger, OnError, OnRead and Clock are as in [provider.Options].
@@ -54,14 +53,16 @@ type Options struct {
 	Clock   clock.Clock
 }
 
-// A Provider is a [provider.CertificateProvider] for files.
+// A Provider is a [provider.CertificateProvider] for files. It also has the
+// Reload method of [provider.Reloader].
 type Provider struct {
 	*reloader
 	source *source
 
-	started atomic.Bool
-	closed  context.Context
-	close   context.CancelFunc
+	mu     sync.Mutex
+	closed bool
+	// stop ends Start and waits for it. It is nil until Start is called.
+	stop func()
 }
 
 // reloader lets Provider embed the type without exporting a field.
@@ -91,35 +92,51 @@ func newProvider(opts Options, open func() (fswatch.Backend, error)) (*Provider,
 		return nil, err
 	}
 	p := &Provider{reloader: r, source: src}
-	p.closed, p.close = context.WithCancel(context.Background())
 	// The watcher's goroutine does not refer to p, so p can be collected.
-	runtime.AddCleanup(p, (*fswatch.Watcher).Close, src.watcher)
+	// Closing takes milliseconds, which other cleanups should not wait for.
+	runtime.AddCleanup(p, func(w *fswatch.Watcher) { go w.Close() }, src.watcher)
 	return p, nil
 }
 
 // Start follows the files until ctx ends or Close is called. It then releases
 // the watch and returns nil, and the last certificates stay in service.
 func (p *Provider) Start(ctx context.Context) error {
-	if p.closed.Err() != nil {
-		return errors.New("file: Start was called after Close")
-	}
-	if !p.started.CompareAndSwap(false, true) {
-		return errors.New("file: provider was already started")
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(p.closed, cancel)()
+	stopped := make(chan struct{})
+	defer close(stopped)
+	if err := p.begin(func() { cancel(); <-stopped }); err != nil {
+		return err
+	}
 	defer runtime.KeepAlive(p)
 	return p.reloader.Start(ctx)
 }
 
-// Close releases the watch of a provider that will not be started, sooner than
-// the garbage collector would. It also ends Start. It always returns nil.
-func (p *Provider) Close() error {
-	p.close()
-	if p.started.CompareAndSwap(false, true) {
-		p.source.watcher.Close()
+func (p *Provider) begin(stop func()) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed:
+		return errors.New("file: Start was called after Close")
+	case p.stop != nil:
+		return errors.New("file: provider was already started")
 	}
+	p.stop = stop
+	return nil
+}
+
+// Close releases the watch of a provider that will not be started, sooner than
+// the garbage collector would. If Start is running, Close ends it and waits.
+// The last certificates stay in service. It always returns nil.
+func (p *Provider) Close() error {
+	p.mu.Lock()
+	p.closed = true
+	stop := p.stop
+	p.mu.Unlock()
+	if stop == nil {
+		stop = p.source.watcher.Close
+	}
+	stop()
 	return nil
 }
 

@@ -28,9 +28,9 @@ type FileOptions struct {
 
 	// Interval is the time between checks. Zero means 10 seconds.
 	Interval time.Duration
-	// WriteGrace is how long a writer may pause before what it has written so
-	// far is believed; see [provider.Options]. Zero means 250 ms, and a
-	// negative value none.
+	// WriteGrace is how long a writer may take to finish. Files that fail to
+	// load, or whose chain or bundle got shorter, are not believed until it has
+	// passed. Zero means 250 ms, and a negative value none.
 	WriteGrace time.Duration
 
 	// Logger, OnError and Clock are as in [provider.Options].

@@ -105,13 +105,16 @@ func (s *fetchSource) Load(ctx context.Context) (provider.Content, error) {
 	}()
 	select {
 	case r := <-done:
-		if r.err != nil {
+		if r.err == nil {
+			return r.content, nil
+		}
+		// A fetch that honours its deadline races with it. That is one cause, not two.
+		if ctx.Err() == nil {
 			return provider.Content{}, fmt.Errorf("fetch failed: %w", r.err)
 		}
-		return r.content, nil
 	case <-ctx.Done():
-		return provider.Content{}, fmt.Errorf("fetch did not finish within its timeout of %s: %w", s.timeout, ctx.Err())
 	}
+	return provider.Content{}, fmt.Errorf("fetch did not finish within its timeout of %s: %w", s.timeout, ctx.Err())
 }
 
 func (s *fetchSource) Watch(ctx context.Context, n provider.Notifier) error {

@@ -82,8 +82,9 @@ func (s *Set) Load(context.Context) (provider.Content, error) {
 		for _, ca := range s.cas {
 			content.CAs = append(content.CAs, r.read(ca))
 		}
-		// The kubelet deletes a generation right after it has replaced it.
-		if !r.failed || attempt == maxAttempts || !r.walk.LinksMoved() {
+		// What a link led to before may have been deleted since, as the kubelet
+		// does at once, or reused for files that are not meant to be served yet.
+		if attempt == maxAttempts || !r.walk.LinksMoved() {
 			return content, nil
 		}
 	}

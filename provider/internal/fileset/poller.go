@@ -76,6 +76,10 @@ func (p *Poller) Run(ctx context.Context, n provider.Notifier, onTick func()) {
 
 func (p *Poller) awaitTick(ctx context.Context) bool {
 	for ctx.Err() == nil {
+		select {
+		case <-p.retime: // The interval is about to be loaded anyway.
+		default:
+		}
 		if p.awaitInterval(ctx, cmp.Or(time.Duration(p.interval.Load()), defaultInterval)) {
 			return true
 		}

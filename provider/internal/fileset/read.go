@@ -15,8 +15,7 @@ import (
 
 // A reader reads the files of one generation.
 type reader struct {
-	walk   pathwalk.Walk
-	failed bool
+	walk pathwalk.Walk
 }
 
 func (r *reader) read(f file) provider.Blob {
@@ -30,7 +29,7 @@ func (r *reader) read(f file) provider.Blob {
 		if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
 			err = inner.Err
 		}
-		blob.Err, r.failed = &fs.PathError{Op: "read", Path: f.name, Err: err}, true
+		blob.Err = &fs.PathError{Op: "read", Path: f.name, Err: err}
 	}
 	return blob
 }
