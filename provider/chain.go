@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Chain returns a provider that ranks the certificates of all its children
@@ -13,7 +14,12 @@ import (
 // child can serve, and its snapshot carries the errors of all.
 //
 // The CAs are those of the first child that has any, since a union would widen
-// trust. Chain starts its children; do not start them yourself.
+// trust. They make the chain ready only if every child is known to hold CAs
+// alone, so that a missing certificate cannot hide behind a bundle.
+//
+// Chain starts its children; do not start them yourself. It serves what their
+// snapshots list, and never calls their GetCertificate or Ready. A child whose
+// snapshots are made outside this package is asked for one every second.
 func Chain(providers ...CertificateProvider) (CertificateProvider, error) {
 	if len(providers) == 0 {
 		return nil, errors.New("provider: Chain needs at least one provider")
@@ -28,19 +34,22 @@ func Chain(providers ...CertificateProvider) (CertificateProvider, error) {
 	return newComposite(children, combineChain), nil
 }
 
-func combineChain(next *Snapshot, children []*Snapshot) {
+func combineChain(next *Snapshot, children []*Snapshot) time.Time {
 	next.caOnly = true
 	var unready []Certificate
+	var notReady []error
+	var caSource *Snapshot
 	tier := 0
 	for _, s := range children {
 		next.caOnly = next.caOnly && s.caOnly
-		if len(next.CAs) == 0 {
-			next.CAs = s.CAs
+		if caSource == nil && len(s.CAs) > 0 {
+			caSource, next.CAs = s, s.CAs
 		}
+		notReady = append(notReady, s.notReady)
 		var certs []Certificate
 		certs, tier = retier(s.Certificates, tier)
 		for _, cert := range certs {
-			if cert.standing.unready != "" {
+			if cert.standing.unready {
 				unready = append(unready, cert)
 			} else {
 				next.Certificates = append(next.Certificates, cert)
@@ -50,6 +59,12 @@ func combineChain(next *Snapshot, children []*Snapshot) {
 	// A certificate that its own source doubts yields to every other.
 	unready, _ = retier(unready, tier)
 	next.Certificates = append(next.Certificates, unready...)
+
+	next.notReady = joinErrors(notReady...)
+	if next.caOnly && caSource != nil {
+		next.notReady = caSource.notReady
+	}
+	return time.Time{}
 }
 
 // retier folds the ranks that certs have among themselves into tiers from

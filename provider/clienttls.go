@@ -1,13 +1,13 @@
 package provider
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 )
 
 // ClientOptions configures [ClientConfig] and [NewDialer]. Neither starts the
@@ -32,16 +32,22 @@ type ClientOptions struct {
 // crypto/tls cannot reload roots, so with RootCAs the config has
 // InsecureSkipVerify set and does the same checks in VerifyConnection; change
 // neither. That callback is not told which IP address was dialled, so it
-// refuses such a server unless Base.ServerName is set. A [Dialer] knows.
+// refuses such a server unless Base.ServerName is set, and it cannot fill in
+// the connection's VerifiedChains. A [Dialer] has none of these limits.
 func ClientConfig(opts ClientOptions) (*tls.Config, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
-	return opts.config(""), nil
+	config := opts.config()
+	if opts.RootCAs != nil {
+		verifyServers(config, opts.RootCAs)
+	}
+	return config, nil
 }
 
-// A Dialer makes TLS connections like those of [ClientConfig], and verifies
-// servers that are dialled by IP address too.
+// A Dialer makes each TLS connection with the current client certificate and
+// roots. It leaves verification to crypto/tls, so servers may be dialled by
+// name or by IP address.
 type Dialer struct {
 	opts ClientOptions
 }
@@ -58,11 +64,23 @@ func NewDialer(opts ClientOptions) (*Dialer, error) {
 // DialContext connects and completes the handshake. It fits
 // [net/http.Transport.DialTLSContext].
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	host, _, err := net.SplitHostPort(address)
-	if err != nil && (d.opts.Base == nil || d.opts.Base.ServerName == "") {
-		return nil, fmt.Errorf("cannot tell which server name to expect: %w", err)
+	config := d.opts.config()
+	if config.ServerName == "" {
+		var err error
+		if config.ServerName, _, err = net.SplitHostPort(address); err != nil {
+			return nil, fmt.Errorf("cannot tell which server name to expect: %w", err)
+		}
 	}
-	return (&tls.Dialer{Config: d.opts.config(host)}).DialContext(ctx, network, address)
+	if d.opts.RootCAs != nil {
+		s := d.opts.RootCAs.Snapshot()
+		trust, err := s.trusted()
+		if err != nil {
+			return nil, err
+		}
+		config.RootCAs = trust.pool
+		resumeOnlyUnder(config, func() *Snapshot { return s })
+	}
+	return (&tls.Dialer{Config: config}).DialContext(ctx, network, address)
 }
 
 func (o ClientOptions) validate() error {
@@ -81,18 +99,14 @@ func (o ClientOptions) validate() error {
 	return nil
 }
 
-func (o ClientOptions) config(dialledHost string) *tls.Config {
+func (o ClientOptions) config() *tls.Config {
 	config := o.Base.Clone()
 	if config == nil {
 		config = &tls.Config{}
 	}
-	config.ServerName = cmp.Or(config.ServerName, dialledHost)
 	if o.Certificates != nil {
 		config.GetClientCertificate = o.Certificates.GetClientCertificate
 		config.Certificates = nil
-	}
-	if o.RootCAs != nil {
-		verifyServers(config, o.RootCAs)
 	}
 	return config
 }
@@ -101,17 +115,22 @@ func verifyServers(config *tls.Config, roots CertificateProvider) {
 	earlierPeer, earlierConnection := config.VerifyPeerCertificate, config.VerifyConnection
 	config.InsecureSkipVerify = true
 	config.VerifyPeerCertificate = nil
+	resumeOnlyUnder(config, roots.Snapshot)
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		// state.ServerName is the SNI, which is empty for an IP address.
-		name := cmp.Or(state.ServerName, config.ServerName)
+		// state.ServerName is the SNI, which is empty for an IP address. If our
+		// config names a host, the address is that of a clone, which we cannot see.
+		name := state.ServerName
+		if name == "" && net.ParseIP(strings.Trim(config.ServerName, "[]")) != nil {
+			name = config.ServerName
+		}
 		if name == "" {
 			return errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
 		}
-		pool, err := roots.Snapshot().trustedPool()
+		trust, err := roots.Snapshot().trusted()
 		if err != nil {
 			return err
 		}
-		state.VerifiedChains, err = verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: pool, DNSName: name})
+		state.VerifiedChains, err = verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.pool, DNSName: name})
 		if err != nil {
 			return err
 		}

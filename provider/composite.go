@@ -3,10 +3,10 @@ package provider
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
@@ -19,12 +19,17 @@ import (
 type composite struct {
 	serving
 	children []*child
-	// combine sets the certificates and CAs of next. Calls do not overlap.
-	combine func(next *Snapshot, children []*Snapshot)
-	started atomic.Bool
+	combine  combineFunc
+	started  atomic.Bool
 
-	mu sync.Mutex // guards the children's latest and startErr, and publishing
+	// mu guards publishing, reviewAt, and the children's latest and startErr.
+	mu       sync.Mutex
+	reviewAt time.Time
 }
+
+// A combineFunc sets the certificates and CAs of next, and returns when it must
+// run again though no child has changed, or zero. Calls do not overlap.
+type combineFunc func(next *Snapshot, children []*Snapshot) (reviewAt time.Time)
 
 type child struct {
 	provider CertificateProvider
@@ -34,10 +39,10 @@ type child struct {
 	startErr error
 }
 
-func newComposite(children []*child, combine func(*Snapshot, []*Snapshot)) *composite {
+func newComposite(children []*child, combine combineFunc) *composite {
 	c := &composite{children: children, combine: combine}
 	for _, ch := range children {
-		ch.latest = completed(ch.provider.Snapshot())
+		ch.latest = adopt(ch.provider.Snapshot(), nil)
 	}
 	c.rebuild()
 	return c
@@ -53,9 +58,36 @@ func (c *composite) Start(ctx context.Context) error {
 		running.Go(func() { c.run(ctx, ch) })
 		running.Go(func() { c.follow(ctx, ch) })
 	}
-	<-ctx.Done()
+	for ctx.Err() == nil {
+		c.awaitReview(ctx)
+	}
 	awaitStop(&running)
 	return nil
+}
+
+// awaitReview rebuilds the snapshot if it is still current when its review is due.
+func (c *composite) awaitReview(ctx context.Context) {
+	c.mu.Lock()
+	s, reviewAt := c.Snapshot(), c.reviewAt
+	c.mu.Unlock()
+
+	var due <-chan time.Time
+	if !reviewAt.IsZero() {
+		wait := reviewAt.Sub(s.clock.Now())
+		if wait <= 0 {
+			c.edit(func() {})
+			return
+		}
+		// Timers stop while a machine is suspended, and certificates age on.
+		timer := s.clock.NewTimer(min(wait, time.Minute))
+		defer timer.Stop()
+		due = timer.C()
+	}
+	select {
+	case <-due:
+	case <-s.Changed():
+	case <-ctx.Done():
+	}
 }
 
 func (c *composite) run(ctx context.Context, ch *child) {
@@ -67,13 +99,21 @@ func (c *composite) run(ctx context.Context, ch *child) {
 
 func (c *composite) follow(ctx context.Context, ch *child) {
 	for {
-		s := completed(ch.provider.Snapshot())
 		// Only this goroutine writes latest.
-		if s != ch.latest {
+		raw := ch.provider.Snapshot()
+		if s := adopt(raw, ch.latest); s != ch.latest {
 			c.edit(func() { ch.latest = s })
 		}
+		var changed <-chan struct{}
+		var poll <-chan time.Time
+		if raw.published() {
+			changed = raw.Changed()
+		} else {
+			poll = time.After(foreignInterval)
+		}
 		select {
-		case <-s.Changed():
+		case <-changed:
+		case <-poll:
 		case <-ctx.Done():
 			return
 		}
@@ -115,9 +155,13 @@ func (c *composite) rebuild() {
 		next.clock = clock.RealClock{}
 	}
 	next.LoadErr, next.WatchErr, next.LastWatchErr = joinErrors(loadErrs...), joinErrors(watchErrs...), joinErrors(lastWatchErrs...)
-	c.combine(&next, snapshots)
-	if previous := c.Snapshot(); previous != nil && sameContent(previous, &next) {
+	c.reviewAt = c.combine(&next, snapshots)
+	switch previous := c.Snapshot(); {
+	case previous == nil:
+	case sameContent(previous, &next):
 		next.ChangedAt = previous.ChangedAt
+	default:
+		next.ChangedAt = next.clock.Now()
 	}
 	c.publish(next)
 }
@@ -127,41 +171,4 @@ func (ch *child) labelled(err error) error {
 		return err
 	}
 	return fmt.Errorf("%s: %w", ch.label, err)
-}
-
-// completed fills in what a snapshot made outside this package lacks.
-func completed(s *Snapshot) *Snapshot {
-	if s == nil {
-		return &Snapshot{}
-	}
-	if s.index != nil {
-		return s
-	}
-	out := *s
-	out.Certificates = nil
-	out.caOnly = len(s.Certificates) == 0 && len(s.CAs) > 0
-	for _, cert := range s.Certificates {
-		if cert.TLS == nil {
-			continue
-		}
-		checked, err := checkedCertificate(*cert.TLS, cert.Source)
-		if err != nil {
-			out.LoadErr = joinErrors(out.LoadErr, err)
-			continue
-		}
-		out.Certificates = append(out.Certificates, checked)
-	}
-	return &out
-}
-
-// trustedPool returns the CAs as a pool, or the reason why there are none.
-func (s *Snapshot) trustedPool() (*x509.CertPool, error) {
-	switch {
-	case len(s.CAs) == 0:
-		return nil, fmt.Errorf("no CA to verify the peer with: %w", s.whyEmpty())
-	case s.index == nil:
-		return newPool(s.CAs), nil
-	default:
-		return s.pool, nil
-	}
 }

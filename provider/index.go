@@ -23,12 +23,12 @@ type standing struct {
 	skipUnknownName, skipNoName bool
 	// strict also keeps it from servers that accept none of its issuers.
 	strict bool
-	// unready is the source's reason to fail readiness while it serves this.
-	unready string
+	// unready is set if its source fails readiness while it serves this.
+	unready bool
 }
 
-// An index answers hellos without allocating, in a time that does not depend
-// on the number of certificates.
+// An index answers hellos without allocating. Its time depends only on how many
+// candidates for the name are out of date, not on the number of certificates.
 type index struct {
 	exact map[string]*ranking
 	// wildcard is keyed by what follows "*.".
@@ -51,7 +51,7 @@ func newIndex(certs []Certificate, clk clock.PassiveClock) *index {
 	}
 	candidates := make([]*candidate, len(certs))
 	for i, cert := range certs {
-		candidates[i] = &candidate{Certificate: cert, key: kindOf(cert.TLS.Leaf), order: i}
+		candidates[i] = &candidate{Certificate: cert, key: kindOf(cert.TLS), order: i}
 	}
 	slices.SortStableFunc(candidates, func(a, b *candidate) int {
 		return cmp.Or(a.standing.preference-b.standing.preference, a.standing.tier-b.standing.tier)
@@ -83,14 +83,16 @@ func newIndex(certs []Certificate, clk clock.PassiveClock) *index {
 
 // fitFor leaves out certificates that forbid usage, unless all of them do.
 func fitFor(usage x509.ExtKeyUsage, candidates []*candidate) []*candidate {
-	fit := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
-		allowed := c.TLS.Leaf.ExtKeyUsage
-		return len(allowed) > 0 && !slices.Contains(allowed, usage) && !slices.Contains(allowed, x509.ExtKeyUsageAny)
-	})
+	fit := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return !allows(c.TLS.Leaf, usage) })
 	if len(fit) == 0 {
 		return candidates
 	}
 	return fit
+}
+
+func allows(leaf *x509.Certificate, usage x509.ExtKeyUsage) bool {
+	return len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 ||
+		slices.Contains(leaf.ExtKeyUsage, usage) || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
 }
 
 func (x *index) add(c *candidate) {

@@ -16,18 +16,22 @@ const maxPredecessors = 4
 type liveTrust struct {
 	cas      []*x509.Certificate
 	verdicts map[*tls.Certificate]bool
+	// reviewAt is when a CA behind the verdicts next comes into or goes out of date.
+	reviewAt time.Time
 	// lineages holds each source's candidates, newest first.
 	lineages map[string][]Certificate
 }
 
-// rank sets the certificates of next to certs and the predecessors still needed.
-func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certificate) {
+// rank sets the certificates of next to certs and the predecessors still
+// needed. It returns when time alone could change the result, or zero.
+func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certificate) time.Time {
+	roots, now := newPool(cas), next.clock.Now()
 	known := t.verdicts
-	if !slices.Equal(t.cas, cas) {
+	if !slices.Equal(t.cas, cas) || !t.reviewAt.IsZero() && !now.Before(t.reviewAt) {
 		known = nil
 	}
-	t.cas, t.verdicts = cas, make(map[*tls.Certificate]bool, len(certs))
-	roots, now := newPool(cas), next.clock.Now()
+	t.cas, t.verdicts, t.reviewAt = cas, make(map[*tls.Certificate]bool, len(certs)), time.Time{}
+	t.noteDates(cas, now)
 	trusted := func(cert Certificate) bool {
 		verdict, ok := t.verdicts[cert.TLS]
 		if !ok {
@@ -35,6 +39,7 @@ func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certif
 				verdict = verifies(cert.chain, roots, now)
 			}
 			t.verdicts[cert.TLS] = verdict
+			t.noteDates(cert.chain[1:], now)
 		}
 		return verdict
 	}
@@ -64,6 +69,17 @@ func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certif
 		}
 	}
 	t.lineages = lineages
+	return t.reviewAt
+}
+
+func (t *liveTrust) noteDates(cas []*x509.Certificate, now time.Time) {
+	for _, ca := range cas {
+		for _, date := range [...]time.Time{ca.NotBefore, ca.NotAfter.Add(time.Nanosecond)} {
+			if date.After(now) && (t.reviewAt.IsZero() || date.Before(t.reviewAt)) {
+				t.reviewAt = date
+			}
+		}
+	}
 }
 
 // predecessors returns the part of a lineage that may yet be needed: the
@@ -83,7 +99,7 @@ func predecessors(lineage []Certificate, current Certificate, trusted func(Certi
 }
 
 // verifies leaves the leaf's own dates to the ranking, which checks them in
-// every handshake, so that the verdict holds until the bundle changes.
+// every handshake.
 func verifies(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) bool {
 	leaf := chain[0]
 	if now.Before(leaf.NotBefore) {

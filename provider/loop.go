@@ -15,6 +15,8 @@ const (
 	maxRetry   = 10 * time.Second
 	// stallLimit is how long a source may be silent before that is an error.
 	stallLimit = time.Minute
+	// abandonLimit is how long a read may take before its context is cancelled.
+	abandonLimit = 10 * time.Minute
 	// stopLimit is how long Start waits for code that ignores its context.
 	stopLimit = 2 * time.Second
 )
@@ -45,7 +47,7 @@ func (r *Reloader) awaitWatch(ctx context.Context, n *notifier) bool {
 	select {
 	case <-n.heard:
 	case <-stall.C():
-		n.Failed(fmt.Errorf("the watch has not started after %s", stallLimit))
+		n.failIfSilent(fmt.Errorf("the watch has not started after %s", stallLimit))
 	case <-ctx.Done():
 		return false
 	}
@@ -116,13 +118,21 @@ func (r *Reloader) awaitReason(ctx context.Context, pause time.Duration) bool {
 func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) readResult {
 	stall := r.opts.Clock.NewTimer(stallLimit)
 	defer stall.Stop()
+	readCtx, abandon := context.WithCancel(ctx)
+	defer abandon()
 	done := make(chan readResult, 1)
-	running.Go(func() { done <- r.read(ctx, r.opts.WriteGrace) })
-	for {
+	running.Go(func() { done <- r.read(readCtx, r.opts.WriteGrace) })
+	for stalled := false; ; stalled = true {
 		select {
 		case result := <-done:
 			return result
 		case <-stall.C():
+			if stalled {
+				// A request on a dead connection would otherwise end all reloading.
+				abandon()
+				continue
+			}
+			stall.Reset(abandonLimit - stallLimit)
 			r.failRead(fmt.Errorf("reading the source has not finished after %s", stallLimit))
 			r.lookAgain() // in case it finished just now, and this error landed last
 		case <-ctx.Done():
@@ -153,6 +163,8 @@ type notifier struct {
 	// heard is closed by the first notification.
 	heard     chan struct{}
 	heardOnce sync.Once
+	// health orders failIfSilent with the source's own reports.
+	health sync.Mutex
 }
 
 func (n *notifier) Changed() {
@@ -160,9 +172,25 @@ func (n *notifier) Changed() {
 	n.heardOnce.Do(func() { close(n.heard) })
 }
 
-func (n *notifier) Watching() { n.setHealth(nil) }
+func (n *notifier) Watching() { n.Failed(nil) }
 
-func (n *notifier) Failed(err error) { n.setHealth(err) }
+func (n *notifier) Failed(err error) {
+	n.health.Lock()
+	defer n.health.Unlock()
+	n.setHealth(err)
+}
+
+// failIfSilent must not overwrite a Watching that has just come, since nothing
+// would clear the error again.
+func (n *notifier) failIfSilent(err error) {
+	n.health.Lock()
+	defer n.health.Unlock()
+	select {
+	case <-n.heard:
+	default:
+		n.setHealth(err)
+	}
+}
 
 func (n *notifier) setHealth(err error) {
 	select {
@@ -170,7 +198,7 @@ func (n *notifier) setHealth(err error) {
 		return // A watch that is being torn down has nothing to report.
 	default:
 	}
-	before, after := n.reloader.update(func(s *Snapshot) bool {
+	n.reloader.update(n.reloader.report.watch, func(s *Snapshot) bool {
 		changed := err != nil || s.WatchErr != nil
 		if s.WatchErr = err; err != nil {
 			s.LastWatchErr = err
@@ -179,5 +207,4 @@ func (n *notifier) setHealth(err error) {
 		return changed
 	})
 	n.Changed()
-	n.reloader.report.watch(before, after)
 }

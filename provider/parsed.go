@@ -23,9 +23,9 @@ type parsed struct {
 	bundles []parsedBundle
 	// cas is the union of the bundles.
 	cas []*x509.Certificate
-	// shrank is set if a chain or bundle is shorter than before, which is also
-	// how one looks when its writer has paused between two blocks.
-	shrank bool
+	// looksHalfWritten is set if a part fails in a new way, or a chain or
+	// bundle is shorter than before, as when its writer pauses between blocks.
+	looksHalfWritten bool
 }
 
 type parsedPair struct {
@@ -57,7 +57,7 @@ func (p *parsed) next(content Content) *parsed {
 		name := names.take(raw.Cert.Name, "certificate", i)
 		old := oldPairs[name]
 		pair := old.next(name, raw)
-		next.shrank = next.shrank || len(pair.good.chain) < len(old.good.chain)
+		next.looksHalfWritten = next.looksHalfWritten || failsAnew(old.err, pair.err) || len(pair.good.chain) < len(old.good.chain)
 		next.pairs = append(next.pairs, pair)
 	}
 
@@ -70,7 +70,7 @@ func (p *parsed) next(content Content) *parsed {
 		name := names.take(raw.Name, "CA bundle", i)
 		old := oldBundles[name]
 		bundle := old.next(name, raw)
-		next.shrank = next.shrank || len(bundle.good) < len(old.good)
+		next.looksHalfWritten = next.looksHalfWritten || failsAnew(old.err, bundle.err) || len(bundle.good) < len(old.good)
 		next.bundles = append(next.bundles, bundle)
 	}
 	if !slices.EqualFunc(p.bundles, next.bundles, func(a, b parsedBundle) bool { return slices.Equal(a.good, b.good) }) {
@@ -114,6 +114,10 @@ func (b parsedBundle) next(name string, raw Blob) parsedBundle {
 	return next
 }
 
+func failsAnew(before, after error) bool {
+	return after != nil && after.Error() != errorText(before)
+}
+
 func sameData(a, b Blob) bool {
 	return a.Err == nil && b.Err == nil && bytes.Equal(a.Data, b.Data)
 }
@@ -136,9 +140,8 @@ func unionUnlessSame(bundles []parsedBundle, previous []*x509.Certificate) []*x5
 	return union
 }
 
-func (p *parsed) certificates(notReady error) []Certificate {
+func (p *parsed) certificates(unready bool) []Certificate {
 	certs := make([]Certificate, 0, len(p.pairs))
-	unready := errorText(notReady)
 	for _, pair := range p.pairs {
 		if pair.good.TLS != nil {
 			pair.good.standing.unready = unready
@@ -203,8 +206,9 @@ func (u uniqueNames) take(name, kind string, position int) string {
 	if name == "" {
 		name = fmt.Sprintf("%s %d", kind, position+1)
 	}
-	if u[name]++; u[name] > 1 {
-		return fmt.Sprintf("%s (%d)", name, u[name])
+	// A numbered name may be in use too.
+	for u[name]++; u[name] > 1; u[name]++ {
+		name = fmt.Sprintf("%s (%d)", name, u[name])
 	}
 	return name
 }

@@ -65,9 +65,10 @@ func (r *ranking) addWildcards(wildcards *ranking) {
 
 func (r *ranking) best(hello *tls.ClientHelloInfo, now time.Time) *tls.Certificate {
 	var best score
+	offer := offerOf(hello)
 	for i, groups := range [...][]keyGroup{r.groups, r.wildcards} {
 		for _, group := range groups {
-			s := score{candidate: group.top, support: group.key.supportIn(hello), wildcard: i == 1}
+			s := score{candidate: group.top, support: offer.support(group.key), wildcard: i == 1}
 			for _, c := range group.candidates {
 				if inDate(c.TLS.Leaf, now) {
 					s.candidate, s.inDate = c, true
@@ -96,8 +97,8 @@ type score struct {
 func (s score) beats(other score) bool {
 	mine, theirs := &s.candidate.standing, &other.candidate.standing
 	switch {
-	case (s.support == unsupported) != (other.support == unsupported):
-		return other.support == unsupported
+	case min(s.support, supportedIn13) != min(other.support, supportedIn13):
+		return s.support > other.support
 	case s.inDate != other.inDate:
 		return s.inDate
 	case s.accepted != other.accepted:

@@ -42,9 +42,6 @@ func (r *reporter) logger() logr.Logger {
 }
 
 func (r *reporter) read(before, after *Snapshot) {
-	if before == after {
-		return
-	}
 	log := r.logger()
 	if before.Counts.Reloads != after.Counts.Reloads {
 		logChanges(log, before, after)

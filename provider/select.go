@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 )
 
 // SelectOptions tunes the choice among a provider's certificates. The zero
@@ -26,7 +27,8 @@ type SelectOptions struct {
 	PreferIssuers []Issuer
 	// TrustedBy prefers the certificates that this provider's CAs verify. A
 	// certificate that gets replaced stays a candidate until they verify its
-	// successor. Select starts it. It cannot be combined with PreferIssuers.
+	// successor. Select starts it, unless it is the provider being wrapped.
+	// It cannot be combined with PreferIssuers.
 	TrustedBy CertificateProvider
 }
 
@@ -43,10 +45,18 @@ type Issuer struct {
 // Select returns a provider that serves the certificates of p as opts say.
 // It starts p; do not start p yourself.
 //
-// With or without Select, several certificates are ranked by these, in order:
-// its names cover the SNI, or with no SNI the local address; the peer can use
-// its key; it is in date; its issuer is preferred; its source comes earlier in
-// a [Chain]; its name is exact, not a wildcard; it is listed first.
+// With or without Select, a server ranks several certificates by these, in order:
+//
+//  1. Its names cover the SNI, or with no SNI the local address.
+//  2. The client can use its key.
+//  3. It is in date.
+//  4. Its issuer is preferred.
+//  5. Its key also works in TLS 1.2, in case the server is held to that.
+//  6. Its source comes earlier in a [Chain].
+//  7. Its name is exact, not a wildcard.
+//  8. It is listed first.
+//
+// A client ignores names, and after dates goes by the CAs that the server accepts.
 func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, error) {
 	if p == nil {
 		return nil, errors.New("provider: Select was given a nil provider")
@@ -59,19 +69,20 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		if issuer.Subject == "" && len(issuer.KeyID) == 0 {
 			return nil, fmt.Errorf("provider: PreferIssuers[%d] has neither Subject nor KeyID", i)
 		}
+		opts.PreferIssuers[i].KeyID = slices.Clone(issuer.KeyID)
 	}
 	children := []*child{{provider: p}}
 	// A provider may well be trusted by its own CAs, but is started only once.
 	if opts.TrustedBy != nil && !sameProvider(opts.TrustedBy, p) {
 		children = append(children, &child{provider: opts.TrustedBy, label: "TrustedBy"})
 	}
-	var trust liveTrust
-	return newComposite(children, func(next *Snapshot, children []*Snapshot) {
+	var live liveTrust
+	return newComposite(children, func(next *Snapshot, children []*Snapshot) (reviewAt time.Time) {
 		source := children[0]
-		next.CAs, next.caOnly = source.CAs, source.caOnly
+		next.CAs, next.caOnly, next.notReady = source.CAs, source.caOnly, source.notReady
 		switch {
 		case opts.TrustedBy != nil:
-			trust.rank(next, source.Certificates, children[len(children)-1].CAs)
+			reviewAt = live.rank(next, source.Certificates, children[len(children)-1].CAs)
 		case len(opts.PreferIssuers) > 0:
 			next.Certificates, _ = retier(source.Certificates, 0)
 			rankByIssuer(next.Certificates, opts.PreferIssuers)
@@ -79,6 +90,7 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 			next.Certificates = slices.Clone(source.Certificates)
 		}
 		opts.limitFallback(next)
+		return reviewAt
 	}), nil
 }
 
@@ -104,11 +116,12 @@ func (i Issuer) signed(cert *x509.Certificate) bool {
 // limitFallback decides which certificates may serve a hello that matches none.
 func (o SelectOptions) limitFallback(next *Snapshot) {
 	isDefault := func(cert Certificate) bool {
-		return o.DefaultName != "" && cert.TLS.Leaf.VerifyHostname(o.DefaultName) == nil
+		leaf := cert.TLS.Leaf
+		return o.DefaultName != "" && allows(leaf, x509.ExtKeyUsageServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
 	}
 	hasDefault := slices.ContainsFunc(next.Certificates, isDefault)
 	if o.DefaultName != "" && !hasDefault && len(next.Certificates) > 0 {
-		next.Warnings = append(next.Warnings, fmt.Sprintf("no certificate covers DefaultName %q", o.DefaultName))
+		next.Warnings = append(next.Warnings, fmt.Sprintf("no server certificate covers DefaultName %q", o.DefaultName))
 	}
 	for i, cert := range next.Certificates {
 		s := &next.Certificates[i].standing

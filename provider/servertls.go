@@ -15,7 +15,13 @@ type ServerOption func(*tls.Config)
 // It does not start p.
 func ServerTLS(p CertificateProvider, opts ...ServerOption) func(*tls.Config) {
 	return func(config *tls.Config) {
-		config.GetCertificate = p.GetCertificate
+		if p != nil {
+			config.GetCertificate = p.GetCertificate
+		} else {
+			config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return nil, fmt.Errorf("%w: ServerTLS was given a nil provider", ErrNoCertificate)
+			}
+		}
 		// crypto/tls would serve these instead to clients that send no name.
 		config.Certificates = nil
 		for _, opt := range opts {
@@ -31,7 +37,8 @@ func ServerTLS(p CertificateProvider, opts ...ServerOption) func(*tls.Config) {
 // Other changes to the config, before or after, stay in force. Setting
 // ClientAuth to [tls.VerifyClientCertIfGiven] also admits clients that send no
 // certificate. Code that later sets GetConfigForClient must call the function
-// that it replaces, or every client certificate is refused.
+// that it replaces. A clone of the config verifies clients in the same way, but
+// its handshakes use the original's settings, so make every change there.
 func WithClientCAs(cas CertificateProvider) ServerOption {
 	return func(base *tls.Config) {
 		// Fail closed, should our callback be replaced.
@@ -41,7 +48,7 @@ func WithClientCAs(cas CertificateProvider) ServerOption {
 			if cas == nil {
 				return nil, errors.New("WithClientCAs was given a nil provider")
 			}
-			pool, err := cas.Snapshot().trustedPool()
+			trust, err := cas.Snapshot().trusted()
 			if err != nil {
 				return nil, err
 			}
@@ -49,7 +56,7 @@ func WithClientCAs(cas CertificateProvider) ServerOption {
 			if err != nil {
 				return nil, err
 			}
-			requireClientCertificates(config, pool)
+			requireClientCertificates(config, trust.pool)
 			recheckResumedClients(config)
 			return config, nil
 		}

@@ -49,23 +49,24 @@ func (p *serving) Snapshot() *Snapshot { return p.current.Load() }
 func (p *serving) Ready(*http.Request) error {
 	s := p.current.Load()
 	if s.caOnly && len(s.CAs) > 0 {
-		return nil
+		return s.notReadyError()
 	}
 	if len(s.Certificates) == 0 {
 		return s.emptyError()
 	}
 	now := s.clock.Now()
-	var unready string
+	someInDate := false
 	for _, cert := range s.Certificates {
 		if !inDate(cert.TLS.Leaf, now) {
 			continue
 		}
-		if unready = cert.standing.unready; unready == "" {
+		if !cert.standing.unready {
 			return nil
 		}
+		someInDate = true
 	}
-	if unready != "" {
-		return fmt.Errorf("not ready: %s", unready)
+	if someInDate {
+		return s.notReadyError()
 	}
 	first := s.Certificates[0]
 	return fmt.Errorf("%w that is in date: %s", ErrNoCertificate, dateProblem(first.Source, first.TLS.Leaf, now))
@@ -83,16 +84,24 @@ func (p *serving) publish(next Snapshot) {
 		next.index = newIndex(next.Certificates, next.clock)
 	}
 	if previous != nil && slices.Equal(previous.CAs, next.CAs) {
-		next.pool = previous.pool
+		next.trust = previous.trust
 	} else {
-		next.pool = newPool(next.CAs)
+		next.trust = newTrust(next.CAs)
 	}
 	next.sole = next.index.sole()
 	next.changed = make(chan struct{})
+	next.self = &next
 	p.current.Store(&next)
 	if previous != nil {
 		close(previous.changed)
 	}
+}
+
+func (s *Snapshot) notReadyError() error {
+	if s.notReady == nil {
+		return nil
+	}
+	return fmt.Errorf("not ready: %w", s.notReady)
 }
 
 func (s *Snapshot) emptyError() error {
@@ -120,15 +129,6 @@ func sameCertificates(a, b []Certificate) bool {
 func sameContent(a, b *Snapshot) bool {
 	return slices.Equal(a.CAs, b.CAs) &&
 		slices.EqualFunc(a.Certificates, b.Certificates, func(x, y Certificate) bool { return x.TLS == y.TLS })
-}
-
-// newPool never returns nil, which crypto/x509 would take for the system roots.
-func newPool(cas []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, ca := range cas {
-		pool.AddCert(ca)
-	}
-	return pool
 }
 
 func inDate(cert *x509.Certificate, now time.Time) bool {

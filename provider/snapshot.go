@@ -38,12 +38,17 @@ type Snapshot struct {
 
 	// caOnly is set if the source is not meant to hold certificates.
 	caOnly bool
+	// notReady is the source's reason to fail readiness while it serves.
+	notReady error
 	// sole is the answer to every hello, if there is just one.
 	sole    *tls.Certificate
 	index   *index
-	pool    *x509.CertPool
-	clock   clock.PassiveClock
+	trust   trust
+	clock   clock.Clock
 	changed chan struct{}
+	// self tells a published snapshot from a copy, whose exported fields may
+	// have been edited and so disagree with those above.
+	self *Snapshot
 }
 
 // Changed returns a channel that is closed once a newer snapshot exists. To
@@ -54,6 +59,9 @@ type Snapshot struct {
 //		use(s)
 //		<-s.Changed()
 //	}
+//
+// It is nil for a snapshot made outside this package. To get one that can be
+// followed from your own code, give a [Source] to [New].
 func (s *Snapshot) Changed() <-chan struct{} { return s.changed }
 
 // A Certificate is a certificate in service.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Static returns a provider of fixed certificates, such as a last resort in a
@@ -22,13 +23,14 @@ func Static(certs ...tls.Certificate) (CertificateProvider, error) {
 			return nil, fmt.Errorf("provider: %w", err)
 		}
 	}
-	return newComposite(nil, func(next *Snapshot, _ []*Snapshot) {
+	return newComposite(nil, func(next *Snapshot, _ []*Snapshot) time.Time {
 		next.Certificates, next.ChangedAt = checked, next.clock.Now()
 		for _, cert := range checked {
 			if !inDate(cert.TLS.Leaf, next.ChangedAt) {
 				next.Warnings = append(next.Warnings, dateProblem(cert.Source, cert.TLS.Leaf, next.ChangedAt))
 			}
 		}
+		return time.Time{}
 	}), nil
 }
 
