@@ -25,7 +25,6 @@ type memory struct {
 	err      error
 	notifier provider.Notifier
 	loads    int
-	watches  int
 }
 
 func newMemory(name string, certs ...*testcerts.Cert) *memory {
@@ -37,7 +36,7 @@ func newMemory(name string, certs ...*testcerts.Cert) *memory {
 func (m *memory) Load(context.Context) (provider.Content, error) {
 	m.mu.Lock()
 	content, err := m.content, m.err
-	content.Pairs = slices.Clone(content.Pairs)
+	content.Pairs, content.CAs = slices.Clone(content.Pairs), slices.Clone(content.CAs)
 	m.loads++
 	m.mu.Unlock()
 	if m.afterLoad != nil {
@@ -49,7 +48,6 @@ func (m *memory) Load(context.Context) (provider.Content, error) {
 func (m *memory) Watch(ctx context.Context, n provider.Notifier) error {
 	m.mu.Lock()
 	m.notifier = n
-	m.watches++
 	m.mu.Unlock()
 	n.Watching()
 	select {
@@ -134,8 +132,8 @@ func (m *memory) closeWatch(unseen func()) {
 	m.end <- nil
 }
 
-func (m *memory) calls() (loads, watches int) {
+func (m *memory) loadCount() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.loads, m.watches
+	return m.loads
 }

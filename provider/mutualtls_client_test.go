@@ -1,0 +1,283 @@
+package provider_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/livecert/livecert/internal/testcerts"
+	"github.com/livecert/livecert/internal/testtls"
+	"github.com/livecert/livecert/provider"
+)
+
+func clientConfig(t *testing.T, opts provider.ClientOptions) *tls.Config {
+	t.Helper()
+	config, err := provider.ClientConfig(opts)
+	require.NoError(t, err)
+	return config
+}
+
+func dialer(t *testing.T, opts provider.ClientOptions) testtls.DialFunc {
+	t.Helper()
+	d, err := provider.NewDialer(opts)
+	require.NoError(t, err)
+	return d.DialContext
+}
+
+type makeClient func(*testing.T, provider.ClientOptions) testtls.DialFunc
+
+// eachClient runs test for ClientConfig and for Dialer, in both versions. The
+// base config that it gets expects host.
+func eachClient(t *testing.T, test func(t *testing.T, client makeClient, base *tls.Config)) {
+	t.Helper()
+	for name, client := range map[string]makeClient{
+		"Dialer": dialer,
+		"ClientConfig": func(t *testing.T, opts provider.ClientOptions) testtls.DialFunc {
+			return (&tls.Dialer{Config: clientConfig(t, opts)}).DialContext
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testtls.EachVersion(t, func(t *testing.T, version uint16) {
+				test(t, client, &tls.Config{ServerName: host, MaxVersion: version})
+			})
+		})
+	}
+}
+
+func TestRootsFailClosedUntilLoadedAndThenFollowTheBundle(t *testing.T) {
+	a, b := testcerts.NewCA("a"), testcerts.NewCA("b")
+	ofA, ofB := serverConfig(static(t, a.Intermediate("intermediate").Leaf(host))), serverConfig(static(t, b.Leaf(host)))
+	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+		roots := newLiveCAs(t)
+		dial := client(t, provider.ClientOptions{Base: base, RootCAs: roots})
+		require.ErrorContains(t, testtls.Dial(t, ofA, dial).ClientErr, "no CA to verify the peer with")
+
+		roots.set(t, a)
+		require.NoError(t, testtls.Dial(t, ofA, dial).Err())
+		requireUnverified(t, testtls.Dial(t, ofB, dial).ClientErr)
+		roots.set(t, b)
+		require.NoError(t, testtls.Dial(t, ofB, dial).Err())
+		requireUnverified(t, testtls.Dial(t, ofA, dial).ClientErr)
+	})
+}
+
+func TestClientRefusesAnUnfitServer(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+		dial := client(t, provider.ClientOptions{Base: base, RootCAs: newLiveCAs(t, ca)})
+		for want, cert := range map[string]*testcerts.Cert{
+			"not " + host:            ca.Leaf("other.test", "127.0.0.1"),
+			"expired":                expired(ca, host),
+			"incompatible key usage": onlyFor(x509.ExtKeyUsageClientAuth, ca, host),
+		} {
+			require.ErrorContains(t, testtls.Dial(t, serverConfig(static(t, cert)), dial).ClientErr, want)
+		}
+
+		base.Time = func() time.Time { return time.Now().Add(48 * time.Hour) }
+		dial = client(t, provider.ClientOptions{Base: base, RootCAs: newLiveCAs(t, ca)})
+		require.ErrorContains(t, testtls.Dial(t, serverConfig(static(t, ca.Leaf(host))), dial).ClientErr, "expired")
+	})
+}
+
+func TestClientCertificateFollowsItsProvider(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	own := loaded(t, newMemory("server", ca.Leaf(host)).setCAs(ca))
+	server := serverConfig(own, provider.WithClientCAs(own))
+	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+		m := newMemory("client")
+		certs := unstarted(t, m)
+		dial := client(t, provider.ClientOptions{Base: base, Certificates: certs, RootCAs: newLiveCAs(t, ca)})
+		require.ErrorIs(t, testtls.Dial(t, server, dial).ClientErr, provider.ErrNoCertificate)
+		for range 2 {
+			cert := ca.Leaf("client")
+			m.set(cert)
+			require.NoError(t, certs.Reload(t.Context()))
+			result := testtls.Dial(t, server, dial)
+			require.NoError(t, result.Err())
+			requireSame(t, cert, result.ClientLeaf())
+		}
+	})
+}
+
+func TestClientResumption(t *testing.T) {
+	a, b := testcerts.NewCA("a"), testcerts.NewCA("b")
+	// resumed returns a server that dial has resumed a session with, and a
+	// function that renews its certificate under b.
+	resumed := func(t *testing.T, dial testtls.DialFunc) (*tls.Config, func()) {
+		t.Helper()
+		m := newMemory("server", a.Leaf(host))
+		p := loaded(t, m)
+		server := serverConfig(p)
+		for _, want := range []bool{false, true} {
+			result := testtls.Dial(t, server, dial)
+			require.NoError(t, result.Err())
+			require.Equal(t, want, result.Client.DidResume)
+		}
+		return server, func() {
+			m.set(b.Leaf(host))
+			require.NoError(t, p.Reload(t.Context()))
+		}
+	}
+
+	t.Run("refuses a removed CA", func(t *testing.T) {
+		eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+			roots := newLiveCAs(t, a)
+			base.ClientSessionCache = tls.NewLRUClientSessionCache(4)
+			dial := client(t, provider.ClientOptions{Base: base, RootCAs: roots})
+			server, _ := resumed(t, dial)
+			roots.set(t, b)
+			requireUnverified(t, testtls.Dial(t, server, dial).ClientErr)
+		})
+	})
+
+	t.Run("refuses a removed CA with a cache that was added later", func(t *testing.T) {
+		testtls.EachVersion(t, func(t *testing.T, version uint16) {
+			roots := newLiveCAs(t, a)
+			config := clientConfig(t, provider.ClientOptions{RootCAs: roots})
+			config.ServerName, config.MaxVersion, config.ClientSessionCache = host, version, tls.NewLRUClientSessionCache(4)
+			dial := (&tls.Dialer{Config: config}).DialContext
+			server, _ := resumed(t, dial)
+			roots.set(t, b)
+			requireUnverified(t, testtls.Dial(t, server, dial).ClientErr)
+		})
+	})
+
+	t.Run("fails no connection to a server that has moved to the new CA", func(t *testing.T) {
+		eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+			roots := newLiveCAs(t, a, b)
+			base.ClientSessionCache = tls.NewLRUClientSessionCache(4)
+			dial := client(t, provider.ClientOptions{Base: base, RootCAs: roots})
+			server, renew := resumed(t, dial)
+			renew()
+			roots.set(t, b)
+			require.NoError(t, testtls.Dial(t, server, dial).Err())
+		})
+	})
+}
+
+func TestDiallingAnIPAddress(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	right, wrong := serverConfig(static(t, ca.Leaf("127.0.0.1"))), serverConfig(static(t, ca.Leaf("127.0.0.2", host)))
+	testtls.EachVersion(t, func(t *testing.T, version uint16) {
+		options := func(serverName string) provider.ClientOptions {
+			return provider.ClientOptions{Base: &tls.Config{ServerName: serverName, MaxVersion: version}, RootCAs: newLiveCAs(t, ca)}
+		}
+		dial := dialer(t, options(""))
+		result := testtls.Dial(t, right, dial)
+		require.NoError(t, result.Err())
+		assert.Len(t, result.Client.VerifiedChains, 1)
+		requireUnverified(t, testtls.Dial(t, wrong, dial).ClientErr)
+
+		told := clientConfig(t, options("127.0.0.1"))
+		require.NoError(t, testtls.Handshake(t, right, told).Err())
+		requireUnverified(t, testtls.Handshake(t, wrong, told).ClientErr)
+
+		untold := &tls.Dialer{Config: clientConfig(t, options(""))}
+		require.ErrorContains(t, testtls.Dial(t, right, untold.DialContext).ClientErr, "cannot tell which server name")
+
+		clone := clientConfig(t, options(host)).Clone()
+		clone.ServerName = "127.0.0.1"
+		require.ErrorContains(t, testtls.Handshake(t, wrong, clone).ClientErr, "cannot tell which server name")
+	})
+
+	_, err := dialer(t, provider.ClientOptions{RootCAs: newLiveCAs(t, ca)})(t.Context(), "tcp", "no-port")
+	require.ErrorContains(t, err, "cannot tell which server name")
+}
+
+func TestBaseCallbacksRunWithVerifiedChains(t *testing.T) {
+	ca, errVetoed := testcerts.NewCA("root"), errors.New("vetoed")
+	server := serverConfig(static(t, ca.Leaf(host)))
+	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+		var chains []int
+		base.VerifyPeerCertificate = func(_ [][]byte, verified [][]*x509.Certificate) error {
+			chains = append(chains, len(verified))
+			return nil
+		}
+		base.VerifyConnection = func(state tls.ConnectionState) error {
+			chains = append(chains, len(state.VerifiedChains))
+			return errVetoed
+		}
+		dial := client(t, provider.ClientOptions{Base: base, RootCAs: newLiveCAs(t, ca)})
+		require.ErrorIs(t, testtls.Dial(t, server, dial).ClientErr, errVetoed)
+		assert.Equal(t, []int{1, 1}, chains)
+		assert.False(t, base.InsecureSkipVerify, "Base is not modified")
+	})
+}
+
+func TestRootsAreAnExplicitChoice(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	roots := newLiveCAs(t, ca)
+	for _, c := range []struct {
+		opts provider.ClientOptions
+		want string
+	}{
+		{provider.ClientOptions{}, "exactly one"},
+		{provider.ClientOptions{RootCAs: roots, SystemRoots: true}, "exactly one"},
+		{provider.ClientOptions{RootCAs: roots, Base: &tls.Config{RootCAs: testcerts.Pool(ca)}}, "exactly one"},
+		{provider.ClientOptions{RootCAs: roots, Base: &tls.Config{InsecureSkipVerify: true}}, "InsecureSkipVerify"},
+	} {
+		_, err := provider.ClientConfig(c.opts)
+		require.ErrorContains(t, err, c.want)
+		_, err = provider.NewDialer(c.opts)
+		require.ErrorContains(t, err, c.want)
+	}
+
+	server := serverConfig(static(t, ca.Leaf(host)))
+	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+		requireUnverified(t, testtls.Dial(t, server, client(t, provider.ClientOptions{Base: base, SystemRoots: true})).ClientErr)
+		base.RootCAs = testcerts.Pool(ca)
+		require.NoError(t, testtls.Dial(t, server, client(t, provider.ClientOptions{Base: base})).Err())
+	})
+}
+
+func TestHTTP2SurvivesMutualTLS(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	own := loaded(t, newMemory("server", ca.Leaf(host, "127.0.0.1")).setCAs(ca))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	server := &http.Server{
+		TLSConfig:         serverConfig(own, provider.WithClientCAs(own)),
+		ReadHeaderTimeout: time.Minute,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.WriteString(w, r.TLS.VerifiedChains[0][0].Subject.CommonName)
+		}),
+	}
+	served := make(chan error, 1)
+	go func() { served <- server.ServeTLS(listener, "", "") }()
+	defer func() {
+		assert.NoError(t, server.Close())
+		assert.ErrorIs(t, <-served, http.ErrServerClosed)
+	}()
+
+	testtls.EachVersion(t, func(t *testing.T, version uint16) {
+		opts := provider.ClientOptions{
+			Base:         &tls.Config{MaxVersion: version, NextProtos: []string{"h2", "http/1.1"}},
+			Certificates: static(t, ca.Leaf("client")),
+			RootCAs:      own,
+		}
+		toListener := func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, network, listener.Addr().String())
+		}
+		for url, transport := range map[string]*http.Transport{
+			"https://" + host:                     {ForceAttemptHTTP2: true, TLSClientConfig: clientConfig(t, opts), DialContext: toListener},
+			"https://" + listener.Addr().String(): {ForceAttemptHTTP2: true, DialTLSContext: dialer(t, opts)},
+		} {
+			response, err := (&http.Client{Transport: transport, Timeout: time.Minute}).Get(url)
+			require.NoError(t, err)
+			body, err := io.ReadAll(response.Body)
+			require.NoError(t, errors.Join(err, response.Body.Close()))
+			assert.Equal(t, "HTTP/2.0", response.Proto)
+			assert.Equal(t, "client", string(body))
+			transport.CloseIdleConnections()
+		}
+	})
+}
