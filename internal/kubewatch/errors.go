@@ -39,9 +39,9 @@ func because(kind, cause error) error { return fmt.Errorf("%w: %w", kind, cause)
 
 func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// withoutNoise drops the URL and the local port. They differ at every attempt,
+// WithoutNoise drops the URL and the local port. They differ at every attempt,
 // which would make one cause be logged as many.
-func withoutNoise(err error) error {
+func WithoutNoise(err error) error {
 	var opErr *net.OpError
 	if errors.As(err, &opErr) && opErr.Source != nil {
 		stable := *opErr

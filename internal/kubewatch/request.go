@@ -55,7 +55,7 @@ func (r *request) answered(err error) error {
 	if r.ctx.Err() != nil {
 		return context.Cause(r.ctx)
 	}
-	return withoutNoise(err)
+	return WithoutNoise(err)
 }
 
 func (r *request) finish() { r.abort(nil) }

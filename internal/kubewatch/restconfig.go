@@ -96,7 +96,7 @@ func (o observer) RoundTrip(httpReq *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if err != nil {
-		req.abort(withoutNoise(err))
+		req.abort(WithoutNoise(err))
 		return nil, err
 	}
 	req.observed.Store(true)
@@ -114,7 +114,7 @@ type observedBody struct {
 func (b observedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		b.req.abort(withoutNoise(err))
+		b.req.abort(WithoutNoise(err))
 	}
 	return n, err
 }
