@@ -3,7 +3,6 @@ package rotator
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -91,28 +90,17 @@ func (a *api) getSecret(ctx context.Context, name types.NamespacedName) (*corev1
 	switch {
 	case err == nil:
 		return secret, nil
-	case isAbout(err, name.Name):
+	case target.IsAbsence(err, name.Name):
 		return nil, nil
 	default:
 		return nil, err
 	}
 }
 
-// isAbout tells the API server's "no such object" from a proxy's 404.
-func isAbout(err error, name string) bool {
-	var status apierrors.APIStatus
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
-		errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name == name
-}
-
-// errLostRace means that the object changed after it was read.
-var errLostRace = errors.New("the object has changed")
-
 func (a *api) putSecret(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
 	secrets := a.core.Secrets(secret.Namespace)
 	if secret.ResourceVersion != "" {
-		stored, err := secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: target.FieldManager})
-		return stored, orLostRace(err)
+		return secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: target.FieldManager})
 	}
 	for _, owner := range secret.OwnerReferences {
 		if err := a.checkOwner(ctx, secret.Namespace, owner); err != nil {
@@ -120,18 +108,7 @@ func (a *api) putSecret(ctx context.Context, secret *corev1.Secret) (*corev1.Sec
 		}
 	}
 	// The API server itself refuses if the namespace is gone or terminating.
-	stored, err := secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: target.FieldManager})
-	if apierrors.IsAlreadyExists(err) {
-		return nil, errLostRace
-	}
-	return stored, err
-}
-
-func orLostRace(err error) error {
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return errLostRace
-	}
-	return err
+	return secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: target.FieldManager})
 }
 
 // checkOwner fails if creating a Secret for owner would undo an uninstall. If
@@ -180,6 +157,8 @@ func (a *api) getOwner(ctx context.Context, namespace string, owner metav1.Owner
 // namespaceLabels returns nil if they cannot be read, which needs no permission
 // that the rotator otherwise has.
 func (a *api) namespaceLabels(ctx context.Context, name string) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	namespace, err := a.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil

@@ -2,6 +2,7 @@ package rotator
 
 import (
 	"context"
+	"os"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -33,8 +34,10 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 		},
 	}))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: api.core.Events("")})
+	// In a Pod this is its name, which tells whose clock or permissions are wrong.
+	host, _ := os.Hostname()
 	return &events{
-		recorder: broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: target.FieldManager}).WithLogger(log),
+		recorder: broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: target.FieldManager, Host: host}).WithLogger(log),
 		log:      log,
 		secret:   secret,
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,29 +29,13 @@ type observer struct {
 
 	watches kubewatch.Group
 	// wake receives a value when a watch has news.
-	wake chan struct{}
+	wake         chan struct{}
+	readingAside sync.WaitGroup
 
 	main            *object
 	extras, targets []*object
 	clients         []*target.Client
 	mainReadAt      time.Time
-}
-
-// An object is one Secret or target.
-type object struct {
-	// read updates the object's part of the View, and returns its resourceVersion.
-	read   func(context.Context) (string, error)
-	access *protocol.Access
-	pace   *pace
-
-	// watched returns the resourceVersion that the watch saw last.
-	watched func() string
-	// announced is set by the watch. disturbed means that it failed or recovered.
-	announced, disturbed atomic.Bool
-
-	version string
-	stale   bool
-	retry   retrier
 }
 
 func newObserver(config *protocol.Config, api *api) *observer {
@@ -72,45 +55,42 @@ func newObserver(config *protocol.Config, api *api) *observer {
 
 func (o *observer) addSecret(name types.NamespacedName, view *protocol.SecretView, parse func(*corev1.Secret) *protocol.Stored) *object {
 	view.Stored = parse(nil)
-	return watch(o, o.api.secretWatch(name), &view.Access, func(ctx context.Context) (string, error) {
+	return watch(o, o.api.secretWatch(name), &view.Access, func(ctx context.Context) reading {
 		secret, err := o.api.getSecret(ctx, name)
-		switch {
-		case err != nil:
-			return "", err
-		case secret == nil:
-			view.Stored = parse(nil)
-			return "", nil
-		case view.Object == nil || view.Object.ResourceVersion != secret.ResourceVersion:
-			view.Stored = parse(secret)
+		r := reading{err: err, keep: func() {
+			if err == nil && (secret == nil || view.Object == nil || view.Object.ResourceVersion != secret.ResourceVersion) {
+				view.Stored = parse(secret)
+			}
+		}}
+		if secret != nil {
+			r.version = secret.ResourceVersion
 		}
-		return secret.ResourceVersion, nil
+		return r
 	})
 }
 
 func (o *observer) addTarget(client *target.Client, view *protocol.TargetView) *object {
-	return watch(o, client.WatchConfig(), &view.Access, func(ctx context.Context) (string, error) {
+	return watch(o, client.WatchConfig(), &view.Access, func(ctx context.Context) reading {
 		object, err := client.Get(ctx)
-		if view.Object = object; object == nil {
-			return "", err
+		r := reading{err: err, keep: func() { view.Object = object }}
+		if object != nil {
+			r.version = object.ResourceVersion
 		}
-		return object.ResourceVersion, nil
+		return r
 	})
 }
 
-func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], access *protocol.Access, read func(context.Context) (string, error)) *object {
-	obj := &object{read: read, access: access, pace: newPace(), stale: true}
-	signal := func(flag *atomic.Bool) {
-		flag.Store(true)
-		select {
-		case o.wake <- struct{}{}:
-		default:
-		}
-	}
+func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], access *protocol.Access, get func(context.Context) reading) *object {
+	obj := &object{get: get, access: access, pace: newPace(), stale: true}
 	healthy := true
-	cfg.OnChange = func() { signal(&obj.announced) }
+	cfg.OnChange = func() {
+		obj.announced.Store(true)
+		o.wakeUp()
+	}
 	cfg.OnHealth = func(err error) {
 		if err != nil || !healthy {
-			signal(&obj.disturbed)
+			obj.disturbed.Store(true)
+			o.wakeUp()
 		}
 		healthy = err == nil
 	}
@@ -124,6 +104,13 @@ func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], access *pro
 	return obj
 }
 
+func (o *observer) wakeUp() {
+	select {
+	case o.wake <- struct{}{}:
+	default:
+	}
+}
+
 func (o *observer) others() []*object { return slices.Concat(o.targets, o.extras) }
 
 // refresh reads what may have changed, the CA's Secret last. It says whether it
@@ -131,7 +118,15 @@ func (o *observer) others() []*object { return slices.Concat(o.targets, o.extras
 func (o *observer) refresh(ctx context.Context) (readMain, readAll bool) {
 	now := time.Now()
 	others := o.others()
-	due := slices.DeleteFunc(slices.Clone(others), func(obj *object) bool { return !obj.due(now) })
+	var due []*object
+	for _, obj := range others {
+		if obj.hangs {
+			o.readAside(ctx, obj, now)
+		}
+		if !obj.hangs && obj.due(now) {
+			due = append(due, obj)
+		}
+	}
 	if o.view.Skew.Abs() > protocol.Backdate && now.Sub(o.mainReadAt) > skewRecheck {
 		o.main.stale = true
 	}
@@ -139,37 +134,39 @@ func (o *observer) refresh(ctx context.Context) (readMain, readAll bool) {
 		return false, false
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
-	defer cancel()
-	var reading sync.WaitGroup
+	var reads sync.WaitGroup
 	for _, obj := range due {
-		reading.Go(func() { obj.refresh(ctx) })
+		reads.Go(func() { obj.take(obj.read(ctx)) })
 	}
-	reading.Wait()
+	reads.Wait()
 	if len(due) > 0 && o.anyWebhookGuardsSecrets() {
 		o.view.NamespaceLabels = o.api.namespaceLabels(ctx, o.config.Main.Secret.Namespace)
 	}
-	o.main.refresh(ctx)
+	o.main.take(o.main.read(ctx))
 	o.mainReadAt, o.view.Skew = time.Now(), time.Duration(o.api.skew.Load())
 	return true, len(due) == len(others)
+}
+
+// readAside keeps an object whose reads time out from holding up the rest.
+func (o *observer) readAside(ctx context.Context, obj *object, now time.Time) {
+	select {
+	case r := <-obj.aside:
+		obj.aside, o.main.stale = nil, true
+		obj.take(r)
+	default:
+	}
+	if obj.hangs && obj.aside == nil && obj.due(now) {
+		aside := make(chan reading, 1)
+		obj.aside = aside
+		o.readingAside.Go(func() {
+			aside <- obj.read(ctx)
+			o.wakeUp()
+		})
+	}
 }
 
 func (o *observer) anyWebhookGuardsSecrets() bool {
 	return slices.ContainsFunc(o.view.Targets, func(t protocol.TargetView) bool {
 		return t.Object != nil && slices.ContainsFunc(t.Object.Slots, target.Slot.GuardsSecrets)
 	})
-}
-
-func (obj *object) due(now time.Time) bool {
-	announced, disturbed := obj.announced.Swap(false), obj.disturbed.Swap(false)
-	obj.stale = obj.stale || disturbed || announced && obj.watched() != obj.version
-	return obj.stale && obj.retry.due(now)
-}
-
-func (obj *object) refresh(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	version, err := obj.read(ctx)
-	obj.version, obj.stale, obj.access.ReadErr = version, err != nil, err
-	obj.retry.record(err)
 }

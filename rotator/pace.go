@@ -1,10 +1,10 @@
 package rotator
 
 import (
-	"errors"
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -44,7 +44,12 @@ func (r *retrier) record(err error) {
 // A pace limits the writes to one object, successful ones too.
 type pace struct {
 	// writing is set while a write is under way.
-	writing  bool
+	writing bool
+	// basis is the resourceVersion that the last write was conditional on.
+	basis string
+	// conflict is that write's error, until a read shows whether it lost a race.
+	conflict error
+
 	retry    retrier
 	failure  error
 	attempts *rate.Limiter
@@ -73,24 +78,37 @@ func (p *pace) allows(now time.Time) bool {
 	return p.retry.due(now) && p.attempts.TokensAt(now) >= 1
 }
 
+func (p *pace) begin(version string) { p.writing, p.basis = true, version }
+
 func (p *pace) wrote(err error) {
 	p.writing = false
 	p.attempts.Allow()
-	if err == nil {
+	switch {
+	case apierrors.IsConflict(err), apierrors.IsNotFound(err), apierrors.IsAlreadyExists(err):
+		p.conflict = err
+		return
+	case err == nil:
 		p.repairs.Allow()
 	}
-	if errors.Is(err, errLostRace) {
-		return // It says nothing about whether writes work.
+	p.record(err)
+}
+
+// saw takes the version that a read found. A lost race says nothing about
+// whether writes work, but a webhook or a proxy can answer with the same codes.
+func (p *pace) saw(version string) {
+	if p.conflict != nil && version == p.basis {
+		p.record(p.conflict)
 	}
+	p.conflict = nil
+}
+
+func (p *pace) record(err error) {
 	p.failure = err
 	p.retry.record(err)
 }
 
 // idle notes that the object needs no write, whatever became of the last one.
-func (p *pace) idle() {
-	p.failure = nil
-	p.retry.record(nil)
-}
+func (p *pace) idle() { p.record(nil) }
 
 func (p *pace) err(now time.Time) error {
 	if p.failure == nil && now.Before(p.fightUntil) {

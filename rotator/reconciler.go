@@ -3,6 +3,7 @@ package rotator
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -15,6 +16,7 @@ const (
 	fastestTick = 10 * time.Millisecond
 	// busyTick applies while a write or a restore is waiting for its turn.
 	busyTick = 50 * time.Millisecond
+	maxSteps = 16
 )
 
 // A reconciler does one replica's reading, deciding and writing.
@@ -27,12 +29,14 @@ type reconciler struct {
 
 	memory  protocol.Memory
 	started time.Time
-	// step identifies how far the CAs have come, to tell progress from a fight.
-	step protocol.Progress
+	// steps are the latest that the CAs have taken. To come back to one, as when
+	// an old copy of the Secret keeps being applied, is a fight and not progress.
+	steps []protocol.Progress
 }
 
 func (r *reconciler) run(ctx context.Context) {
 	defer r.writer.sending.Wait()
+	defer r.readingAside.Wait()
 	r.started = time.Now()
 	tick := min(slowestTick, max(fastestTick, min(r.config.Settle/4, r.config.Overlap/4, r.config.LeafLifetime/20, r.config.CALifetime/50)))
 	timer := time.NewTimer(tick)
@@ -45,7 +49,7 @@ func (r *reconciler) run(ctx context.Context) {
 		}
 		select {
 		case result := <-r.writer.results:
-			r.finish(result)
+			r.finish(ctx, result)
 		case <-r.wake:
 		case <-timer.C:
 		case <-ctx.Done():
@@ -83,10 +87,10 @@ func (r *reconciler) reconcile(ctx context.Context) (waiting bool) {
 	return waiting
 }
 
-func (r *reconciler) finish(result result) {
+func (r *reconciler) finish(ctx context.Context, result result) {
 	result.object.pace.wrote(result.err)
 	result.object.stale = true
-	if result.err == nil {
+	if result.err == nil && ctx.Err() == nil {
 		r.events.wrote(cmp.Or(result.stored, r.view.Main.Object), result.notice)
 	}
 }
@@ -96,8 +100,8 @@ func (r *reconciler) finish(result result) {
 func (r *reconciler) decide() (plan protocol.Plan, writes []write, waiting bool) {
 	now := time.Now()
 	objects := append(r.others(), r.main)
-	if step := r.view.Main.Progress(); step != r.step && step != (protocol.Progress{}) {
-		r.step = step
+	if step := r.view.Main.Progress(); step != (protocol.Progress{}) && !slices.Contains(r.steps, step) {
+		r.steps = append(r.steps[max(0, len(r.steps)-maxSteps):], step)
 		for _, obj := range objects {
 			obj.pace.progress()
 		}

@@ -59,6 +59,8 @@ func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 			}
 		},
 	}
+	// At high verbosity client-go logs request bodies, and so keys, to ctx's logger.
+	ctx = logr.NewContext(ctx, logr.Discard())
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { r.watches.Run(ctx, healthOnly{n}) })

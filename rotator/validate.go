@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,6 +94,8 @@ func (c Certificate) subject(defaultNamespace string) (protocol.Subject, error) 
 		return s, errNoNames
 	case len(hosts) == 0 && s.CommonName == "":
 		return s, errors.New("set CommonName, Service, DNSNames or IPAddresses")
+	case !utf8.ValidString(s.CommonName) || slices.ContainsFunc(s.Organizations, func(o string) bool { return !utf8.ValidString(o) }):
+		return s, errors.New("only valid UTF-8 may be in CommonName and Organizations")
 	case s.CommonName == "":
 		s.CommonName = hosts[0][:min(len(hosts[0]), maxCommonName)]
 	}

@@ -38,14 +38,14 @@ type result struct {
 func newWriter(api *api) *writer { return &writer{api: api, results: make(chan result)} }
 
 func (wr *writer) start(ctx context.Context, w write) {
-	w.object.pace.writing = true
+	w.object.pace.begin(w.object.version)
 	send := w.prepare()
 	wr.sending.Go(func() {
 		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		stored, err := send(bounded)
 		select {
-		case wr.results <- result{write: w, stored: stored, err: err}:
+		case wr.results <- result{write: w, stored: stored, err: reportable(err)}:
 		case <-ctx.Done():
 		}
 	})
@@ -72,7 +72,7 @@ func bundleWrite(client *target.Client, w *protocol.BundleWrite) *write {
 	}
 	return &write{notice: w.Notice, prepare: func() request {
 		return func(ctx context.Context) (*corev1.Secret, error) {
-			return nil, orLostRace(client.Patch(ctx, w.ResourceVersion, w.Changes))
+			return nil, client.Patch(ctx, w.ResourceVersion, w.Changes)
 		}
 	}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -48,13 +49,21 @@ func (c *Client) WatchConfig() kubewatch.Config[*unstructured.Unstructured] {
 func (c *Client) Get(ctx context.Context) (*Object, error) {
 	u, err := c.resource.Get(ctx, c.spec.name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err):
+	case IsAbsence(err, c.spec.name), c.spec.kind == Provider && apierrors.IsNotFound(err):
+		// Without Gatekeeper's CRD, the 404 is for the whole resource.
 		return nil, nil
 	case err != nil:
 		return nil, err
 	default:
 		return c.spec.Parse(u), nil
 	}
+}
+
+// IsAbsence tells the API server's "no such object" from a proxy's 404.
+func IsAbsence(err error, name string) bool {
+	var status apierrors.APIStatus
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+		errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name == name
 }
 
 // A Change is the new content of a slot.
