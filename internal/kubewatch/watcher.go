@@ -92,6 +92,7 @@ type Watcher[T Object] struct {
 
 	mu    sync.Mutex
 	state state[T]
+	err   error
 }
 
 type state[T Object] struct {
@@ -112,6 +113,14 @@ func New[T Object](cfg Config[T]) *Watcher[T] {
 func (w *Watcher[T]) Get() (T, Presence) {
 	current := w.current()
 	return current.object, current.presence
+}
+
+// Err returns the failure that OnHealth got last, or nil after a recovery. While
+// the object is Unread, it says why.
+func (w *Watcher[T]) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
 }
 
 // Run follows the object until ctx ends. No callback runs after it returns.
@@ -174,6 +183,9 @@ func (w *Watcher[T]) setHealth(err error) {
 		return
 	}
 	w.healthy = err == nil
+	w.mu.Lock()
+	w.err = err
+	w.mu.Unlock()
 	if w.cfg.OnHealth != nil {
 		w.cfg.OnHealth(err)
 	}

@@ -178,6 +178,12 @@ func TestUnreadUntilTheServerAnswers(t *testing.T) {
 		require.Equal(t, kubewatch.Unread, presence)
 		require.Zero(t, w.changeCount())
 		require.EqualError(t, w.latest(), "list thing ours: no answer from the API server within 10s")
+		require.Equal(t, w.latest(), w.Err())
+
+		server.set(none)
+		pass(15 * time.Second)
+		require.Equal(t, "1", w.version())
+		require.NoError(t, w.Err())
 	})
 }
 

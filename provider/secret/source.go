@@ -2,6 +2,7 @@ package secret
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,8 @@ import (
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
+
+var errAbsent = errors.New("does not exist")
 
 // source is the provider.Source for a list of Secrets. Load makes no request:
 // it takes what the watches have seen.
@@ -59,10 +62,18 @@ func (s *source) Load(context.Context) (provider.Content, error) {
 		case kubewatch.Present:
 			secret.reader.read(&content, object.Data)
 		case kubewatch.Absent:
-			secret.reader.fail(&content, "does not exist")
+			secret.reader.fail(&content, errAbsent)
 		case kubewatch.Unread:
-			secret.reader.fail(&content, "has not been read yet")
+			secret.reader.fail(&content, whyUnread(secret.watcher.Err()))
 		}
 	}
 	return content, nil
+}
+
+// whyUnread brings the watch's error into the readiness check's message.
+func whyUnread(watchErr error) error {
+	if watchErr == nil {
+		return errors.New("has not been read yet")
+	}
+	return fmt.Errorf("has not been read yet: %w", watchErr)
 }
