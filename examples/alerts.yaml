@@ -1,0 +1,93 @@
+# Prometheus alerting rules for livecert. For the Prometheus Operator, put
+# "groups" under the "spec" of a PrometheusRule.
+#
+# The expiry thresholds suit certificates that live 30 days or more and are
+# renewed with a third of that left. Lower them for shorter lives.
+groups:
+  - name: livecert
+    rules:
+      - alert: LivecertCertificateExpiresSoon
+        expr: livecert_certificate_expiration_timestamp_seconds - time() < 7 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} has under 7 days left on {{ $labels.instance }}"
+          description: It has not been renewed, or the renewal has not arrived. A subPath mount never updates.
+
+      - alert: LivecertCertificateAboutToExpire
+        expr: livecert_certificate_expiration_timestamp_seconds - time() < 86400
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.source }} has under a day left on {{ $labels.instance }}"
+          description: Handshakes fail once it expires, unless another certificate takes over.
+
+      # A source that holds only CAs has no certificates, but loads without error.
+      - alert: LivecertNothingToServe
+        expr: livecert_certificates == 0 and livecert_load_healthy == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has no certificate and cannot load its source"
+          description: The log gives the cause.
+
+      - alert: LivecertLoadFailing
+        expr: livecert_load_healthy == 0 and livecert_certificates > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} cannot load its source"
+          description: The last good certificates are still served, but a restart would lose them. The log gives the cause.
+
+      - alert: LivecertWatchFailing
+        expr: livecert_watch_healthy == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} may notice changes late"
+          description: Look for an RBAC denial, an unreachable API server or an inotify limit in the log.
+
+      - alert: LivecertWatchFlapping
+        expr: increase(livecert_watch_errors_total{reason=~"overflow|closed"}[30m]) > 10
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The watch of provider {{ $labels.provider }} on {{ $labels.instance }} keeps breaking ({{ $labels.reason }})"
+          description: It recovers each time. A proxy with a short timeout is a common cause.
+
+  - name: livecert-rotator
+    rules:
+      # A CA of the default one-year life is replaced with four months left.
+      - alert: LivecertCAExpiresSoon
+        expr: livecert_rotator_ca_expiration_timestamp_seconds - time() < 30 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The CA in {{ $labels.secret }} has under 30 days left"
+          description: It should have been replaced by now. The Secret's Events and the log say what the rotation waits for.
+
+      # Keep "for" above the rotator's Overlap, an hour by default.
+      - alert: LivecertRotationStuck
+        expr: livecert_rotator_phase{phase!="steady"} == 1
+        for: 3h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The rotation of {{ $labels.secret }} has been {{ $labels.phase }} for 3 hours"
+          description: A required target probably cannot be written.
+
+      - alert: LivecertTargetNotInjected
+        expr: livecert_rotator_target_state{state="injected",optional="false"} == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.target }} does not hold the CAs of {{ $labels.secret }}"
+          description: Calls through it may fail, and rotations wait for it. Its other states show why.

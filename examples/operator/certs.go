@@ -1,0 +1,46 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/secret"
+)
+
+// sources lists the cases of newProvider, for messages.
+const sources = "secret or file"
+
+// certSettings says where the serving certificate comes from.
+type certSettings struct {
+	source            string
+	namespace, secret string
+	dir               string
+}
+
+func (c *certSettings) bindFlags(flags *flag.FlagSet) {
+	flags.StringVar(&c.source, "cert-source", "secret", "where the certificate comes from: "+sources)
+	flags.StringVar(&c.namespace, "namespace", os.Getenv("POD_NAMESPACE"), "namespace of the Secret; $POD_NAMESPACE by default")
+	flags.StringVar(&c.secret, "cert-secret", "webhook-tls", "name of the Secret")
+	flags.StringVar(&c.dir, "cert-dir", "/tls", "directory with tls.crt and tls.key, for --cert-source=file")
+}
+
+func (c *certSettings) newProvider(cfg *rest.Config) (provider.CertificateProvider, error) {
+	switch c.source {
+	case "secret":
+		return secret.New(cfg, secret.Options{Namespace: c.namespace, Names: []string{c.secret}})
+	case "file":
+		return file.New(file.Options{
+			Pairs: []file.Pair{{Cert: filepath.Join(c.dir, "tls.crt"), Key: filepath.Join(c.dir, "tls.key")}},
+			// An optional volume is empty until its Secret exists.
+			AllowMissing: true,
+		})
+	default:
+		return nil, fmt.Errorf("--cert-source is %q, but must be %s", c.source, sources)
+	}
+}
