@@ -154,7 +154,11 @@ func (s *stream) next() ([]byte, error) {
 func receive[T any](s *stream, from <-chan T) (value T, ok bool) {
 	select {
 	case value = <-from:
-		return value, true
+		select {
+		case <-s.ended:
+		default:
+			return value, true
+		}
 	case <-s.ended:
 	case <-s.gone:
 	}

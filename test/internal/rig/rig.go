@@ -53,13 +53,18 @@ func Pair(cert *testcerts.Cert) Data {
 // Put creates or replaces an Opaque Secret.
 func (n Namespace) Put(t *testing.T, name string, data Data) {
 	t.Helper()
+	require.NoError(t, n.Write(name, data))
+}
+
+// Write is Put for goroutines that may not fail the test.
+func (n Namespace) Write(name string, data Data) error {
 	secrets := n.Cluster.Clientset.CoreV1().Secrets(n.Name)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
 	_, err := secrets.Update(context.Background(), secret, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = secrets.Create(context.Background(), secret, metav1.CreateOptions{})
 	}
-	require.NoError(t, err)
+	return err
 }
 
 // Delete deletes a Secret.
