@@ -153,7 +153,7 @@ func (d *decision) planPrune(s *State) bool {
 	}
 	// A target without the new CA depends on the cross-certificate.
 	settled, waitingFor := d.settled(s.Signer.Cert(), d.Settle)
-	for _, i := range d.extrasBehind(s) {
+	for _, i := range d.extrasBehind(s, s.Previous...) {
 		if d.view.Extras[i].stuck() {
 			waitingFor = append(waitingFor, "secret "+d.Extras[i].Secret.String())
 		}

@@ -80,21 +80,18 @@ func (d *decision) keepsStranger(s *State, extra SecretView) bool {
 	return false
 }
 
-// extrasBehind lists the further certificates that may still need a previous CA.
-func (d *decision) extrasBehind(s *State) []int {
+// extrasBehind lists the further certificates that may still need one of old.
+func (d *decision) extrasBehind(s *State, old ...*x509.Certificate) []int {
+	alive := filter(old, func(ca *x509.Certificate) bool { return !unusable(ca, d.now.Wall) || d.view.skewed() })
 	var behind []int
 	for i, extra := range d.view.Extras {
-		served := d.memory.served.Extras[i]
-		var needsPrevious bool
-		switch {
-		case extra.ReadErr != nil:
-			needsPrevious = true
-		case extra.Leaf != nil:
-			needsPrevious = !unusable(extra.Leaf.Cert(), d.now.Wall) && slices.ContainsFunc(s.Previous, extra.issuedBy)
-		case served != nil:
-			needsPrevious = slices.ContainsFunc(s.Previous, func(ca *x509.Certificate) bool { return signed(ca, served.Cert()) })
+		needsOld := slices.ContainsFunc(alive, extra.issuedBy)
+		if extra.ReadErr != nil || extra.Leaf == nil && extra.Refusal == nil {
+			// Whoever loaded it earlier still uses it, whichever CA that was from.
+			// That guess is not worth keeping a stolen CA for.
+			needsOld = len(alive) > 0 && !s.Emergency
 		}
-		if needsPrevious {
+		if needsOld {
 			behind = append(behind, i)
 		}
 	}

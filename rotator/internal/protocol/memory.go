@@ -3,6 +3,7 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +50,7 @@ const (
 	previousUnused
 	orphanSuperseded
 	targetsVerify
+	nameMissing
 )
 
 // lasted says whether f is true, and has been for at least that long.
@@ -101,10 +103,10 @@ func (m *Memory) remember(d *decision) {
 	m.sawTarget = m.sawTarget || d.anyRequired(func(s site) bool { return s.Object != nil })
 }
 
-// revoked says whether stored is signed by a CA that we know to be retired, as
+// revoked says whether stored publishes a CA that we know to be retired, as
 // when an old copy of the Secret is applied again.
 func (m *Memory) revoked(stored *Stored) bool {
-	return m.stored != nil && stored.State != nil && stored.State.Signer != nil && m.stored.State.isRetired(stored.State.Signer.Cert())
+	return m.stored != nil && stored.State != nil && slices.ContainsFunc(stored.State.Published(), m.stored.State.isRetired)
 }
 
 // facts lists what is true now.
@@ -139,12 +141,18 @@ func (d *decision) facts() []fact {
 	if s.Signer == nil {
 		return facts
 	}
-	if len(s.Previous) > 0 && len(d.extrasBehind(s)) == 0 {
+	if s.Leaf != nil && !d.Main.satisfiedBy(s.Leaf.Cert()) {
+		facts = append(facts, fact{kind: nameMissing})
+	}
+	// Without a stored leaf, a replica that missed the promotion keeps its old one.
+	if s.Leaf != nil && len(s.Previous) > 0 && len(d.extrasBehind(s, s.Previous...)) == 0 {
 		facts = append(facts, unusedFact(s))
 	}
-	if !d.anyRequired(func(site site) bool { return !site.holds(s.Signer.Cert()) }) {
+	if s.Leaf != nil && !d.anyRequired(func(site site) bool { return !site.holds(s.Signer.Cert()) }) {
 		for _, ca := range d.orphans(s, d.view.targetCAs()) {
-			facts = append(facts, orphanFact(s, ca))
+			if len(d.extrasBehind(s, ca)) == 0 {
+				facts = append(facts, orphanFact(s, ca))
+			}
 		}
 	}
 	return facts

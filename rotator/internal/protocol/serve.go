@@ -70,7 +70,7 @@ func (d *decision) serve() Served {
 		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
 		served.CAs = union(d.view.Main.CAs, mine)
 	default:
-		if !d.namesWereReset(leaf) {
+		if !d.namesWereReset() {
 			served.Leaf = leaf
 		}
 		served.CAs = d.view.Main.CAs
@@ -90,12 +90,12 @@ func (d *decision) mayServeStranger(leaf *KeyPair) bool {
 }
 
 // namesWereReset is true while a replica with other settings has dropped a name
-// of ours, which we are about to add back, and our own leaf is still good.
-func (d *decision) namesWereReset(leaf *KeyPair) bool {
-	mine := d.memory.served.Leaf
-	return mine != nil && d.state != nil && !d.state.Emergency &&
-		!d.Main.satisfiedBy(leaf.Cert()) && d.Main.satisfiedBy(mine.Cert()) &&
-		verifies(d.state.Published(), mine.Chain, d.now.Wall) && d.view.Main.WriteErr == nil && !d.view.skewed()
+// of ours, which we are about to add back, and our own leaf is still good. It
+// lasts only briefly, since that leaf's CA may be on its way out.
+func (d *decision) namesWereReset() bool {
+	mine, missing := d.memory.served.Leaf, fact{kind: nameMissing}
+	return mine != nil && d.memory.lasted(missing, 0) && !d.memory.lasted(missing, min(d.Settle, d.Overlap/2)) &&
+		!d.state.Emergency && d.Main.satisfiedBy(mine.Cert()) && verifies(d.state.Published(), mine.Chain, d.now.Wall)
 }
 
 func (d *decision) extrasToServe() []*KeyPair {

@@ -1,0 +1,148 @@
+package protocol_test
+
+import (
+	"crypto/x509"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/livecert/livecert/internal/testcerts"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+// inherited returns a world whose Secret and target someone else has filled.
+func inherited(t *testing.T, data map[string][]byte) (*world, *replica) {
+	w := newWorld(t, 1)
+	w.edit(mainName, func(s *corev1.Secret) { s.Data = data })
+	w.setBundle(0, data["ca.crt"])
+	return w, w.replica(newConfig(1))
+}
+
+func caLasting(age, remaining time.Duration) *testcerts.Cert {
+	return testcerts.NewCAFrom(testcerts.Spec{CommonName: "inherited", NotBefore: time.Now().Add(-age), NotAfter: time.Now().Add(remaining)})
+}
+
+func TestAdoptedCAStaysByteForByte(t *testing.T) {
+	ca := caLasting(day, 3650*day)
+	data := foreignData(ca, ca.Leaf("old.example"), true)
+	data["ca.crt"] = append([]byte("# as they wrote it\n"), data["ca.crt"]...)
+	w, r := inherited(t, data)
+
+	require.Equal(t, reasons{adopted, issued}, w.after(0, r))
+	require.Equal(t, data["ca.crt"], w.secrets[mainName].Data["ca.crt"])
+	require.Equal(t, data["ca.key"], w.secrets[mainName].Data["ca.key"])
+	leaf := r.leaf().Cert()
+	require.Equal(t, []string{"old.example", host}, leaf.DNSNames)
+	require.Contains(t, leaf.ExtKeyUsage, x509.ExtKeyUsageClientAuth, "the old replicas check their usages")
+	require.Equal(t, 365*day, leaf.NotAfter.Sub(w.now()), "they replace a leaf with under 90 days left")
+
+	w.rotate(r)
+	require.NotContains(t, w.bundle(0), ca.X509)
+}
+
+func TestAdoptedCAIsNotReplacedForADay(t *testing.T) {
+	for name, test := range map[string]struct{ remaining, stagedAfter time.Duration }{
+		"old":      {100 * day, day},
+		"expiring": {day, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ca := caLasting(900*day, test.remaining)
+			w, r := inherited(t, foreignData(ca, ca.Leaf(host), true))
+			if test.stagedAfter > 0 {
+				require.NotContains(t, w.after(0, r), staged)
+				r = w.replica(r.config) // The day outlasts a restart.
+				require.NotContains(t, w.after(test.stagedAfter-time.Second, r), staged)
+			}
+			require.Contains(t, w.after(time.Second, r), staged)
+		})
+	}
+}
+
+func TestCAThatAnOldReplicaRegeneratesIsAdoptedInTurn(t *testing.T) {
+	first, second := caLasting(day, 3650*day), caLasting(day, 3650*day)
+	w, r := inherited(t, foreignData(first, first.Leaf(host), true))
+	w.sync(r)
+	w.edit(mainName, func(s *corev1.Secret) {
+		for key, value := range foreignData(second, second.Leaf(host), true) {
+			s.Data[key] = value
+		}
+	})
+	w.setBundle(0, second.CertPEM())
+	require.Equal(t, reasons{adopted}, w.after(0, r))
+	require.NoError(t, verify(w.bundle(0), r.leaf().Chain, w.now()), "its own leaf is of no use any more")
+}
+
+func TestCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
+	root, bystander := testcerts.NewCA("root"), testcerts.NewCA("bystander")
+	for name, test := range map[string]struct {
+		leaf *testcerts.Cert
+		cas  []byte
+	}{
+		"with its CA":      {root.Intermediate("intermediate").Leaf(host), testcerts.Bundle(bystander, root)},
+		"without a ca.crt": {root.Leaf(host), nil},
+		"self-signed":      {testcerts.SelfSigned(testcerts.Spec{Hosts: []string{host}}), nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, r := inherited(t, map[string][]byte{"tls.crt": test.leaf.CertPEM(), "tls.key": test.leaf.KeyPEM(), "ca.crt": test.cas})
+			w.setBundle(0, nil)
+			require.Equal(t, reasons{adopted, injected}, w.after(0, r))
+			require.True(t, r.ready())
+			require.NoError(t, verify(w.bundle(0), test.leaf.Chain, w.now()))
+			require.NotContains(t, w.bundle(0), bystander.X509, "that would widen what the API server trusts")
+
+			require.Empty(t, w.after(r.config.Overlap-1, r))
+			require.Equal(t, test.leaf.CertPEM(), r.leaf().CertPEM)
+			require.Equal(t, reasons{promoted}, w.after(1, r))
+			require.Equal(t, w.state().Leaf.CertPEM, r.leaf().CertPEM)
+			require.Equal(t, reasons{pruned, injected}, w.after(r.config.Overlap, r))
+			require.Equal(t, w.state().Published(), w.bundle(0))
+			require.Equal(t, test.cas != nil, slices.ContainsFunc(w.state().Bystanders, bystander.X509.Equal))
+		})
+	}
+}
+
+func TestUselessCertificateIsReplacedAtOnce(t *testing.T) {
+	ca := testcerts.NewCA("ca")
+	for name, leaf := range map[string]*testcerts.Cert{
+		"other names": ca.Leaf("placeholder.example"),
+		"expired":     ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: time.Now().Add(-time.Minute)}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, r := inherited(t, foreignData(ca, leaf, false))
+			w.sync(r)
+			require.True(t, r.ready())
+			require.NoError(t, r.leaf().Cert().VerifyHostname(host))
+			require.NoError(t, verify(w.bundle(0), r.leaf().Chain, w.now()))
+		})
+	}
+}
+
+func TestRefusedSecretIsServedButNotWritten(t *testing.T) {
+	yes := true
+	for reason, mark := range map[string]func(*corev1.Secret){
+		"cert-manager manages it": func(s *corev1.Secret) {
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, "cert-manager.io/certificate-name", "webhook")
+		},
+		"--cascade=orphan": func(s *corev1.Secret) {
+			s.OwnerReferences = []metav1.OwnerReference{{APIVersion: "cert-manager.io/v1", Kind: "Certificate", Name: "webhook"}}
+		},
+		"it is immutable":  func(s *corev1.Secret) { s.Immutable = &yes },
+		"format version 2": func(s *corev1.Secret) { s.Data["livecert.json"] = []byte(`{"version":2,"signer":{"a":"new shape"}}`) },
+	} {
+		t.Run(reason, func(t *testing.T) {
+			ca := testcerts.NewCA("ca")
+			leaf := ca.Leaf(host)
+			w, r := inherited(t, foreignData(ca, leaf, true))
+			w.edit(mainName, mark)
+			require.Empty(t, w.after(0, r))
+			require.Empty(t, w.after(time.Hour, r))
+			require.Contains(t, r.finding(protocol.ReasonRefused), reason)
+			require.True(t, r.ready())
+			require.Equal(t, leaf.CertPEM(), r.leaf().CertPEM)
+		})
+	}
+}

@@ -1,0 +1,331 @@
+package protocol_test
+
+import (
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/testcerts"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+const (
+	simulatedSteps = 2500
+	// requestLife is how long the reconciler lets a request, or a round of reads, take.
+	requestLife = 30 * time.Second
+)
+
+// TestSimulation checks the invariant after every step of random interleavings.
+// LIVECERT_SIMULATION_SEEDS sets their number. A seed repeats its schedule exactly.
+func TestSimulation(t *testing.T) {
+	seeds := 8
+	if text := os.Getenv("LIVECERT_SIMULATION_SEEDS"); text != "" {
+		var err error
+		seeds, err = strconv.Atoi(text)
+		require.NoError(t, err)
+	}
+	var promotions, restores, checks atomic.Int64
+	t.Cleanup(func() {
+		t.Logf("%d seeds of %d steps: %d promotions, %d restores, %d checks of a served chain against a bundle",
+			seeds, simulatedSteps, promotions.Load(), restores.Load(), checks.Load())
+	})
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			t.Parallel()
+			s := newSimulation(t, uint64(seed))
+			for range simulatedSteps {
+				s.step()
+				s.oracle.check()
+			}
+			s.converge()
+			require.Positive(t, s.oracle.checks, "the run checked nothing")
+			checks.Add(s.oracle.checks)
+			promotions.Add(count(s.accepted, protocol.ReasonPromoted))
+			restores.Add(count(s.accepted, protocol.ReasonRestored))
+		})
+	}
+}
+
+func count(reasons []protocol.Reason, reason protocol.Reason) (n int64) {
+	for _, r := range reasons {
+		if r == reason {
+			n++
+		}
+	}
+	return n
+}
+
+type simulation struct {
+	*world
+	rand   *rand.Rand
+	actors []*actor
+	oracle *oracle
+	// inFlight are writes that may land at any later step, even after their sender died.
+	inFlight []sent
+	// harsh adds the faults that suspend the invariant for a while.
+	harsh   bool
+	foreign *testcerts.Cert
+	// attendedAt is when a replica last had its writes carried out in full.
+	attendedAt time.Duration
+	trace      []string
+}
+
+type sent struct {
+	write func()
+	// expires is set for writes that no resourceVersion guards.
+	expires time.Duration
+}
+
+type actor struct {
+	*replica
+	// reading is the rest of the round of reads that began at readingSince.
+	reading      []func()
+	readingSince time.Duration
+	// stalledUntil keeps it from reading. It still serves, and its clocks run.
+	stalledUntil time.Duration
+	// coveredSince is when the invariant began to apply to it, or negative.
+	coveredSince time.Duration
+}
+
+func simulatedConfig() *protocol.Config {
+	c := withExtra(newConfig(2))
+	c.CALifetime, c.LeafLifetime = 48*time.Hour, 18*time.Hour
+	return c
+}
+
+func newSimulation(t *testing.T, seed uint64) *simulation {
+	s := &simulation{world: newWorld(t, 2), rand: rand.New(rand.NewPCG(seed, 0)), harsh: seed%4 == 3, foreign: testcerts.NewCA("another signer")}
+	s.setBundle(0, s.foreign.CertPEM())
+	if seed%3 == 1 {
+		ca := testcerts.NewCA("adopted")
+		s.edit(mainName, func(secret *corev1.Secret) { secret.Data = foreignData(ca, ca.Leaf(host), seed%2 == 0) })
+	}
+	s.actors = make([]*actor, 2+s.rand.IntN(3))
+	for i := range s.actors {
+		s.actors[i] = s.newActor()
+	}
+	s.oracle = newOracle(s)
+	t.Cleanup(func() {
+		if t.Failed() {
+			for _, line := range s.trace[max(0, len(s.trace)-60):] {
+				t.Log(line)
+			}
+		}
+	})
+	return s
+}
+
+func foreignData(ca, leaf *testcerts.Cert, withCAKey bool) map[string][]byte {
+	data := map[string][]byte{"tls.crt": leaf.CertPEM(), "tls.key": leaf.KeyPEM(), "ca.crt": ca.CertPEM()}
+	if withCAKey {
+		data["ca.key"] = ca.KeyPEM()
+	}
+	return data
+}
+
+func (s *simulation) note(format string, args ...any) {
+	s.trace = append(s.trace, fmt.Sprint(s.elapsed, " ")+fmt.Sprintf(format, args...))
+}
+
+func (s *simulation) newActor() *actor {
+	c := simulatedConfig()
+	if s.rand.IntN(4) == 0 {
+		c.Main.Hosts = append(c.Main.Hosts, "added.shop.svc")
+	}
+	a := &actor{replica: s.replica(c), coveredSince: -1}
+	switch s.rand.IntN(8) {
+	case 0, 1, 2:
+		a.skew = s.upTo(110*time.Minute) - 55*time.Minute
+	case 3:
+		a.skew = 400 * day * time.Duration(1-2*s.rand.IntN(2))
+	}
+	return a
+}
+
+func (s *simulation) upTo(d time.Duration) time.Duration {
+	return time.Duration(s.rand.Int64N(int64(d)))
+}
+
+func (s *simulation) step() {
+	i := s.rand.IntN(len(s.actors))
+	switch n := s.rand.IntN(1000); {
+	case n < 640:
+		s.act(i)
+	case n < 850:
+		s.deliver()
+	case n < 970:
+		s.pass([]time.Duration{time.Second, 20 * time.Second, 40 * time.Minute}[s.rand.IntN(3)])
+	default:
+		s.fault(i)
+	}
+}
+
+// act makes a replica's next read, and decides after the last one.
+func (s *simulation) act(i int) {
+	a := s.actors[i]
+	if s.elapsed < a.stalledUntil {
+		return
+	}
+	if a.reading == nil {
+		a.reading, a.readingSince = a.reads(), s.elapsed
+	}
+	a.reading[0]()
+	if a.reading = a.reading[1:]; len(a.reading) > 0 {
+		return
+	}
+	a.reading = nil
+	writes := a.decide()
+	for n, write := range writes {
+		pending := sent{write: func() { s.traced(i, write) }}
+		// A Secret's version says nothing of the targets that a step relies on,
+		// and a create has no version at all. Only deadlines bound those.
+		if n == 0 && a.plan.Main != nil || a.view.Extras[0].Object == nil {
+			pending.expires = a.readingSince + requestLife
+		}
+		s.inFlight = append(s.inFlight, pending)
+	}
+}
+
+func (s *simulation) traced(i int, write func()) {
+	before := len(s.accepted)
+	if write(); len(s.accepted) > before {
+		s.oracle.followSecret()
+		s.note("replica %d: %s (%s)", i, s.accepted[before], s.oracle.describe())
+	}
+}
+
+func (s *simulation) deliver() {
+	if len(s.inFlight) == 0 {
+		return
+	}
+	// Mostly the newest, so that some writes linger for hours.
+	i := len(s.inFlight) - 1
+	if s.rand.IntN(4) == 0 {
+		i = s.rand.IntN(len(s.inFlight))
+	}
+	pending := s.inFlight[i]
+	s.inFlight = slices.Delete(s.inFlight, i, i+1)
+	if pending.expires == 0 || s.elapsed <= pending.expires {
+		pending.write()
+	}
+}
+
+// pass moves the clock on. Replicas tick without reading, on stale views.
+func (s *simulation) pass(limit time.Duration) {
+	if s.elapsed-s.attendedAt > 2*time.Hour {
+		s.attend()
+	}
+	s.elapsed += s.upTo(limit)
+	for _, a := range s.actors {
+		if a.view.Main.Stored != nil {
+			a.memory.Observe(a.config, &a.view, a.time())
+		}
+	}
+}
+
+// attend lets one healthy replica work undisturbed, or certificates would expire.
+func (s *simulation) attend() {
+	s.note("attend")
+	s.attendedAt = s.elapsed
+	for _, t := range s.targets {
+		t.denied = false
+	}
+	clear(s.denied)
+	i := s.rand.IntN(len(s.actors))
+	for s.actors[i].skew.Abs() > protocol.Backdate {
+		s.actors[i] = s.newActor()
+	}
+	a := s.actors[i]
+	a.reading = nil
+	for range 4 {
+		for range 3 {
+			for _, write := range a.look() {
+				s.traced(i, write)
+				s.oracle.check()
+			}
+		}
+		s.pass(a.config.Settle)
+	}
+}
+
+func (s *simulation) fault(i int) {
+	secret := s.secrets[mainName]
+	switch n := s.rand.IntN(14); {
+	case n < 3:
+		s.note("replica %d crashes and restarts", i)
+		s.actors[i] = s.newActor()
+	case n < 5:
+		s.actors[i].stalledUntil = s.elapsed + s.upTo(3*time.Hour)
+		s.note("replica %d stalls until %s", i, s.actors[i].stalledUntil)
+	case n == 5:
+		s.note("a target cannot be written")
+		s.targets[i%2].denied = true
+	case n == 6:
+		s.note("the further Secret is deleted or cannot be written")
+		if s.denied[extraName] = i%2 == 0; !s.denied[extraName] {
+			delete(s.secrets, extraName)
+		}
+	case secret == nil:
+	case n < 9:
+		s.note("rotation requested")
+		s.annotate(protocol.RotateAnnotation, s.nextVersion())
+	case n == 9:
+		s.note("Secret deleted")
+		delete(s.secrets, mainName)
+	case n == 10:
+		s.note("Secret emptied")
+		s.edit(mainName, func(secret *corev1.Secret) { secret.Data = nil })
+	case n == 11 && len(secret.Data) > 0:
+		keys := slices.Sorted(maps.Keys(secret.Data))
+		key := keys[s.rand.IntN(len(keys))]
+		s.note("%s damaged", key)
+		s.edit(mainName, func(secret *corev1.Secret) { secret.Data[key] = []byte("junk") })
+	case n == 12 && s.harsh:
+		s.note("emergency requested")
+		s.annotate(protocol.EmergencyAnnotation, s.nextVersion())
+	case n == 13 && s.harsh:
+		s.note("bundle wiped")
+		s.setBundle(1, []byte("placeholder"))
+		s.oracle.wiped = true
+	}
+}
+
+// converge ends all faults, and requires that the replicas come to rest.
+func (s *simulation) converge() {
+	s.attend()
+	s.inFlight = nil
+	var replicas []*replica
+	for _, a := range s.actors {
+		a.skew = 0
+		replicas = append(replicas, a.replica)
+	}
+	atRest := func() bool {
+		stored := simulatedConfig().ReadMain(s.secrets[mainName])
+		return stored.Recorded && stored.State.Phase() == provider.PhaseSteady && !stored.State.Deleted &&
+			len(s.oracle.ours(s.bundle(0))) == 1 && len(s.oracle.ours(s.bundle(1))) == 1
+	}
+	for round := 0; len(s.after(10*time.Minute, replicas...)) > 0 || !atRest(); round++ {
+		require.Less(s.t, round, 60, "the replicas do not come to rest: %s", s.oracle.describe())
+		s.oracle.check()
+	}
+	s.after(time.Minute, replicas...)
+	state := s.state()
+	require.True(s.t, slices.ContainsFunc(s.bundle(0), s.foreign.X509.Equal), "another signer's CA was dropped")
+	for _, r := range replicas {
+		require.True(s.t, r.ready(), "a replica is not ready: %v", r.memory.Served().NotReady)
+		require.Equal(s.t, state.Leaf.CertPEM, r.leaf().CertPEM)
+		require.NoError(s.t, r.leaf().Cert().VerifyHostname(r.config.Main.Hosts[len(r.config.Main.Hosts)-1]))
+		require.NoError(s.t, verify([]*x509.Certificate{state.Signer.Cert()}, r.memory.Served().Extras[0].Chain, s.now()))
+	}
+}
