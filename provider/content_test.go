@@ -200,6 +200,20 @@ func TestWriteGrace(t *testing.T) {
 		requireAnswer(t, p, repaired)
 	})
 
+	bubble(t, "starts afresh for a cut chain that follows its key", func(t *testing.T) {
+		old, renewed := withIntermediate(), withIntermediate()
+		m := newMemory("m", old)
+		require.NoError(t, m.write(1, conformance.Pair{})) // stays broken throughout
+		p, _ := start(t, m)
+		advance(grace)
+		leafOnly := &testcerts.Cert{Chain: renewed.Chain[:1]}
+		for _, cert := range []*testcerts.Cert{old, leafOnly} {
+			require.NoError(t, m.write(0, conformance.Pair{Cert: cert.CertPEM(), Key: renewed.KeyPEM()}))
+			advance(grace * 3 / 4)
+			requireAnswer(t, p, old)
+		}
+	})
+
 	bubble(t, "does not apply to Reload", func(t *testing.T) {
 		m := newMemory("m", newLeaf())
 		p, _ := start(t, m)
@@ -243,6 +257,16 @@ func TestNewsFromAManagingSource(t *testing.T) {
 			assert.Equal(t, provider.Counts{Reloads: 1}, p.Snapshot().Counts)
 		})
 	}
+
+	t.Run("Warnings come and go", func(t *testing.T) {
+		m := newMemory("m", newLeaf())
+		p := loaded(t, m)
+		for _, warnings := range [][]string{{"the CA expires soon"}, nil} {
+			m.edit(func(c *provider.Content) { c.Warnings = warnings })
+			require.NoError(t, p.Reload(t.Context()))
+			assert.Equal(t, warnings, p.Snapshot().Warnings)
+		}
+	})
 
 	t.Run("Rotation is published as a copy, even with nothing to serve", func(t *testing.T) {
 		rotation := &provider.Rotation{Secret: "ns/tls", Targets: []provider.TargetStatus{{Name: "hooks", State: provider.TargetPending}}}

@@ -23,9 +23,9 @@ type parsed struct {
 	bundles []parsedBundle
 	// cas is the union of the bundles.
 	cas []*x509.Certificate
-	// looksHalfWritten is set if a part fails in a new way, or a chain or
+	// The signs of a write in progress: a part fails in a new way, or a chain or
 	// bundle is shorter than before, as when its writer pauses between blocks.
-	looksHalfWritten bool
+	newlyFailed, shrank bool
 }
 
 type parsedPair struct {
@@ -57,7 +57,8 @@ func (p *parsed) next(content Content) *parsed {
 		name := names.take(raw.Cert.Name, "certificate", i)
 		old := oldPairs[name]
 		pair := old.next(name, raw)
-		next.looksHalfWritten = next.looksHalfWritten || failsAnew(old.err, pair.err) || len(pair.good.chain) < len(old.good.chain)
+		next.newlyFailed = next.newlyFailed || failsAnew(old.err, pair.err)
+		next.shrank = next.shrank || len(pair.good.chain) < len(old.good.chain)
 		next.pairs = append(next.pairs, pair)
 	}
 
@@ -70,7 +71,8 @@ func (p *parsed) next(content Content) *parsed {
 		name := names.take(raw.Name, "CA bundle", i)
 		old := oldBundles[name]
 		bundle := old.next(name, raw)
-		next.looksHalfWritten = next.looksHalfWritten || failsAnew(old.err, bundle.err) || len(bundle.good) < len(old.good)
+		next.newlyFailed = next.newlyFailed || failsAnew(old.err, bundle.err)
+		next.shrank = next.shrank || len(bundle.good) < len(old.good)
 		next.bundles = append(next.bundles, bundle)
 	}
 	if !slices.EqualFunc(p.bundles, next.bundles, func(a, b parsedBundle) bool { return slices.Equal(a.good, b.good) }) {

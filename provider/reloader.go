@@ -125,18 +125,20 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 			content.Problem = errEmptyContent // The source's news is still published.
 		}
 	}
-	next, loadErr, looksHalfWritten := r.parsed, err, false
+	next, loadErr := r.parsed, err
+	var newlyFailed, shrank bool
 	switch {
 	case err != nil:
-		looksHalfWritten = err.Error() != errorText(r.Snapshot().LoadErr)
+		newlyFailed = failsAnew(r.Snapshot().LoadErr, err)
 	case listsSomething:
 		next = r.parsed.next(content)
-		loadErr, looksHalfWritten = joinErrors(append(next.errors(), content.Problem)...), next.looksHalfWritten
+		loadErr = joinErrors(append(next.errors(), content.Problem)...)
+		newlyFailed, shrank = next.newlyFailed, next.shrank
 	default:
 		loadErr = content.Problem
 	}
 
-	if wait := r.hold(looksHalfWritten, loadErr != nil, began, grace); wait > 0 {
+	if wait := r.hold(newlyFailed, shrank, began, grace); wait > 0 {
 		return readResult{heldFor: wait}
 	}
 	r.parsed = next
@@ -154,10 +156,10 @@ type heldSince struct{ failing, shorter time.Time }
 
 // hold returns how much longer content that looks half written is ignored. The
 // content may be as old as began, however long the read then took.
-func (r *Reloader) hold(looksHalfWritten, failing bool, began time.Time, grace time.Duration) time.Duration {
-	if looksHalfWritten && grace > 0 {
+func (r *Reloader) hold(newlyFailed, shrank bool, began time.Time, grace time.Duration) time.Duration {
+	if (newlyFailed || shrank) && grace > 0 {
 		since := &r.heldSince.shorter
-		if failing {
+		if newlyFailed {
 			since = &r.heldSince.failing
 		}
 		if since.IsZero() {

@@ -40,9 +40,8 @@ type Content struct {
 	// CAs are bundles of CA certificates, published together in [Snapshot.CAs].
 	CAs []Blob
 
-	// The remaining fields are for sources that manage certificates.
-
-	// Problem becomes part of [Snapshot.LoadErr] without failing the read.
+	// Problem becomes part of [Snapshot.LoadErr] without failing the read. Like
+	// the fields below, it is mainly for sources that manage certificates.
 	Problem error
 	// Warnings are added to [Snapshot.Warnings].
 	Warnings []string
