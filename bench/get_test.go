@@ -17,20 +17,17 @@ import (
 	"github.com/livecert/livecert/provider/secret"
 )
 
-// BenchmarkGetCertificate has one certificate. The atomic load is measured
-// again beside each provider, so that a drifting machine leaves the ratios true.
+// BenchmarkGetCertificate has one certificate. Each row measures the atomic load
+// again, reached in the same way: a watcher's method goes into a tls.Config as
+// it is, and a provider's through ServerTLS, which adds an interface call.
 func BenchmarkGetCertificate(b *testing.B) {
 	leaf := testcerts.NewCA("bench").Leaf(rig.Host)
-	compare := func(b *testing.B, want tls.Certificate, ours rig.GetCertificate) []rig.Question {
-		questions := rig.Questions(b, []string{rig.Host}, []tls.Certificate{want})
-		b.Run("impl=atomic", func(b *testing.B) { rig.Lookups(b, atomicLoad(want), questions) })
-		b.Run("impl=livecert", func(b *testing.B) { rig.Lookups(b, ours, questions) })
-		return questions
-	}
 	b.Run("via=certwatcher", func(b *testing.B) {
 		_, ours := watcherKind{open: openDropIn}.start(b, rig.NewVolume(b, leaf))
 		_, theirs := watcherKind{open: openUpstream}.start(b, rig.NewVolume(b, leaf))
-		questions := compare(b, leaf.TLS(), ours)
+		questions := rig.Questions(b, []string{rig.Host}, []tls.Certificate{leaf.TLS()})
+		b.Run("impl=atomic", func(b *testing.B) { rig.Lookups(b, newAtomicLoad(leaf.TLS()).GetCertificate, questions) })
+		b.Run("impl=livecert", func(b *testing.B) { rig.Lookups(b, ours, questions) })
 		b.Run("impl=upstream", func(b *testing.B) { rig.Lookups(b, theirs, questions) })
 	})
 	for _, via := range providerKinds(leaf) {
@@ -38,13 +35,17 @@ func BenchmarkGetCertificate(b *testing.B) {
 			p, err := via.open(b)
 			require.NoError(b, err)
 			rig.Serve(b, p)
-			compare(b, *p.Snapshot().Certificates[0].TLS, installed(p))
+			compareWithAtomicLoad(b, p)
 		})
 	}
-	b.Run("via=rotator", func(b *testing.B) {
-		p := rig.DefaultRotator(b, suite.Cluster(b))
-		compare(b, *p.Snapshot().Certificates[0].TLS, installed(p))
-	})
+	b.Run("via=rotator", func(b *testing.B) { compareWithAtomicLoad(b, rig.DefaultRotator(b, suite.Cluster(b))) })
+}
+
+func compareWithAtomicLoad(b *testing.B, p provider.CertificateProvider) {
+	cert := *p.Snapshot().Certificates[0].TLS
+	questions := rig.Questions(b, []string{rig.Host}, []tls.Certificate{cert})
+	b.Run("impl=atomic", func(b *testing.B) { rig.Lookups(b, installed(newAtomicLoad(cert)), questions) })
+	b.Run("impl=livecert", func(b *testing.B) { rig.Lookups(b, installed(p), questions) })
 }
 
 // installed returns the function that a server gets from p.
@@ -96,7 +97,7 @@ func BenchmarkAllCores(b *testing.B) {
 			})
 		}
 	}
-	b.Run("files=idle/impl=atomic", func(b *testing.B) { askFromAllCores(b, atomicLoad(leaves[0].TLS()), hello) })
+	b.Run("files=idle/impl=atomic", func(b *testing.B) { askFromAllCores(b, newAtomicLoad(leaves[0].TLS()).GetCertificate, hello) })
 }
 
 //go:noinline

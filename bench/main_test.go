@@ -18,6 +18,7 @@ import (
 	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testcluster"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )
 
@@ -62,11 +63,21 @@ func (k watcherKind) start(tb testing.TB, volume *testfs.Volume) (watcher, rig.G
 	return w, get
 }
 
-// atomicLoad is the least that a certificate which can change could cost.
-func atomicLoad(cert tls.Certificate) rig.GetCertificate {
-	var current atomic.Pointer[tls.Certificate]
-	current.Store(&cert)
-	return func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current.Load(), nil }
+// An atomicLoad is the least that a certificate which can change could cost.
+type atomicLoad struct {
+	current atomic.Pointer[tls.Certificate]
+	// The other methods are never called.
+	provider.CertificateProvider
+}
+
+func newAtomicLoad(cert tls.Certificate) *atomicLoad {
+	var a atomicLoad
+	a.current.Store(&cert)
+	return &a
+}
+
+func (a *atomicLoad) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return a.current.Load(), nil
 }
 
 func pairIn(volume *testfs.Volume) file.Pair {
