@@ -1,0 +1,48 @@
+// Command democluster starts a local API server and three replicas of a webhook,
+// rotates their CA under load, and prints the phases and the count of failures.
+// It exits with status 1 if a request failed or the CA did not change.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/livecert/livecert/internal/testcluster"
+)
+
+func main() {
+	rotations := flag.Int("rotations", 2, "how many times to replace the CA")
+	flag.Parse()
+	// net/http would log the probes that tell when a replica listens.
+	log.SetOutput(io.Discard)
+	ctrllog.SetLogger(logr.Discard())
+	if err := run(*rotations); err != nil {
+		fmt.Fprintln(os.Stderr, "FAILED:", err)
+		os.Exit(1)
+	}
+}
+
+func run(rotations int) (err error) {
+	if rotations < 1 {
+		return fmt.Errorf("-rotations is %d, but must be at least 1", rotations)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	fmt.Println("Starting kube-apiserver and etcd on loopback")
+	cluster, err := testcluster.Start()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Stop()) }()
+	return (&demo{cluster: cluster}).run(ctx, rotations)
+}
