@@ -175,3 +175,17 @@ func TestUninstallIsNotUndone(t *testing.T) {
 	w.setBundle(0, nil)
 	require.Equal(t, restored, w.after(0, r)[0], "a reinstall brings it back")
 }
+
+func TestRestoreOfAnEarlierPhaseRestartsOverlap(t *testing.T) {
+	w, lagging := inPhase(t, provider.PhaseStaged)
+	r := w.replica(lagging.config)
+	w.sync(r)
+	require.Equal(t, reasons{promoted}, w.after(r.config.Settle, r))
+
+	// Unseen by r, the old leaf is stored again, and then replaced again.
+	w.edit(mainName, func(s *corev1.Secret) { s.Data = nil })
+	require.Equal(t, reasons{restored}, w.after(r.config.Overlap/2, lagging))
+	require.Equal(t, reasons{promoted}, w.after(r.config.Settle, lagging))
+
+	require.Empty(t, w.after(r.config.Overlap/2, r), "a replica that loaded the old leaf then is under Overlap behind")
+}

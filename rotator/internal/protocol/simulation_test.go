@@ -160,12 +160,15 @@ func (s *simulation) upTo(d time.Duration) time.Duration {
 func (s *simulation) step() {
 	i := s.rand.IntN(len(s.actors))
 	switch n := s.rand.IntN(1000); {
-	case n < 640:
+	case n < 100:
+		// Replica 0 is often quick, which is what leaves the others behind.
+		s.work(0)
+	case n < 600:
 		s.act(i)
-	case n < 850:
+	case n < 780:
 		s.deliver()
-	case n < 970:
-		s.pass([]time.Duration{time.Second, 20 * time.Second, 40 * time.Minute}[s.rand.IntN(3)])
+	case n < 975:
+		s.pass([]time.Duration{time.Second, 20 * time.Second, 8 * time.Minute, 40 * time.Minute}[s.rand.IntN(4)])
 	default:
 		s.fault(i)
 	}
@@ -246,16 +249,20 @@ func (s *simulation) attend() {
 	for s.actors[i].skew.Abs() > protocol.Backdate {
 		s.actors[i] = s.newActor()
 	}
-	a := s.actors[i]
-	a.reading = nil
 	for range 4 {
 		for range 3 {
-			for _, write := range a.look() {
-				s.traced(i, write)
-				s.oracle.check()
-			}
+			s.work(i)
 		}
-		s.pass(a.config.Settle)
+		s.pass(s.actors[i].config.Settle)
+	}
+}
+
+// work lets a replica read, decide and write with nothing in between.
+func (s *simulation) work(i int) {
+	s.actors[i].reading = nil
+	for _, write := range s.actors[i].look() {
+		s.traced(i, write)
+		s.oracle.check()
 	}
 }
 
