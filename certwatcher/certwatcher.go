@@ -122,8 +122,9 @@ func (cw *CertWatcher) RegisterCallback(callback func(tls.Certificate)) {
 }
 
 // GetCertificate returns the current certificate. The hello may be nil.
-func (cw *CertWatcher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return cw.files.GetCertificate(hello)
+func (cw *CertWatcher) GetCertificate(_ *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	// With one pair there is nothing to choose, and this form needs no further call.
+	return cw.current(), nil
 }
 
 // GetClientCertificate returns the current certificate, for use on a client.
