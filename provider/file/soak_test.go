@@ -39,9 +39,14 @@ func TestSoak(t *testing.T) {
 	// Some styles alternate between two layouts, so usage is compared only
 	// after whole periods. The first of them is the warm-up.
 	period := 2 * len(s.sites)
-	s.run(period)
+	s.run(period, true)
 	before, counts, began := load.usageAtRest(), s.Snapshot().Counts, time.Now()
-	s.run((reloads + period - 1) / period * period)
+	// Many faults rebuild the watch, which would hide a leak in it, so the last
+	// fifth of the run has none.
+	periods := (reloads + period - 1) / period
+	calm := max(1, periods/5)
+	s.run((periods-calm)*period, true)
+	s.run(calm*period, false)
 	after, final := load.usageAtRest(), s.Snapshot().Counts
 
 	t.Logf("%d reloads in %d styles took %s", final.Reloads-counts.Reloads, len(s.sites), time.Since(began).Round(time.Millisecond))
@@ -84,12 +89,12 @@ func newSoak(t *testing.T, issuer *testcerts.Cert) *soak {
 	return s
 }
 
-func (s *soak) run(renewals int) {
+func (s *soak) run(renewals int, faulty bool) {
 	for range renewals {
 		i := s.renewals % len(s.sites)
 		site, cert := s.sites[i], s.issuer.Leaf(hostName(i))
 		renew := func() { require.NoError(s.t, site.Replace(testfs.PairFiles(cert), runtime.Gosched)) }
-		if s.renewals++; s.renewals%faultEvery != 0 {
+		if s.renewals++; !faulty || s.renewals%faultEvery != 0 {
 			renew()
 			s.awaitServed(cert)
 			continue

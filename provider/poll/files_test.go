@@ -88,9 +88,9 @@ func TestRewriteThatStatCannotSeeIsServedWithinTwoIntervals(t *testing.T) {
 		}
 		rewrite()
 		p := startFiles(t, poll.FileOptions{Pairs: []poll.Pair{{Cert: path}}, Interval: time.Second})
-		// Start from ticks of either parity.
-		for range 4 {
-			pass(time.Second)
+		// Start from every phase of the forced reads.
+		for ticks := range 6 {
+			pass(time.Duration(ticks) * time.Second)
 			cert := rewrite()
 			pass(2 * time.Second)
 			requireServes(t, p, cert)
