@@ -43,8 +43,12 @@ func (p *Poller) SetInterval(interval time.Duration) {
 	}
 }
 
-// Run polls until ctx ends. It calls onTick on every tick.
-func (p *Poller) Run(ctx context.Context, n provider.Notifier, onTick func()) {
+// Run polls until ctx ends. It calls onRead whenever it asks for a read.
+func (p *Poller) Run(ctx context.Context, n provider.Notifier, onRead func()) {
+	askForRead := func() {
+		onRead()
+		n.Changed()
+	}
 	// Stat has its own goroutine, so that when it hangs on a dead mount the
 	// forced reads go on, and are reported as stalled.
 	look := make(chan struct{}, 1)
@@ -57,15 +61,14 @@ func (p *Poller) Run(ctx context.Context, n provider.Notifier, onTick func()) {
 			now := p.set.stat()
 			// The first tick has nothing to compare with, so it reads.
 			if !slices.EqualFunc(last, now, looksSame) {
-				n.Changed()
+				askForRead()
 			}
 			last = now
 		}
 	})
 	for tick := 1; p.awaitTick(ctx); tick++ {
-		onTick()
 		if tick%2 == 0 {
-			n.Changed()
+			askForRead()
 		}
 		select {
 		case look <- struct{}{}:
