@@ -161,6 +161,7 @@ func TestUnstartedWatcherIsCollected(t *testing.T) {
 	m.RegisterCallback(func(tls.Certificate) { _ = m.Snapshot() })
 	name := m.certPath
 	require.NotEmpty(t, scrape(t, name))
+	runtime.KeepAlive(m)
 
 	for deadline := time.Now().Add(patience); len(scrape(t, name)) > 0 || goleak.Find(others) != nil; runtime.GC() {
 		require.True(t, time.Now().Before(deadline), "goroutines: %v", goleak.Find(others))
