@@ -32,7 +32,7 @@ spec:
   names: {plural: things, kind: Thing}
   versions:
     - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
-    - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}
+    - {name: v2, served: %[4]t, storage: false, schema: {openAPIV3Schema: {type: object}}}
   conversion:
     strategy: Webhook
     webhook:
@@ -69,8 +69,11 @@ func TestCacheThatNeedsItsOwnConversionWebhook(t *testing.T) {
 	r.GetWebhookServer().Register("/convert", testcluster.WithoutKeepAlives(http.HandlerFunc(convert)))
 
 	require.NoError(t, ns.Cluster.LoopbackService(t.Context(), ns.Name, "hook"))
-	_, err := ns.Cluster.Apply(t.Context(), fmt.Appendf(nil, convertedCRD, ns.Name, base64.StdEncoding.EncodeToString(ca.CertPEM()), r.webhookPort))
-	require.NoError(t, err)
+	applyCRD := func(serveV2 bool) {
+		bundle := base64.StdEncoding.EncodeToString(ca.CertPEM())
+		_, err := ns.Cluster.Apply(t.Context(), fmt.Appendf(nil, convertedCRD, ns.Name, bundle, r.webhookPort, serveV2))
+		require.NoError(t, err)
+	}
 	thing := func(version string) *unstructured.Unstructured {
 		object := &unstructured.Unstructured{}
 		object.SetGroupVersionKind(schema.GroupVersionKind{Group: ns.Name + ".livecert.test", Version: version, Kind: "Thing"})
@@ -78,8 +81,12 @@ func TestCacheThatNeedsItsOwnConversionWebhook(t *testing.T) {
 		object.SetName("stored-as-v1")
 		return object
 	}
+	// v2 comes after the object, or the API server's own cache of v2 could start
+	// empty and let the manager sync without a conversion.
+	applyCRD(false)
 	rig.Await(t, func() error { return ns.Cluster.Client.Create(t.Context(), thing("v1")) })
 	t.Cleanup(func() { require.NoError(t, ns.Cluster.Client.Delete(context.Background(), thing("v1"))) })
+	applyCRD(true)
 
 	// An index makes an informer before Start, so the manager waits for it to sync.
 	rig.Await(t, func() error {
