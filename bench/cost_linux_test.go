@@ -74,7 +74,7 @@ func timePolls(b *testing.B, start func(context.Context) error, polls func() flo
 		return passed
 	}
 	var passed float64
-	parses := countParses(func() { passed = idle(10) })
+	parses := countParses(func() { passed = idle(50) })
 	b.ReportMetric(parses/passed, "parses/op")
 
 	before := cpuTime(b)

@@ -8,8 +8,6 @@
 # Raw results are left in .cache/bench, beside the test binaries.
 set -euo pipefail
 
-benchstat_version=v0.0.0-20260929162123-406019bb8b68
-
 count="${COUNT:-6}"
 filter="${FILTER:-.}"
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
@@ -47,10 +45,7 @@ for benchmark in "${benchmarks[@]}"; do
 done
 ((${#selected[@]})) || fail "FILTER '$filter' matches none of: ${benchmarks[*]%% *}"
 
-benchstat="$root/.cache/benchstat-$benchstat_version/benchstat"
-if [[ ! -x "$benchstat" ]]; then
-	GOBIN="$(dirname "$benchstat")" go install "golang.org/x/perf/cmd/benchstat@$benchstat_version"
-fi
+benchstat="$("$root/hack/tool.sh" benchstat)"
 
 if KUBEBUILDER_ASSETS="$("$root/hack/envtest.sh")"; then
 	export KUBEBUILDER_ASSETS
@@ -80,7 +75,7 @@ for benchmark in "${selected[@]}"; do
 	done
 	printf '\n== %s\n' "$name"
 	if grep -q '^Benchmark' "$results"; then
-		"$benchstat" -table '' -ignore goos,goarch,pkg,cpu -col "$columns" "$results" | grep -v '^geomean'
+		"$benchstat" -table '' -ignore goos,goarch,pkg,cpu -col "$columns" "$results" | grep -v geomean
 	else
 		echo "skipped: it needs Linux or an API server"
 	fi
