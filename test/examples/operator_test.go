@@ -147,7 +147,7 @@ func (o *operator) follows(t *testing.T, publish func(*testcerts.Cert)) {
 
 func TestOperatorWithASecret(t *testing.T) {
 	o := deploy(t, "rbac-secret.yaml")
-	o.start(t)
+	o.start(t, "--cert-source=secret")
 	o.follows(t, func(leaf *testcerts.Cert) { o.ns.Put(t, "webhook-tls", rig.Pair(leaf)) })
 
 	page, err := rig.Get("https://"+o.metricsAddr+"/metrics", &tls.Config{InsecureSkipVerify: true})
@@ -159,6 +159,28 @@ func TestOperatorWithASecret(t *testing.T) {
 	require.ErrorContains(t, account.List(t.Context(), &corev1.SecretList{}, client.InNamespace(o.ns.Name)), "forbidden")
 }
 
+func TestOperatorWithTheRotator(t *testing.T) {
+	o := deploy(t, "rbac-rotator.yaml")
+	o.start(t)
+	rig.Await(t, o.ready)
+	o.route(t)
+	o.awaitAdmission(t)
+
+	// A deletion needs every verb: it is restored, and then a new CA is promoted.
+	o.ns.Delete(t, "webhook-tls")
+	rig.AwaitTrue(t, "a promotion, as an Event", func() bool {
+		var events corev1.EventList
+		require.NoError(t, o.ns.Cluster.Client.List(t.Context(), &events, client.InNamespace(o.ns.Name)))
+		return slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return event.Reason == "CAPromoted" })
+	})
+	o.awaitAdmission(t)
+
+	account, err := client.New(o.account, client.Options{})
+	require.NoError(t, err)
+	require.ErrorContains(t, account.List(t.Context(), &corev1.SecretList{}, client.InNamespace(o.ns.Name)), "forbidden")
+	require.ErrorContains(t, account.List(t.Context(), &admissionregistrationv1.ValidatingWebhookConfigurationList{}), "forbidden")
+}
+
 func TestOperatorWithFiles(t *testing.T) {
 	o, dir := deploy(t), t.TempDir()
 	o.start(t, "--cert-source=file", "--cert-dir", dir)
@@ -167,7 +189,7 @@ func TestOperatorWithFiles(t *testing.T) {
 
 func TestOperatorWithoutItsRBACSaysSo(t *testing.T) {
 	o := deploy(t)
-	o.start(t)
+	o.start(t, "--cert-source=secret")
 	rig.AwaitError(t, "list secret "+o.ns.Name+"/webhook-tls: denied", rig.Probe(o.probeAddr, "/readyz/livecert-default"))
 }
 

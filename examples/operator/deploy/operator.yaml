@@ -37,8 +37,10 @@ spec:
         - name: operator
           image: example.invalid/operator # Replace with your build of this program.
           args:
-            - --cert-source=secret
+            - --cert-source=rotator
             - --cert-secret=webhook-tls
+            - --service=webhook
+            - --webhook-configuration=example-operator
           env:
             - name: POD_NAMESPACE
               valueFrom:
