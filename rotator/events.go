@@ -2,10 +2,12 @@ package rotator
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -33,7 +35,7 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 			return event.Namespace + "/" + event.InvolvedObject.Name + "/" + event.Reason
 		},
 	}))
-	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: api.core.Events("")})
+	broadcaster.StartRecordingToSink(eventSink{ctx: ctx, events: api.core.Events("")})
 	// In a Pod this is its name, which tells whose clock or permissions are wrong.
 	host, _ := os.Hostname()
 	return &events{
@@ -66,4 +68,38 @@ func (e *events) record(secret *corev1.Secret, kind string, notice protocol.Noti
 		ref.Namespace, ref.Name, ref.UID = secret.Namespace, secret.Name, secret.UID
 	}
 	e.recorder.Event(ref, kind, string(notice.Reason), notice.Message)
+}
+
+// eventSink gives the recorder's requests a deadline, and ends them with ctx.
+type eventSink struct {
+	ctx    context.Context
+	events corev1client.EventInterface
+}
+
+func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	return s.send(event, s.events.CreateWithEventNamespaceWithContext)
+}
+
+func (s eventSink) Update(event *corev1.Event) (*corev1.Event, error) {
+	return s.send(event, s.events.UpdateWithEventNamespaceWithContext)
+}
+
+func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return s.send(event, func(ctx context.Context, event *corev1.Event) (*corev1.Event, error) {
+		return s.events.PatchWithEventNamespaceWithContext(ctx, event, patch)
+	})
+}
+
+func (s eventSink) send(event *corev1.Event, request func(context.Context, *corev1.Event) (*corev1.Event, error)) (*corev1.Event, error) {
+	ctx, cancel := context.WithTimeout(logr.NewContext(s.ctx, logr.Discard()), requestTimeout)
+	defer cancel()
+	stored, err := request(ctx, event)
+	switch {
+	case s.ctx.Err() != nil:
+		return event, nil // An orderly stop logs no error.
+	case errors.As(err, new(*apierrors.StatusError)):
+		return nil, err // The recorder goes by its type, to see whether to retry.
+	default:
+		return stored, reportable(err)
+	}
 }

@@ -1,6 +1,7 @@
 package rotator
 
 import (
+	"fmt"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -18,8 +19,14 @@ const (
 	// writes, then one per repairInterval. That still repairs within a second.
 	repairBurst    = 5
 	repairInterval = 700 * time.Millisecond
-	// fightMemory is how long a fight is reported after it last held up a write.
+	// fightMemory is the least that a fight is reported for after its last sign.
 	fightMemory = 5 * time.Second
+	// A fight too slow to be held up, as with a GitOps tool or when the replicas
+	// take turns, shows as slowFightRepairs repairs within slowFightWindow.
+	slowFightRepairs = 8
+	slowFightWindow  = 5 * time.Minute
+	// maxLosses is how many races in a row a write may lose unreported.
+	maxLosses = 10
 	// maxAttempts bounds the writes to one object per second, whatever their cause.
 	maxAttempts = 20
 )
@@ -54,8 +61,11 @@ type pace struct {
 	failure  error
 	attempts *rate.Limiter
 	repairs  *rate.Limiter
-	// fightUntil is in the future while repairs are being held up.
+	// repairedAt has the times of the latest repairs.
+	repairedAt []time.Time
+	// fightUntil is in the future while there is a fight.
 	fightUntil time.Time
+	losses     int
 }
 
 func newPace() *pace {
@@ -67,15 +77,30 @@ func newPace() *pace {
 // progress notes a step of a rotation, whose writes are no sign of a fight.
 func (p *pace) progress() {
 	p.repairs, p.fightUntil = rate.NewLimiter(rate.Every(repairInterval), repairBurst), time.Time{}
+	p.repairedAt, p.losses = nil, 0
 }
 
 // allows says whether a write that is needed may go out now.
 func (p *pace) allows(now time.Time) bool {
 	if p.repairs.TokensAt(now) < 1 {
-		p.fightUntil = now.Add(fightMemory)
+		p.fightFor(now, fightMemory)
 		return false
 	}
 	return p.retry.due(now) && p.attempts.TokensAt(now) >= 1
+}
+
+// repaired notes an accepted write that put back what was there before.
+func (p *pace) repaired(now time.Time) {
+	p.repairedAt = append(p.repairedAt[max(0, len(p.repairedAt)+1-slowFightRepairs):], now)
+	if span := now.Sub(p.repairedAt[0]); len(p.repairedAt) == slowFightRepairs && span < slowFightWindow {
+		p.fightFor(now, max(fightMemory, 3*span/slowFightRepairs)) // Until a few rounds have failed to come.
+	}
+}
+
+func (p *pace) fightFor(now time.Time, d time.Duration) {
+	if until := now.Add(d); until.After(p.fightUntil) {
+		p.fightUntil = until
+	}
 }
 
 func (p *pace) begin(version string) { p.writing, p.basis = true, version }
@@ -96,14 +121,18 @@ func (p *pace) wrote(err error) {
 // saw takes the version that a read found. A lost race says nothing about
 // whether writes work, but a webhook or a proxy can answer with the same codes.
 func (p *pace) saw(version string) {
-	if p.conflict != nil && version == p.basis {
+	switch {
+	case p.conflict == nil:
+	case version == p.basis:
 		p.record(p.conflict)
+	default:
+		p.losses++
 	}
 	p.conflict = nil
 }
 
 func (p *pace) record(err error) {
-	p.failure = err
+	p.failure, p.losses = err, 0
 	p.retry.record(err)
 }
 
@@ -111,8 +140,14 @@ func (p *pace) record(err error) {
 func (p *pace) idle() { p.record(nil) }
 
 func (p *pace) err(now time.Time) error {
-	if p.failure == nil && now.Before(p.fightUntil) {
+	switch {
+	case p.failure != nil:
+		return p.failure
+	case p.losses >= maxLosses:
+		return fmt.Errorf("%w, by changing the object before they land", protocol.ErrFight)
+	case now.Before(p.fightUntil):
 		return protocol.ErrFight
+	default:
+		return nil
 	}
-	return p.failure
 }

@@ -90,9 +90,13 @@ func (r *reconciler) reconcile(ctx context.Context) (waiting bool) {
 func (r *reconciler) finish(ctx context.Context, result result) {
 	result.object.pace.wrote(result.err)
 	result.object.stale = true
-	if result.err == nil && ctx.Err() == nil {
-		r.events.wrote(cmp.Or(result.stored, r.view.Main.Object), result.notice)
+	if result.err != nil || ctx.Err() != nil {
+		return
 	}
+	if result.notice.Reason != protocol.ReasonIssued { // Renewals recur with no rival.
+		result.object.pace.repaired(time.Now())
+	}
+	r.events.wrote(cmp.Or(result.stored, r.view.Main.Object), result.notice)
 }
 
 // decide returns the plan, those of its writes that may go out now, and whether

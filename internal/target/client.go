@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,8 +84,52 @@ type operation struct {
 // Patch makes the changes if the target is still at resourceVersion, and fails
 // with a conflict if not. It uses a JSON patch, which touches no other field
 // and, unlike server-side apply, can never create the object.
+//
+// Changes outside an object's spec are no conflict. An unavailable APIService
+// can get a new status faster than we can read and write, until it has our CA.
 func (c *Client) Patch(ctx context.Context, resourceVersion string, changes []Change) error {
-	ops := []operation{{Op: "replace", Path: "/metadata/resourceVersion", Value: jsonString(resourceVersion)}}
+	err := c.patchIf(ctx, []operation{{Op: "replace", Path: "/metadata/resourceVersion", Value: jsonString(resourceVersion)}}, changes)
+	if apierrors.IsConflict(err) && len(changes) > 0 && changes[0].Slot.sameSpec != nil {
+		sameSpec := changes[0].Slot.sameSpec
+		if c.hasSpec(ctx, sameSpec) {
+			if err = c.patchIf(ctx, sameSpec, changes); apierrors.IsInvalid(err) && !c.hasSpec(ctx, sameSpec) {
+				return c.conflict(err)
+			}
+		}
+		return err
+	}
+	if apierrors.IsInvalid(err) {
+		// The server applies a patch before it compares versions, so one for an
+		// entry that has since gone is "invalid" where it means a conflict.
+		if now, getErr := c.Get(ctx); getErr == nil && (now == nil || now.ResourceVersion != resourceVersion) {
+			return c.conflict(err)
+		}
+	}
+	return err
+}
+
+func (c *Client) conflict(cause error) error {
+	return apierrors.NewConflict(c.spec.kind.resource().GroupResource(), c.spec.name, cause)
+}
+
+func (c *Client) hasSpec(ctx context.Context, sameSpec []operation) bool {
+	now, err := c.Get(ctx)
+	return err == nil && now != nil && len(now.Slots) > 0 && reflect.DeepEqual(now.Slots[0].sameSpec, sameSpec)
+}
+
+// specTests returns the operations that fail once u is replaced or its spec changes.
+func specTests(u *unstructured.Unstructured) []operation {
+	uid := operation{Op: "test", Path: "/metadata/uid", Value: jsonString(string(u.GetUID()))}
+	if generation := u.GetGeneration(); generation > 0 {
+		return []operation{uid, {Op: "test", Path: "/metadata/generation", Value: strconv.AppendInt(nil, generation, 10)}}
+	}
+	// An APIService has no generation.
+	spec, _ := json.Marshal(u.Object["spec"]) // It came from JSON.
+	return []operation{uid, {Op: "test", Path: "/spec", Value: spec}}
+}
+
+func (c *Client) patchIf(ctx context.Context, conditions []operation, changes []Change) error {
+	ops := slices.Clone(conditions)
 	for _, change := range changes {
 		if change.Slot.noParent {
 			ops = append(ops, operation{Op: "add", Path: "/data", Value: json.RawMessage("{}")})
@@ -98,13 +145,6 @@ func (c *Client) Patch(ctx context.Context, resourceVersion string, changes []Ch
 		return fmt.Errorf("encode the patch: %w", err)
 	}
 	_, err = c.resource.Patch(ctx, c.spec.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
-	if apierrors.IsInvalid(err) {
-		// The server applies a patch before it compares versions, so one for an
-		// entry that has since gone is "invalid" where it means a conflict.
-		if now, getErr := c.Get(ctx); getErr == nil && (now == nil || now.ResourceVersion != resourceVersion) {
-			return apierrors.NewConflict(c.spec.kind.resource().GroupResource(), c.spec.name, err)
-		}
-	}
 	return err
 }
 

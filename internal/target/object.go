@@ -41,6 +41,8 @@ type Slot struct {
 	pointer string
 	// noParent is set for a ConfigMap that has no data at all.
 	noParent bool
+	// sameSpec is set for the kinds that keep the bundle in a spec, beside a status.
+	sameSpec []operation
 	webhook  *admissionv1.ValidatingWebhook
 }
 
@@ -145,7 +147,7 @@ func encodedSlot(u *unstructured.Unstructured, host string, path ...string) Slot
 		data = nil // A Provider's field is a plain string, so it can hold a placeholder.
 	}
 	slot := NewSlot("", host, data)
-	slot.pointer = "/" + strings.Join(path, "/")
+	slot.pointer, slot.sameSpec = "/"+strings.Join(path, "/"), specTests(u)
 	return slot
 }
 
