@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	replicas    = 3
 	serviceName = "webhook"
 	secretName  = "webhook-tls"
 	settle      = 2 * time.Second
@@ -43,7 +42,7 @@ type demo struct {
 	shown     state
 }
 
-func (d *demo) run(ctx context.Context, rotations int) (err error) {
+func (d *demo) run(ctx context.Context, replicas, rotations int) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer d.running.Wait()
 	defer cancel()
@@ -54,7 +53,7 @@ func (d *demo) run(ctx context.Context, rotations int) (err error) {
 	if err := d.install(ctx); err != nil {
 		return fmt.Errorf("install the webhook: %w", err)
 	}
-	if err := d.startReplicas(ctx); err != nil {
+	if err := d.startReplicas(ctx, replicas); err != nil {
 		return fmt.Errorf("start the replicas: %w", err)
 	}
 
@@ -87,7 +86,7 @@ func (d *demo) install(ctx context.Context) (err error) {
 	return d.cluster.Client.Create(ctx, testcluster.ValidatingWebhook(d.namespace, serviceName, d.fleet.Port(), nil))
 }
 
-func (d *demo) startReplicas(ctx context.Context) error {
+func (d *demo) startReplicas(ctx context.Context, replicas int) error {
 	for range replicas {
 		certs, err := rotator.New(d.cluster.Config, rotator.Options{
 			Secret:  types.NamespacedName{Namespace: d.namespace, Name: secretName},

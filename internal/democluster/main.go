@@ -22,19 +22,20 @@ import (
 
 func main() {
 	rotations := flag.Int("rotations", 2, "how many times to replace the CA")
+	replicas := flag.Int("replicas", 3, "how many webhook servers to run")
 	flag.Parse()
 	// net/http would log the probes that tell when a replica listens.
 	log.SetOutput(io.Discard)
 	ctrllog.SetLogger(logr.Discard())
-	if err := run(*rotations); err != nil {
+	if err := run(*replicas, *rotations); err != nil {
 		fmt.Fprintln(os.Stderr, "FAILED:", err)
 		os.Exit(1)
 	}
 }
 
-func run(rotations int) (err error) {
-	if rotations < 1 {
-		return fmt.Errorf("-rotations is %d, but must be at least 1", rotations)
+func run(replicas, rotations int) (err error) {
+	if replicas < 1 || rotations < 1 {
+		return fmt.Errorf("-replicas is %d and -rotations is %d, but both must be at least 1", replicas, rotations)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -44,5 +45,5 @@ func run(rotations int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	return (&demo{cluster: cluster}).run(ctx, rotations)
+	return (&demo{cluster: cluster}).run(ctx, replicas, rotations)
 }

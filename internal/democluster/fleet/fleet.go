@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"context"
 	"io"
 	"maps"
 	"net"
@@ -48,13 +49,14 @@ func (f *Fleet) Handshakes() map[string]int {
 	return maps.Clone(f.handshakes)
 }
 
-// Close stops the balancer and every replica.
+// Close stops the balancer and every replica, without waiting for calls.
 func (f *Fleet) Close() {
 	_ = f.listener.Close()
 	f.mu.Lock()
 	replicas := slices.Clone(f.replicas)
 	f.mu.Unlock()
 	for _, r := range replicas {
+		r.cut()
 		r.Stop()
 	}
 	f.running.Wait()
@@ -70,6 +72,7 @@ func (f *Fleet) accept() {
 			defer func() { _ = client.Close() }()
 			if r := f.pick(); r != nil {
 				defer r.connections.Done()
+				defer context.AfterFunc(r.connected, func() { _ = client.Close() })()
 				f.relay(client, r.address)
 			}
 		})

@@ -23,6 +23,8 @@ import (
 const (
 	listenAttempts = 5
 	probeLimit     = 5 * time.Second
+	// drainLimit is for the spare connections that an API server may leave idle.
+	drainLimit = 30 * time.Second
 )
 
 // A Replica is one controller-runtime webhook server.
@@ -32,7 +34,10 @@ type Replica struct {
 	address string
 
 	connections sync.WaitGroup
-	stopServer  func()
+	// connected ends with cut, and the open connections with it.
+	connected  context.Context
+	cut        context.CancelFunc
+	stopServer func()
 	// issuer is that of the certificate served last.
 	issuer atomic.Pointer[string]
 }
@@ -42,6 +47,7 @@ type Replica struct {
 // per call. It gets connections whenever certs is ready.
 func (f *Fleet) Add(certs provider.CertificateProvider, handlers map[string]http.Handler, opts ...provider.ServerOption) (*Replica, error) {
 	r := &Replica{fleet: f, certs: certs}
+	r.connected, r.cut = context.WithCancel(context.Background())
 	var err error
 	for range listenAttempts { // The server takes a number, which may be gone by then.
 		if err = r.listen(handlers, opts); err == nil {
@@ -67,6 +73,7 @@ func (r *Replica) Stop() {
 	r.fleet.mu.Lock()
 	r.fleet.replicas = slices.DeleteFunc(r.fleet.replicas, func(other *Replica) bool { return other == r })
 	r.fleet.mu.Unlock()
+	defer time.AfterFunc(drainLimit, r.cut).Stop()
 	r.connections.Wait()
 	r.stopServer()
 }

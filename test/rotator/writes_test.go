@@ -1,0 +1,249 @@
+package rotator_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/democluster/fleet"
+	"github.com/livecert/livecert/internal/testcluster"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/rotator"
+)
+
+// A tally counts writes on the wire, where a proxy for each replica would be too slow.
+type tally struct {
+	mu       sync.Mutex
+	accepted map[string]int
+	// sent counts every request for a Secret or a target, bar the watches' own.
+	sent int
+}
+
+func (c *tally) wrap(next http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(r)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, resource := range []string{"secrets", webhookResource, "mutatingwebhookconfigurations"} {
+			if strings.Contains(r.URL.Path, "/"+resource) && !r.URL.Query().Has("fieldSelector") {
+				c.sent++
+				if r.Method != http.MethodGet && err == nil && response.StatusCode < http.StatusMultipleChoices {
+					c.accepted[resource]++
+				}
+			}
+		}
+		return response, err
+	})
+}
+
+// atRest waits until no request has been made for a while, and then starts a new count.
+func (c *tally) atRest(t *testing.T) (accepted map[string]int, sent int) {
+	t.Helper()
+	sent = -1
+	await(t, "the replicas to come to rest", func() bool {
+		time.Sleep(quiet / 2)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.sent != sent {
+			sent = c.sent
+			return false
+		}
+		accepted, c.accepted, c.sent = c.accepted, map[string]int{}, 0
+		return true
+	})
+	return accepted, sent
+}
+
+// It is not parallel, so that the times it logs mean something.
+func TestColdStartAndWriteCounts(t *testing.T) {
+	for _, n := range []int{3, 50} {
+		t.Run(fmt.Sprint(n, " replicas"), func(t *testing.T) {
+			s := newScene(t, quickly)
+			s.install(mutatingWebhook)
+			s.options.Targets = append(s.options.Targets, cabundle.MutatingWebhook(s.ns))
+			s.options.Logger = logr.FromSlogHandler(slog.DiscardHandler)
+			writes, cfg := &tally{accepted: map[string]int{}}, rest.CopyConfig(s.config)
+			cfg.Wrap(writes.wrap)
+			want := func(secrets, each int) map[string]int {
+				return map[string]int{"secrets": secrets, webhookResource: each, "mutatingwebhookconfigurations": each}
+			}
+
+			began := time.Now()
+			replicas := make([]provider.CertificateProvider, n)
+			for i := range replicas {
+				var err error
+				replicas[i], err = rotator.New(cfg, s.options)
+				require.NoError(t, err)
+				conformance.Start(t, replicas[i])
+			}
+			for _, r := range replicas {
+				conformance.Await(t, r, "readiness", func(*provider.Snapshot) bool { return r.Ready(nil) == nil })
+				require.True(t, leaf(r).Equal(leaf(replicas[0])))
+			}
+			t.Logf("cold start: all ready in %s", time.Since(began).Round(time.Millisecond))
+			accepted, _ := writes.atRest(t)
+			assert.Equal(t, want(1, 1), accepted)
+
+			old := s.request(rotator.RotateAnnotation)
+			for _, r := range replicas {
+				conformance.Await(t, r, "the new CA", func(s *provider.Snapshot) bool { return !holds(s.CAs, old) })
+			}
+			accepted, sent := writes.atRest(t)
+			assert.Equal(t, want(3, 2), accepted)
+			t.Logf("one rotation: %d requests, of which these were accepted writes: %v", sent, accepted)
+
+			accepted, _ = writes.atRest(t)
+			assert.Empty(t, accepted)
+		})
+	}
+}
+
+func TestSettleDoesNotDelayTheFirstStart(t *testing.T) {
+	s := parallelScene(t, func(o *rotator.Options) { o.Settle = time.Hour })
+	s.create(&corev1.Secret{ObjectMeta: s.meta(secretName)})
+	s.refuseWrites(webhookResource, "", forbidden("not yet"))
+	r := s.start()
+	s.awaitProblem(r, "not yet")
+	require.ErrorContains(t, r.Ready(nil), "not trusted yet")
+
+	s.intercept(nil)
+	s.awaitReady(r)
+	assert.True(t, holds(s.bundle(), s.signer()))
+}
+
+func TestRequestIsHandledOnce(t *testing.T) {
+	s := parallelScene(t, quickly)
+	s.startReady(1)
+	s.rotate()
+	s.replicas[0].stop()
+	s.editSecret(func(secret *corev1.Secret) { delete(secret.Annotations, rotator.RotateAnnotation) })
+	s.startReady(1)
+	s.editSecret(func(secret *corev1.Secret) { secret.Annotations = map[string]string{rotator.RotateAnnotation: "1"} })
+	time.Sleep(quiet)
+	assert.Equal(t, 1+3, s.writes("secrets"))
+}
+
+func TestMetadataCausesNoFight(t *testing.T) {
+	s := parallelScene(t, quickly)
+	owner := &corev1.ServiceAccount{ObjectMeta: s.meta("owner")}
+	s.create(owner)
+	placeholder := &corev1.Secret{ObjectMeta: s.meta(secretName), Type: "livecert.test/theirs", Data: map[string][]byte{"theirs": []byte("kept")}}
+	placeholder.Labels = map[string]string{"team": "theirs"}
+	s.create(placeholder)
+	s.options.Labels, s.options.Annotations = map[string]string{"team": "ours", "release": "1"}, map[string]string{"note": "1"}
+	s.options.Owner = &metav1.OwnerReference{APIVersion: "v1", Kind: "ServiceAccount", Name: owner.Name, UID: owner.UID, Controller: ptr.To(true)}
+	s.startReady(1)
+	s.options.Labels, s.options.Annotations = map[string]string{"release": "2"}, map[string]string{"note": "2"}
+	s.startReady(1)
+	time.Sleep(quiet)
+	require.Equal(t, 1, s.writes("secrets"), "content and metadata in one write")
+
+	s.rotate()
+	secret := s.secret()
+	assert.Equal(t, map[string]string{"team": "theirs", "release": "1"}, secret.Labels)
+	assert.Equal(t, "1", secret.Annotations["note"])
+	assert.Equal(t, []metav1.OwnerReference{*s.options.Owner}, secret.OwnerReferences)
+	assert.Equal(t, placeholder.UID, secret.UID)
+	assert.Equal(t, placeholder.Type, secret.Type)
+	assert.Equal(t, "kept", string(secret.Data["theirs"]))
+
+	s.editSecret(func(secret *corev1.Secret) { delete(secret.Labels, "release") })
+	await(t, "the label to come back", func() bool { return s.secret().Labels["release"] != "" })
+}
+
+// fight undoes r's writes to a resource until it says so, and checks their pace.
+func (s *scene) fight(r *replica, resource string, undo func(context.Context) error) {
+	s.t.Helper()
+	began, before := time.Now(), s.writes(resource)
+	rival := fleet.StartLoad(1, 30*time.Millisecond, undo)
+	s.t.Cleanup(rival.Stop)
+	s.awaitProblem(r, "another writer keeps undoing our writes")
+	s.awaitEvent(corev1.EventTypeWarning, "WriteFight")
+	time.Sleep(quiet)
+	assert.LessOrEqual(s.t, s.writes(resource)-before, 8+int(2*time.Since(began).Seconds()), "a burst, then under two a second")
+	rival.Stop()
+	s.awaitHealthy(r)
+}
+
+func TestFightOverABundle(t *testing.T) {
+	s := parallelScene(t)
+	r := s.startReady(1)
+	config := s.webhooks()
+	s.fight(r, webhookResource, func(ctx context.Context) error {
+		return s.cluster.Client.Patch(ctx, config, client.RawPatch(types.JSONPatchType,
+			[]byte(`[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":"Cg=="}]`)))
+	})
+	await(t, "the last repair", func() bool { return holds(s.bundle(), s.signer()) })
+}
+
+// The rival is too slow for our writes ever to be held up.
+func TestSlowFight(t *testing.T) {
+	s := parallelScene(t)
+	r := s.startReady(1)
+	awaitEvery(t, time.Second, "the report of a fight", func() bool {
+		if len(s.bundle()) > 0 {
+			s.setBundle(nil)
+		}
+		return len(r.Lines("another writer keeps undoing our writes")) > 0
+	})
+	s.awaitHealthy(r)
+}
+
+func TestStarvedWriteIsReported(t *testing.T) {
+	s := parallelScene(t)
+	var changes atomic.Int32
+	s.intercept(func(ctx context.Context, r testcluster.Request) *metav1.Status {
+		if r.IsWrite() && r.Resource == webhookResource {
+			patch := fmt.Appendf(nil, `{"metadata":{"labels":{"n":"%d"}}}`, changes.Add(1))
+			_, err := s.cluster.Clientset.AdmissionregistrationV1().ValidatingWebhookConfigurations().Patch(ctx, s.ns, types.MergePatchType, patch, metav1.PatchOptions{})
+			assert.NoError(t, err)
+		}
+		return nil
+	})
+	r := s.start()
+	s.awaitProblem(r, "by changing the object before they land")
+	s.intercept(nil)
+	s.awaitHealthy(r)
+}
+
+func TestFightWithAnOldCopyOfTheSecret(t *testing.T) {
+	s := parallelScene(t, quickly)
+	r := s.startReady(1)
+	backup := s.secret()
+	s.rotate()
+	current := s.signer()
+	s.fight(r, "secrets", func(ctx context.Context) error {
+		secret := &corev1.Secret{ObjectMeta: s.meta(secretName), Type: backup.Type, Data: maps.Clone(backup.Data)}
+		return s.cluster.Client.Update(ctx, secret)
+	})
+	await(t, "the last repair", func() bool { return s.signer().Equal(current) })
+	assert.False(t, holds(s.bundle(), parse(backup.Data["ca.crt"])[0]), "the pruned CA came back")
+}
+
+func TestConflictThatIsNoRaceIsReported(t *testing.T) {
+	s := parallelScene(t, quickly)
+	s.refuseWrites("secrets", "", metav1.Status{Code: http.StatusConflict, Reason: metav1.StatusReasonConflict, Message: "a policy says no"})
+	r := s.start()
+	s.awaitProblem(r, "a policy says no")
+	s.intercept(nil)
+	s.awaitHealthy(r)
+}
