@@ -104,7 +104,7 @@ func pairOf(secret types.NamespacedName, pair *protocol.KeyPair) provider.Pair {
 }
 
 func blobOf(secret types.NamespacedName, key string, data []byte) provider.Blob {
-	return provider.Blob{Name: fmt.Sprintf("secret %s key %s", secret, key), Data: data}
+	return provider.Blob{Name: fmt.Sprintf("secret %s[%s]", secret, key), Data: data}
 }
 
 // update stores content, and says whether it is news.
