@@ -254,7 +254,7 @@ func TestHTTP2SurvivesMutualTLS(t *testing.T) {
 	served := make(chan error, 1)
 	go func() { served <- server.ServeTLS(listener, "", "") }()
 	defer func() {
-		assert.NoError(t, server.Close())
+		require.NoError(t, server.Close())
 		assert.ErrorIs(t, <-served, http.ErrServerClosed)
 	}()
 

@@ -101,7 +101,7 @@ func TestOnError(t *testing.T) {
 		var got conformance.Reports
 		p, _ = reloader(t, m, provider.Options{OnError: func(err error) {
 			<-release
-			assert.NoError(t, p.Reload(t.Context()))
+			assert.NoError(t, p.Reload(t.Context())) //nolint:testifylint // The hook has its own goroutine.
 			got.OnError(err)
 		}})
 		settled(t, p)

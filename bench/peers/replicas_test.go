@@ -102,7 +102,7 @@ func (w *webhook) mount(dir string, lag time.Duration) replica {
 		for ticks := time.Tick(100 * time.Millisecond); ; <-ticks {
 			var secret corev1.Secret
 			if err := w.cluster.Client.Get(ctx, w.secret, &secret); ctx.Err() != nil {
-				return nil
+				return nil //nolint:nilerr // Being stopped is no failure.
 			} else if err != nil {
 				return err
 			}

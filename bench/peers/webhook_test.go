@@ -123,7 +123,7 @@ func (w *webhook) startLoad() *load {
 		for ; ; <-ticks {
 			err := admit(ctx)
 			if ctx.Err() != nil {
-				return nil
+				return nil //nolint:nilerr // Being stopped is no failure.
 			}
 			l.mu.Lock()
 			if l.tally.total++; err != nil {

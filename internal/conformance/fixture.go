@@ -32,7 +32,7 @@ func Start(t *testing.T, p provider.CertificateProvider) (stop func()) {
 		cancel()
 		select {
 		case err := <-done:
-			assert.NoError(t, err, "Start")
+			assert.NoError(t, err, "Start") //nolint:testifylint // Callers may be on another goroutine.
 		case <-time.After(patience):
 			assert.Fail(t, "Start did not return after its context ended")
 		}

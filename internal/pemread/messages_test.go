@@ -141,5 +141,6 @@ func TestMessagesDoNotDependOnKeyBytes(t *testing.T) {
 		}
 		return out
 	}
-	require.Equal(t, messages(), messages())
+	first := messages()
+	require.Equal(t, first, messages())
 }

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -122,6 +121,6 @@ func (k *keyless) breakWatch(unseen func(), status metav1.Status) {
 	await(k.t, "the watch", func() bool { return k.proxy.Watches() > 0 })
 	k.proxy.HoldEvents()
 	unseen()
-	assert.NoError(k.t, k.proxy.FailWatches(status))
+	require.NoError(k.t, k.proxy.FailWatches(status))
 	k.proxy.ReleaseEvents()
 }

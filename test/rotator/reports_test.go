@@ -84,7 +84,9 @@ func TestEventsAndMetrics(t *testing.T) {
 	for _, key := range [][]byte{key, staged.Data["next-ca.key"], staged.Data["tls.key"], s.secret().Data["tls.key"]} {
 		block, _ := pem.Decode(key)
 		for _, form := range [][]byte{block.Bytes, key} {
-			assert.False(t, strings.Contains(told, base64.StdEncoding.EncodeToString(form)[64:128]), "key bytes")
+			// NotContains would print the key.
+			leaked := strings.Contains(told, base64.StdEncoding.EncodeToString(form)[64:128])
+			assert.False(t, leaked, "key bytes")
 		}
 	}
 }

@@ -61,7 +61,7 @@ func TestLastGoodCertificateStays(t *testing.T) {
 		} else {
 			ns.Put(t, "tls", damage.data)
 		}
-		p.awaitHook(t, rig.AwaitError(t, damage.says, p.loadErr))
+		p.awaitHook(t, rig.CatchError(t, damage.says, p.loadErr))
 		require.True(t, p.serves(good), damage.says)
 		require.NoError(t, p.Ready(nil))
 	}

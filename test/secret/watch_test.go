@@ -72,7 +72,7 @@ func TestOutagesSurfaceAndClear(t *testing.T) {
 			t.Parallel()
 			p := startProxied(t)
 			outage.begin(p.proxy)
-			err := rig.AwaitError(t, outage.says, p.watchErr)
+			err := rig.CatchError(t, outage.says, p.watchErr)
 			require.ErrorContains(t, err, "secret "+p.ns.Name+"/tls")
 			p.awaitHook(t, err)
 			p.awaitHook(t, provider.ErrWatchClosed)
@@ -104,7 +104,7 @@ func TestDenialNamesVerbAndObject(t *testing.T) {
 	ns.Put(t, "tls", rig.Pair(leaf))
 	user := ns.Reader(t, "another")
 	p := startWith(t, user.Config, secret.Options{Namespace: ns.Name, Names: []string{"tls"}})
-	err := rig.AwaitError(t, "list secret "+ns.Name+"/tls: denied", p.watchErr)
+	err := rig.CatchError(t, "list secret "+ns.Name+"/tls: denied", p.watchErr)
 	require.True(t, apierrors.IsForbidden(err))
 	rig.AwaitError(t, "denied", func() error { return p.Ready(nil) })
 

@@ -133,8 +133,14 @@ func AwaitTrue(t *testing.T, what string, holds func() bool) {
 	})
 }
 
-// AwaitError waits until get returns an error that contains text, and returns it.
-func AwaitError(t *testing.T, text string, get func() error) (err error) {
+// AwaitError waits until get returns an error that contains text.
+func AwaitError(t *testing.T, text string, get func() error) {
+	t.Helper()
+	_ = CatchError(t, text, get)
+}
+
+// CatchError is AwaitError, and returns that error.
+func CatchError(t *testing.T, text string, get func() error) (err error) {
 	t.Helper()
 	Await(t, func() error {
 		if err = get(); err == nil || !strings.Contains(err.Error(), text) {
