@@ -157,7 +157,8 @@ func (a *api) getOwner(ctx context.Context, namespace string, owner metav1.Owner
 // namespaceLabels returns nil if they cannot be read, which needs no permission
 // that the rotator otherwise has.
 func (a *api) namespaceLabels(ctx context.Context, name string) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	// They only sharpen a warning, so a repair must not wait long for them.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	namespace, err := a.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

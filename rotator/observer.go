@@ -140,7 +140,9 @@ func (o *observer) refresh(ctx context.Context) (readMain, readAll bool) {
 	}
 	reads.Wait()
 	if len(due) > 0 && o.anyWebhookGuardsSecrets() {
-		o.view.NamespaceLabels = o.api.namespaceLabels(ctx, o.config.Main.Secret.Namespace)
+		if labels := o.api.namespaceLabels(ctx, o.config.Main.Secret.Namespace); labels != nil {
+			o.view.NamespaceLabels = labels
+		}
 	}
 	o.main.take(o.main.read(ctx))
 	o.mainReadAt, o.view.Skew = time.Now(), time.Duration(o.api.skew.Load())

@@ -24,7 +24,7 @@ const (
 	// A fight too slow to be held up, as with a GitOps tool or when the replicas
 	// take turns, shows as slowFightRepairs repairs within slowFightWindow.
 	slowFightRepairs = 8
-	slowFightWindow  = 5 * time.Minute
+	slowFightWindow  = 2 * time.Hour
 	// maxLosses is how many races in a row a write may lose unreported.
 	maxLosses = 10
 	// maxAttempts bounds the writes to one object per second, whatever their cause.

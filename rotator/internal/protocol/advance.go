@@ -3,7 +3,6 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 )
@@ -99,18 +98,22 @@ func (d *decision) planPromotion(s *State) bool {
 	if !d.willCrossSign(s) && !s.Emergency && !hurry {
 		wait = d.Overlap // Clients that mount ca.crt get it late, and nothing bridges the gap.
 	}
-	settled, stuck := d.settled(s.Next.Cert(), max(wait, d.Settle))
+	wait = max(wait, d.Settle)
+	settled, stuck := d.settled(s.Next.Cert(), wait)
 	switch {
 	case settled && stuck == nil:
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA")
 	case settled && hurry, remaining <= lastChance/2, unusable(old, d.now.Wall):
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA without waiting for every target, because the old one is expiring")
-	case s.Signer == nil && !slices.ContainsFunc(d.Main.Hosts, func(host string) bool { return covers(s.Leaf.Cert(), host) }):
+	case s.Signer == nil && !d.Main.partlyCoveredBy(s.Leaf.Cert()):
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because the adopted certificate has none of the names")
 	default:
 		if stuck != nil {
 			d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
 				strings.Join(stuck, " and "), old.NotAfter.Format(time.RFC3339)))
+		}
+		if d.memory.lasted(fact{kind: caPublished, of: fingerprint(s.Next.Cert())}, wait+overdue) {
+			d.reportUnsettled(s.Next.Cert(), wait)
 		}
 		if s.Signer == nil && !d.Main.satisfiedBy(s.Leaf.Cert()) {
 			d.warn(ReasonHostNotCovered, "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
@@ -123,23 +126,37 @@ func (d *decision) planPromotion(s *State) bool {
 // settled says whether ca has been, for that long, everywhere that it can be
 // put. It also names the required targets where it cannot.
 func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
+	pending, stuck := d.unsettled(ca, wait)
+	return pending == nil && d.memory.lasted(fact{kind: caPublished, of: fingerprint(ca)}, wait), stuck
+}
+
+// unsettled names the objects that have not held ca for that long: those that
+// we can write, and the required targets that we cannot.
+func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
 	id := fingerprint(ca)
-	settled = d.memory.lasted(fact{kind: caPublished, of: id}, wait)
 	for i, s := range d.sites {
 		switch {
 		case d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, wait):
 		case !s.stuck():
-			settled = false
+			pending = append(pending, s.spec.String())
 		case !s.spec.Optional():
 			stuck = append(stuck, s.spec.String())
 		}
 	}
 	for i, extra := range d.view.Extras {
 		if !extra.stuck() && !d.memory.lasted(fact{kind: extraHolds, of: id, index: i}, wait) {
-			settled = false
+			pending = append(pending, "secret "+d.Extras[i].Secret.String())
 		}
 	}
-	return settled, stuck
+	return pending, stuck
+}
+
+// reportUnsettled explains an overdue step whose wait keeps starting again.
+func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
+	if pending, _ := d.unsettled(ca, wait); pending != nil {
+		d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break",
+			strings.Join(pending, " and "), wait))
+	}
 }
 
 func (d *decision) planPrune(s *State) bool {
@@ -160,6 +177,9 @@ func (d *decision) planPrune(s *State) bool {
 	}
 	if waitingFor != nil {
 		d.problem(ReasonRotationWaiting, fmt.Errorf("the old CA is kept until %s can be brought up to date", strings.Join(waitingFor, " and ")))
+	}
+	if d.memory.lasted(unusedFact(s), wait+overdue) {
+		d.reportUnsettled(s.Signer.Cert(), d.Settle)
 	}
 	if !settled || waitingFor != nil || !d.memory.lasted(unusedFact(s), wait) {
 		return false

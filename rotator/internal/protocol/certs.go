@@ -151,6 +151,10 @@ func (s Subject) satisfiedBy(leaf *x509.Certificate) bool {
 		(anyUsage || !slices.ContainsFunc(s.Usages, func(u x509.ExtKeyUsage) bool { return !slices.Contains(leaf.ExtKeyUsage, u) }))
 }
 
+func (s Subject) partlyCoveredBy(leaf *x509.Certificate) bool {
+	return slices.ContainsFunc(s.Hosts, func(host string) bool { return covers(leaf, host) })
+}
+
 // extending returns s with the names and usages of leaf, which may be nil, kept.
 // Old and new replicas of a rollout thus agree on one certificate.
 func (s Subject) extending(leaf *KeyPair) Subject {

@@ -30,6 +30,9 @@ const (
 	// any CA but their own.
 	adoptionQuiet = day
 
+	// overdue is how late a step of a rotation may be before that is reported.
+	overdue = time.Minute
+
 	// deletionPause lets the rest of an uninstall land before a restore.
 	deletionPause = 250 * time.Millisecond
 	// restoreWait is how long a replica that cannot restore a lost Secret leaves

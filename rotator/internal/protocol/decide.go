@@ -20,12 +20,15 @@ type decision struct {
 	sites []site
 	// state is nil unless the Secret is sound and ours to manage.
 	state *State
-	plan  Plan
+	// outdated is set if the Secret is an old copy, whose CAs must not come back.
+	outdated bool
+	plan     Plan
 }
 
 func newDecision(c *Config, v *View, m *Memory, now Time) *decision {
 	d := &decision{Config: c, view: v, memory: m, now: now, sites: c.sites(v)}
-	if v.Main.ReadErr == nil && v.Main.Recorded && !m.revoked(v.Main.Stored) {
+	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
+	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
 		d.state = v.Main.State
 	}
 	return d

@@ -39,17 +39,15 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 	}
 
 	var current *KeyPair
-	if extra.issuedBy(ca.Cert()) {
+	adopted := d.keepsAdopted(s, subject, extra)
+	if adopted || extra.issuedBy(ca.Cert()) {
 		current = extra.Leaf
 	} else if d.keepsStranger(s, extra) {
 		return nil
 	}
-	if cause := d.renewalCause(subject, current, ca); cause != "" && !d.view.skewed() {
-		switch {
-		case extra.Leaf == nil:
-			subject = subject.extending(d.memory.served.Extras[i])
-		case current != nil || !s.Requested:
-			subject = subject.extending(extra.Leaf)
+	if cause := d.renewalCause(subject, current, ca); cause != "" && !adopted && !d.view.skewed() {
+		if current != nil || !s.Requested {
+			subject = subject.extending(d.vouchedExtra(s, i))
 		}
 		return write(ReasonIssued, fmt.Sprintf("Issued the certificate in secret %s, because %s", subject.Secret, cause),
 			func() (*KeyPair, error) { return d.newLeaf(subject, ca, s.Cross, d.now.Wall) })
@@ -65,10 +63,30 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 		func() (*KeyPair, error) { return chained, nil })
 }
 
-// keepsStranger is true while a working certificate from a CA that we do not
-// publish must stay, because the targets have not settled on ours.
+// vouchedExtra returns the certificate whose names its successor keeps, or nil.
+// It must be from a CA of ours, or whoever may write the further Secret could
+// have any name signed.
+func (d *decision) vouchedExtra(s *State, i int) *KeyPair {
+	for _, leaf := range []*KeyPair{d.view.Extras[i].Leaf, d.memory.served.Extras[i]} {
+		if leaf != nil && slices.ContainsFunc(s.Published(), func(ca *x509.Certificate) bool { return signed(ca, leaf.Cert()) }) {
+			return leaf
+		}
+	}
+	return nil
+}
+
+// keepsAdopted is true while a certificate from an adopted CA without its key
+// must stay, because whoever mounts ca.crt may not have the staged CA yet.
+func (d *decision) keepsAdopted(s *State, subject Subject, extra SecretView) bool {
+	return s.Signer == nil && slices.ContainsFunc(s.Previous, extra.issuedBy) &&
+		!unusable(extra.Leaf.Cert(), d.now.Wall) && subject.satisfiedBy(extra.Leaf.Cert())
+}
+
+// keepsStranger is true while a certificate that the targets trust, from a CA
+// that we do not publish, must stay because they have not settled on ours.
 func (d *decision) keepsStranger(s *State, extra SecretView) bool {
-	if extra.Leaf == nil || unusable(extra.Leaf.Cert(), d.now.Wall) || s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy) {
+	if extra.Leaf == nil || s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy) ||
+		!d.anySlot(func(cas []*x509.Certificate) bool { return verifies(cas, extra.Leaf.Chain, d.now.Wall) }) {
 		return false
 	}
 	id := fingerprint(s.issuer().Cert())

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -118,6 +120,36 @@ func TestOldCopyOfTheSecretDoesNotBringBackARetiredCA(t *testing.T) {
 	w.edit(mainName, func(s *corev1.Secret) { s.Data = backup })
 	require.Equal(t, reasons{restored}, w.after(0, r))
 	require.Equal(t, current, w.state().Published())
+}
+
+func TestNewcomerDoesNotBelieveAnOldCopyOfTheSecret(t *testing.T) {
+	w, r := started(t, newConfig(1))
+	backup, revoked := w.secrets[mainName].Data, w.state().Signer.Cert()
+	w.rotate(r)
+	w.edit(mainName, func(s *corev1.Secret) { s.Data = backup })
+
+	r = w.replica(r.config)
+	require.Empty(t, w.after(0, r))
+	require.Empty(t, r.memory.Served().CAs)
+	require.Contains(t, r.finding(protocol.ReasonSecretLost), "outdated")
+	require.Equal(t, reasons{created, injected}, w.after(3*time.Second, r))
+	require.True(t, r.ready())
+	require.NotContains(t, w.bundle(0), revoked)
+}
+
+func TestRestoredSecretGetsTheOwnerThatIsAlive(t *testing.T) {
+	ownedBy := func(uid types.UID) *protocol.Config {
+		c := newConfig(1)
+		c.Owner = &metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "operator", UID: uid}
+		return c
+	}
+	w, _ := started(t, ownedBy("dead"))
+	r := w.replica(ownedBy("alive"))
+	require.Empty(t, w.after(0, r))
+	delete(w.secrets, mainName)
+	w.sync(r)
+	w.after(time.Second, r)
+	require.Equal(t, []metav1.OwnerReference{*r.config.Owner}, w.secrets[mainName].OwnerReferences)
 }
 
 func TestNoRestoreWithoutAReadableTarget(t *testing.T) {

@@ -3,7 +3,6 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -101,12 +100,6 @@ func (m *Memory) remember(d *decision) {
 		}
 	}
 	m.sawTarget = m.sawTarget || d.anyRequired(func(s site) bool { return s.Object != nil })
-}
-
-// revoked says whether stored publishes a CA that we know to be retired, as
-// when an old copy of the Secret is applied again.
-func (m *Memory) revoked(stored *Stored) bool {
-	return m.stored != nil && stored.State != nil && slices.ContainsFunc(stored.State.Published(), m.stored.State.isRetired)
 }
 
 // facts lists what is true now.

@@ -29,6 +29,10 @@ func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data
 	}
 	secret.Labels = withMissing(secret.Labels, c.Labels)
 	secret.Annotations = withMissing(secret.Annotations, c.Annotations)
+	if c.Owner != nil && secret.ResourceVersion == "" {
+		// A remembered owner may be an earlier incarnation of ours, and gone.
+		secret.OwnerReferences = slices.DeleteFunc(secret.OwnerReferences, c.isOwner)
+	}
 	if c.lacksOwner(secret) {
 		owner := *c.Owner
 		if metav1.GetControllerOfNoCopy(secret) != nil {
@@ -61,11 +65,12 @@ func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
 // lacksOwner is false outside the main Secret's namespace, where the garbage
 // collector would not find the owner and would delete the Secret.
 func (c *Config) lacksOwner(secret *corev1.Secret) bool {
-	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace &&
-		!slices.ContainsFunc(secret.OwnerReferences, func(ref metav1.OwnerReference) bool {
-			// An owner of the same name is left even if it is a newer incarnation.
-			return ref.UID == c.Owner.UID || ref.Kind == c.Owner.Kind && ref.Name == c.Owner.Name
-		})
+	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace && !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
+}
+
+// isOwner is true of other incarnations too, so that replicas do not fight over them.
+func (c *Config) isOwner(ref metav1.OwnerReference) bool {
+	return ref.UID == c.Owner.UID || ref.Kind == c.Owner.Kind && ref.Name == c.Owner.Name
 }
 
 func lacksKey(have, want map[string]string) bool {

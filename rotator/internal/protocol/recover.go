@@ -15,7 +15,7 @@ func (d *decision) recover() {
 		return
 	}
 	// Someone has put a whole new CA there, as cert-controller does.
-	replaced := main.State != nil && main.State.Signer != nil && !d.owns(main.State.Signer.Cert()) && !d.memory.revoked(main.Stored) &&
+	replaced := main.State != nil && main.State.Signer != nil && !d.owns(main.State.Signer.Cert()) && !d.outdated &&
 		(d.memory.stored == nil || !main.State.sameSigner(d.memory.stored.State))
 	switch {
 	case replaced:
@@ -24,9 +24,9 @@ func (d *decision) recover() {
 		d.planRestore()
 	case !d.memory.lasted(fact{kind: secretLost}, d.patience()):
 		if d.patience() == restoreWait {
-			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing or damaged: waiting for a replica that remembers it", d.Main.Secret))
+			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
 		}
-	case main.State != nil && !d.memory.revoked(main.Stored):
+	case main.State != nil && !d.outdated:
 		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
 	case d.view.skewed():
 	case main.State == nil && main.Leaf != nil && !unusable(main.Leaf.Cert(), d.now.Wall):
@@ -75,6 +75,21 @@ func (d *decision) anySlot(pass func(cas []*x509.Certificate) bool) bool {
 	return false
 }
 
+// isOldCopy says whether stored publishes a retired CA, as when a backup is
+// applied. A replica that remembers nothing can tell only from the targets.
+func (d *decision) isOldCopy(stored *Stored) bool {
+	s := stored.State
+	switch {
+	case s == nil:
+		return false
+	case d.memory.stored != nil:
+		return slices.ContainsFunc(s.Published(), d.memory.stored.State.isRetired)
+	default:
+		return stored.Recorded && d.anySlot(func(cas []*x509.Certificate) bool { return d.newestGeneration(cas) > s.Generation }) &&
+			!d.anySlot(func(cas []*x509.Certificate) bool { return contains(cas, s.Published()[0]) })
+	}
+}
+
 // memoryIsStale says whether the others have moved on from what we remember.
 // Restoring it could then bring back a revoked CA.
 func (d *decision) memoryIsStale() bool {
@@ -99,6 +114,7 @@ func (d *decision) patience() time.Duration {
 	switch {
 	case d.memory.stored != nil, main.history.Epoch != "",
 		slices.ContainsFunc(main.CAs, d.owns), slices.ContainsFunc(inTargets, d.owns),
+		slices.ContainsFunc(d.view.Extras, func(extra SecretView) bool { return extra.ReadErr == nil && slices.ContainsFunc(extra.CAs, d.owns) }),
 		d.targetsUnknown():
 		return restoreWait
 	case main.Leaf == nil && d.anySlot(func(cas []*x509.Certificate) bool { return len(cas) > 0 }):

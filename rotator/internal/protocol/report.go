@@ -1,8 +1,10 @@
 package protocol
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
@@ -51,6 +53,24 @@ func (d *decision) reportTargets() {
 				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", s.spec, slot.Host))
 			}
 			d.reportInterception(s, slot)
+		}
+		d.reportLeftBehind(s, covered)
+	}
+}
+
+// reportLeftBehind warns of entries that trust only us but whose name we no
+// longer have. Nobody else is going to write them.
+func (d *decision) reportLeftBehind(s site, covered func(host string) bool) {
+	if d.state == nil || s.ReadErr != nil || s.Object == nil {
+		return
+	}
+	foreign := func(ca *x509.Certificate) bool {
+		return !d.owns(ca) && !contains(d.state.Published(), ca) && !d.state.isRetired(ca)
+	}
+	for _, slot := range s.Object.Slots {
+		written := slices.ContainsFunc(s.slots, func(other target.Slot) bool { return other.Name == slot.Name })
+		if !written && slot.Host != "" && !covered(slot.Host) && len(slot.Recovered) > 0 && !slices.ContainsFunc(slot.Recovered, foreign) {
+			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, s.spec, slot.Host))
 		}
 	}
 }

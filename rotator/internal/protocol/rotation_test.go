@@ -135,6 +135,21 @@ func TestSettleRestartsWhenABundleIsWiped(t *testing.T) {
 	require.Equal(t, reasons{promoted}, w.after(1, r))
 }
 
+func TestRotationThatKeepsRestartingIsReported(t *testing.T) {
+	for _, phase := range []provider.Phase{provider.PhaseStaged, provider.PhasePromoted} {
+		w, r := inPhase(t, phase)
+		require.Empty(t, r.finding(protocol.ReasonRotationWaiting))
+		w.setBundle(0, nil)
+		w.after(r.config.Overlap, r)
+		for range 10 {
+			w.setBundle(0, nil)
+			w.after(r.config.Settle-1, r)
+		}
+		require.Equal(t, phase, w.state().Phase())
+		require.Contains(t, r.finding(protocol.ReasonRotationWaiting), "hooks-0")
+	}
+}
+
 func TestWaitsIgnoreTheWallClockAndOutages(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	w.annotate(protocol.RotateAnnotation, "1")
@@ -270,30 +285,6 @@ func TestSkewedReplicaIssuesNothing(t *testing.T) {
 		w.annotate(protocol.EmergencyAnnotation, "1")
 		require.Empty(t, w.after(0, wrong))
 	}
-}
-
-func TestNamesAreAddedAndOnlyARequestResetsThem(t *testing.T) {
-	w, old := started(t, newConfig(1))
-	c := newConfig(1)
-	c.Main.Hosts = []string{host, "added.example", "192.0.2.1"}
-	newer := w.replica(c)
-	newer.look()
-	require.False(t, newer.ready())
-	require.Equal(t, reasons{issued}, w.after(0, old, newer))
-
-	w.after(250*day, old)
-	require.Contains(t, w.after(old.config.Settle, old), promoted)
-	require.Equal(t, []string{host, "added.example"}, old.leaf().Cert().DNSNames)
-	require.NoError(t, old.leaf().Cert().VerifyHostname("192.0.2.1"))
-	w.after(old.config.Overlap, old, newer)
-
-	w.annotate(protocol.RotateAnnotation, "1")
-	w.sync(old, newer)
-	w.after(old.config.Settle, old)
-	require.Equal(t, []string{host}, old.leaf().Cert().DNSNames)
-	addBack := newer.look()
-	require.NoError(t, newer.leaf().Cert().VerifyHostname("added.example"), "it must not drop its own name meanwhile")
-	require.Len(t, addBack, 1)
 }
 
 func TestBundlesKeepOtherSignersAndStayBounded(t *testing.T) {

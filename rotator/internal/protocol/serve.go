@@ -30,8 +30,8 @@ func (d *decision) offeredLeaf() *KeyPair {
 		return d.state.Leaf
 	case main.Refusal != nil:
 		return main.Leaf
-	case d.memory.stored != nil:
-		return nil // A restore is coming.
+	case d.memory.stored != nil, d.outdated:
+		return nil // A restore or a new CA is coming.
 	case main.State != nil:
 		return main.State.Leaf
 	default:
@@ -109,7 +109,9 @@ func (d *decision) extrasToServe() []*KeyPair {
 }
 
 func (d *decision) whyNotReady(served Served) error {
-	if d.state != nil && d.state.Signer != nil && !d.Main.satisfiedBy(served.Leaf.Cert()) {
+	// A certificate that we cannot reissue must do, if it has any of the names.
+	fixed := d.view.Main.Refusal != nil || d.state != nil && d.state.Signer == nil
+	if leaf := served.Leaf.Cert(); !d.Main.satisfiedBy(leaf) && (!fixed || !d.Main.partlyCoveredBy(leaf)) {
 		return errors.New("the stored certificate does not have this replica's names yet")
 	}
 	var waiting []string
@@ -123,8 +125,9 @@ func (d *decision) whyNotReady(served Served) error {
 	}
 	for i, extra := range d.view.Extras {
 		// One that cannot be written is reported, but must not keep the server down.
-		if d.state != nil && served.Extras[i] == nil && !extra.stuck() && !d.view.skewed() && extra.Leaf == nil {
-			return fmt.Errorf("secret %s has no certificate yet", d.Extras[i].Secret)
+		coming := !extra.stuck() && !d.view.skewed() && (d.state != nil || !d.view.Main.stuck())
+		if served.Extras[i] == nil && coming {
+			return fmt.Errorf("secret %s has no certificate from this CA yet", d.Extras[i].Secret)
 		}
 	}
 	return nil

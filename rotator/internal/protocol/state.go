@@ -53,7 +53,8 @@ type History struct {
 	// Deleted is set from the restore of a deleted Secret until the rotation
 	// that the deletion asked for is staged.
 	Deleted bool `json:"deleted,omitempty"`
-	// Requested and Emergency describe the rotation in progress.
+	// Requested is set if an annotation asked for the rotation in progress, which
+	// then resets the names. Emergency says which annotation.
 	Requested bool `json:"requested,omitempty"`
 	Emergency bool `json:"emergency,omitempty"`
 	// Retired has the fingerprints of CAs to remove from every bundle.

@@ -95,7 +95,9 @@ func (d *decision) stage(from *State, why stageCause) step {
 			s.retire(certOf(s.Next)) // Its key was in the Secret too.
 			fallthrough
 		case stageOnRequest:
-			s.Requested, s.Emergency, s.Deleted = true, why == stageForEmergency, false
+			s.Emergency, s.Deleted = why == stageForEmergency, false
+			// A deletion asks for new keys, not for fewer names.
+			s.Requested = s.Emergency || s.requests(d.annotations(), RotateAnnotation)
 			s.markHandled(d.annotations())
 		case stageForAge:
 			s.Requested, s.Emergency = false, false

@@ -87,17 +87,25 @@ func (c *Config) sites(v *View) []site {
 // the entries of new ones current.
 func (c *Config) coverage(v *View) func(host string) bool {
 	var names x509.Certificate
-	add := func(subject Subject, stored *Stored) {
-		if stored != nil && stored.Refusal == nil {
-			subject = subject.extending(stored.Leaf)
-		}
+	add := func(subject Subject) {
 		if slices.Contains(subject.Usages, x509.ExtKeyUsageServerAuth) {
 			addHosts(&names, subject.Hosts)
 		}
 	}
-	add(c.Main, v.Main.Stored)
+	main, published := c.Main, []*x509.Certificate(nil)
+	if stored := v.Main.Stored; stored != nil && stored.Refusal == nil {
+		main = main.extending(stored.Leaf)
+		if stored.State != nil {
+			published = stored.State.Published()
+		}
+	}
+	add(main)
 	for i, subject := range c.Extras {
-		add(subject, v.Extras[i].Stored)
+		// Whoever may write a further Secret must not choose the entries.
+		if stored := v.Extras[i].Stored; stored != nil && stored.Refusal == nil && slices.ContainsFunc(published, stored.issuedBy) {
+			subject = subject.extending(stored.Leaf)
+		}
+		add(subject)
 	}
 	return func(host string) bool { return names.VerifyHostname(host) == nil }
 }
