@@ -15,7 +15,11 @@ import (
 	"github.com/livecert/livecert/provider"
 )
 
-const defaultInterval = 10 * time.Second
+const (
+	defaultInterval = 10 * time.Second
+	// ticksPerRecheck is for the rare mount that leads to the same files as before.
+	ticksPerRecheck = 30
+)
 
 // A Poller looks at a Set by the clock. Stat is only a hint, since a rewrite
 // can keep size, time and inode, so every second tick asks for a read anyway.
@@ -43,12 +47,8 @@ func (p *Poller) SetInterval(interval time.Duration) {
 	}
 }
 
-// Run polls until ctx ends. It calls onRead whenever it asks for a read.
-func (p *Poller) Run(ctx context.Context, n provider.Notifier, onRead func()) {
-	askForRead := func() {
-		onRead()
-		n.Changed()
-	}
+// Run polls until ctx ends. It calls recheck when the paths may lead elsewhere.
+func (p *Poller) Run(ctx context.Context, n provider.Notifier, recheck func()) {
 	// Stat has its own goroutine, so that when it hangs on a dead mount the
 	// forced reads go on, and are reported as stalled.
 	look := make(chan struct{}, 1)
@@ -61,14 +61,18 @@ func (p *Poller) Run(ctx context.Context, n provider.Notifier, onRead func()) {
 			now := p.set.stat()
 			// The first tick has nothing to compare with, so it reads.
 			if !slices.EqualFunc(last, now, looksSame) {
-				askForRead()
+				recheck()
+				n.Changed()
 			}
 			last = now
 		}
 	})
 	for tick := 1; p.awaitTick(ctx); tick++ {
+		if tick%ticksPerRecheck == 0 {
+			recheck()
+		}
 		if tick%2 == 0 {
-			askForRead()
+			n.Changed()
 		}
 		select {
 		case look <- struct{}{}:
