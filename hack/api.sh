@@ -1,20 +1,19 @@
 #!/usr/bin/env bash
-# Records the module's exported API, or checks the code against that record.
+# Records the exported API of each public package, or checks the code against
+# that record.
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+command="${1:-}"
+if [[ "$command" != check && "$command" != record ]]; then
+	echo "usage: api.sh check|record" >&2
+	exit 2
+fi
 module="$(go list -m)"
-record=hack/api.export.gz
 apidiff="$(hack/tool.sh apidiff)"
+records=hack/api
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
-
-# compare [FLAG] prints how the code differs from the record. apidiff exits with
-# 0 whatever it finds.
-compare() {
-	gzip --decompress --stdout "$record" >"$scratch/recorded"
-	"$apidiff" -m "$@" "$scratch/recorded" "$module" 2> >(grep -v '^Ignoring internal package' >&2)
-}
 
 refuse() {
 	if [[ -n "$2" ]]; then
@@ -23,24 +22,33 @@ refuse() {
 	fi
 }
 
-if [[ -f "$record" || "${1:-}" == check ]]; then
-	breaks="$(compare -incompatible)"
-	refuse "These changes would break programs that use livecert:" "$breaks"
-fi
+packages="$(go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./... | grep -vE "/internal(/|$)|^$module/bench")"
+for package in $packages; do
+	name="livecert${package#"$module"}"
+	# A record holds file positions, which must not depend on the machine.
+	GOFLAGS="$(go env GOFLAGS) -trimpath" "$apidiff" -w "$scratch/${name//\//.}.export" "$package"
+done
 
-case "${1:-}" in
-check)
-	additions="$(compare)"
-	refuse "These additions are not recorded, so nothing protects them. Run make record-api:" "$additions"
-	echo "the API is as recorded"
-	;;
-record)
-	# The record holds file positions, which must not depend on the machine.
-	GOFLAGS="$(go env GOFLAGS) -trimpath" "$apidiff" -m -w "$scratch/new" "$module"
-	gzip --best --no-name --stdout "$scratch/new" >"$record"
-	;;
-*)
-	echo "usage: api.sh check|record" >&2
-	exit 2
-	;;
-esac
+# apidiff exits with 0 whatever it finds.
+shopt -s nullglob
+for record in "$records"/*.export; do
+	name="$(basename "$record" .export)"
+	[[ -f "$scratch/$name.export" ]] || refuse "This package is gone, which would break programs that use it:" "$name"
+	breaks="$("$apidiff" -incompatible "$record" "$scratch/$name.export")"
+	refuse "These changes to $name would break programs that use it:" "$breaks"
+done
+
+for current in "$scratch"/*.export; do
+	record="$records/${current##*/}"
+	additions="a new package"
+	if [[ -f "$record" ]]; then
+		additions="$("$apidiff" "$record" "$current")"
+	fi
+	if [[ "$command" == check ]]; then
+		refuse "Nothing protects these additions to $(basename "$record" .export) until you run make record-api:" "$additions"
+	elif [[ -n "$additions" ]]; then
+		mkdir -p "$records"
+		cp "$current" "$record"
+	fi
+done
+echo "the API is as recorded"
