@@ -66,6 +66,12 @@ func TestServerTLS(t *testing.T) {
 	})
 }
 
+func TestProviderWithoutCAsSaysWhatToAdd(t *testing.T) {
+	serving := static(t, newLeaf())
+	result := testtls.Handshake(t, serverConfig(serving, provider.WithClientCAs(serving)), presenting(newLeaf(), tls.VersionTLS13))
+	require.ErrorContains(t, result.ServerErr, "give the provider a CA file")
+}
+
 func TestClientCAs(t *testing.T) {
 	a, b, serving := testcerts.NewCA("a"), testcerts.NewCA("b"), static(t, newLeaf())
 	ofA, ofB := a.Intermediate("intermediate").Leaf("client"), b.Leaf("client")

@@ -23,7 +23,7 @@ type SelectOptions struct {
 	DefaultName string
 
 	// PreferIssuers ranks certificates by issuer, most preferred first. Those
-	// of other issuers come last.
+	// of other issuers come last. An entry that matches none gets a warning.
 	PreferIssuers []Issuer
 	// TrustedBy prefers the certificates that this provider's CAs verify. A
 	// certificate that gets replaced stays a candidate until they verify its
@@ -86,6 +86,7 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		case len(opts.PreferIssuers) > 0:
 			next.Certificates, _ = retier(source.Certificates, 0)
 			rankByIssuer(next.Certificates, opts.PreferIssuers)
+			next.Warnings = append(next.Warnings, unmatchedIssuers(next.Certificates, opts.PreferIssuers)...)
 		default:
 			next.Certificates = slices.Clone(source.Certificates)
 		}
@@ -106,6 +107,18 @@ func rankByIssuer(certs []Certificate, issuers []Issuer) {
 		}
 		certs[i].standing.preference = preference
 	}
+}
+
+// unmatchedIssuers warns of entries that may be mistyped.
+func unmatchedIssuers(certs []Certificate, issuers []Issuer) []string {
+	var warnings []string
+	for i, issuer := range issuers {
+		issued := func(cert Certificate) bool { return slices.ContainsFunc(cert.chain, issuer.signed) }
+		if len(certs) > 0 && !slices.ContainsFunc(certs, issued) {
+			warnings = append(warnings, fmt.Sprintf("PreferIssuers[%d] matches no certificate; the first one's issuer is %q", i, certs[0].TLS.Leaf.Issuer))
+		}
+	}
+	return warnings
 }
 
 func (i Issuer) signed(cert *x509.Certificate) bool {

@@ -118,6 +118,12 @@ func TestDefaultNameThatNothingCoversIsAWarning(t *testing.T) {
 	assert.Equal(t, []string{`no server certificate covers DefaultName "typo.test"`}, p.Snapshot().Warnings)
 }
 
+func TestIssuerThatMatchesNothingIsAWarning(t *testing.T) {
+	opts := provider.SelectOptions{PreferIssuers: []provider.Issuer{{Subject: "Nwe CA"}, {Subject: "Old CA"}}}
+	p := selected(t, static(t, testcerts.NewCA("Old CA").Leaf(host)), opts)
+	assert.Equal(t, []string{`PreferIssuers[0] matches no certificate; the first one's issuer is "CN=Old CA"`}, p.Snapshot().Warnings)
+}
+
 func TestSelectionFollowsTheClockWithNoReload(t *testing.T) {
 	ca, now := testcerts.NewCA("root"), time.Now()
 	brief := ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: now.Add(time.Hour)})

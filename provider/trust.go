@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
+	"errors"
 	"fmt"
 )
 
@@ -37,7 +38,11 @@ func (s *Snapshot) trusted() (trust, error) {
 	case s == nil:
 		return trust{}, fmt.Errorf("no CA to verify the peer with: %w", errNotRead)
 	case len(s.CAs) == 0:
-		return trust{}, fmt.Errorf("no CA to verify the peer with: %w", s.whyEmpty())
+		why := s.whyEmpty()
+		if errors.Is(why, errSourceHasNone) {
+			why = fmt.Errorf("%w; give the provider a CA file, or put ca.crt in its Secret", why)
+		}
+		return trust{}, fmt.Errorf("no CA to verify the peer with: %w", why)
 	case s.published():
 		return s.trust, nil
 	default:

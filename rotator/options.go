@@ -89,8 +89,8 @@ type KeyType string
 
 // The key types. The zero value means ECDSAP256.
 const (
-	ECDSAP256 KeyType = "ECDSA-P256"
-	RSA2048   KeyType = "RSA-2048"
-	RSA3072   KeyType = "RSA-3072"
-	RSA4096   KeyType = "RSA-4096"
+	ECDSAP256 KeyType = "ECDSAP256"
+	RSA2048   KeyType = "RSA2048"
+	RSA3072   KeyType = "RSA3072"
+	RSA4096   KeyType = "RSA4096"
 )

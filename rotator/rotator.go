@@ -32,9 +32,9 @@ const (
 	// RotateAnnotation asks for an ordinary rotation. It also resets the
 	// certificates' names to the configured ones.
 	RotateAnnotation = protocol.RotateAnnotation
-	// EmergencyAnnotation is for a stolen key. The old CA vouches for nothing
+	// RotateEmergencyAnnotation is for a stolen key. The old CA vouches for nothing
 	// new, and is dropped Settle after promotion, not Overlap.
-	EmergencyAnnotation = protocol.EmergencyAnnotation
+	RotateEmergencyAnnotation = protocol.RotateEmergencyAnnotation
 )
 
 // New returns a provider that manages the CA and serves its certificates. It

@@ -29,6 +29,8 @@ func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
 		return cas, skipped, nil
 	case slices.ContainsFunc(blocks, func(b block) bool { return b.kind.isCertificate() }):
 		return nil, skipped, fmt.Errorf("no usable CA certificate: %w", skipped[0])
+	case slices.ContainsFunc(blocks, func(b block) bool { return b.kind.isPrivateKey() && b.kind != kindOpenSSHKey }):
+		return nil, skipped, fmt.Errorf("%s: %s", in.Name, kindKey.problem())
 	}
 	return nil, skipped, in.missing(blocks, kindCertificate)
 }

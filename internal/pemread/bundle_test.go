@@ -20,6 +20,11 @@ func TestBundleKeepsOrderAndDropsRepeats(t *testing.T) {
 	require.Equal(t, raw(parsed(self, h.root, h.leaf)), raw(cas))
 }
 
+func TestKeyInPlaceOfABundleIsNotCalledSwapped(t *testing.T) {
+	_, _, err := readBundle(keyOf(newHierarchy().root))
+	require.ErrorContains(t, err, "is a private key, not a certificate")
+}
+
 func TestBundleSkipsWhatItCannotUse(t *testing.T) {
 	h := newHierarchy()
 	mid := pemOf(h.mid)

@@ -83,10 +83,12 @@ func (k kind) noun() string {
 	return ""
 }
 
+// No cure writes to a name that FILE is likely to have: openssl empties its
+// output before it reads its input.
 func (k kind) problem() string {
 	switch k {
 	case kindEncryptedKey:
-		return `is an encrypted private key; decrypt it with "openssl pkey -in FILE -out tls.key"`
+		return `is an encrypted private key; decrypt it with "openssl pkey -in FILE -out decrypted.key"`
 	case kindOpenSSHKey:
 		return "is an OpenSSH private key; " + cureOpenSSH
 	case kindKey:
@@ -98,10 +100,10 @@ func (k kind) problem() string {
 	case kindPKCS7:
 		return `is a PKCS#7 container; convert it with "openssl pkcs7 -print_certs -in FILE" (add "-inform DER" if it is binary)`
 	case kindPKCS12:
-		return `is a PKCS#12 archive; convert it with "openssl pkcs12 -nodes -in FILE -out tls.pem"`
+		return `is a PKCS#12 archive; convert it with "openssl pkcs12 -nodes -in FILE -out converted.pem"`
 	case kindJavaKeystore:
-		return `is a Java keystore; convert it with "keytool -importkeystore -srckeystore FILE -destkeystore tls.p12 -deststoretype PKCS12", ` +
-			`then "openssl pkcs12 -nodes -in tls.p12 -out tls.pem"`
+		return `is a Java keystore; convert it with "keytool -importkeystore -srckeystore FILE -destkeystore converted.p12 -deststoretype PKCS12", ` +
+			`then "openssl pkcs12 -nodes -in converted.p12 -out converted.pem"`
 	default:
 		return "is not a certificate; remove it"
 	}

@@ -197,7 +197,7 @@ func (s Spec) Select(o *Object, covered func(host string) bool) ([]Slot, error) 
 		}
 	}
 	if chosen == nil {
-		return nil, fmt.Errorf("the certificate covers none of its webhook entries, which call %s: add that name, or choose entries with Target.Entries", strings.Join(hosts, ", "))
+		return nil, fmt.Errorf("the certificate covers none of its webhook entries, which call %s: add that name to DNSNames or IPAddresses, or choose entries with Target.Entries", strings.Join(hosts, ", "))
 	}
 	return chosen, nil
 }

@@ -75,7 +75,7 @@ func TestEmergencyRotation(t *testing.T) {
 	s.awaitPhase(provider.PhaseStaged)
 	stolen := s.secret()
 
-	s.request(rotator.EmergencyAnnotation)
+	s.request(rotator.RotateEmergencyAnnotation)
 	alarmed.Store(true)
 	await(t, "promotion", func() bool { return leaf(r).CheckSignatureFrom(old) != nil })
 	assert.Len(t, r.Snapshot().Certificates[0].TLS.Certificate, 1, "the stolen CA vouches for nothing")

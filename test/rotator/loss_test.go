@@ -125,7 +125,7 @@ func TestStaleReplicaDoesNotRestoreARevokedCA(t *testing.T) {
 	s := parallelScene(t, quickly)
 	stale := s.startReady(2)
 	stale.proxy.Refuse()
-	revoked := s.request(rotator.EmergencyAnnotation)
+	revoked := s.request(rotator.RotateEmergencyAnnotation)
 	await(t, "the revocation", func() bool { return !holds(s.bundle(), revoked) })
 	s.replicas[1].stop()
 	s.deleteSecret()

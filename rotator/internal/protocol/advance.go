@@ -14,7 +14,7 @@ func (d *decision) advance(s *State) {
 	switch {
 	case s.Leaf == nil && remembered.Leaf != nil && s.sameSigner(remembered) && s.Epoch == remembered.Epoch:
 		d.write(withLeaf(s, d.chained(s, remembered.Leaf)), ReasonRestored, "Restored the damaged certificate from memory")
-	case mayIssue && s.requests(d.annotations(), EmergencyAnnotation):
+	case mayIssue && s.requests(d.annotations(), RotateEmergencyAnnotation):
 		d.write(d.stage(s, stageForEmergency), ReasonStaged, "Staged a new CA for an emergency rotation")
 	case mayIssue && s.Next != nil && d.caIsDue(s.Next.Cert()):
 		d.write(d.stage(s, stageAgain), ReasonStaged, "Replaced the staged CA, which grew old while it waited")

@@ -152,6 +152,16 @@ func TestRestoredSecretGetsTheOwnerThatIsAlive(t *testing.T) {
 	require.Equal(t, []metav1.OwnerReference{*r.config.Owner}, w.secrets[mainName].OwnerReferences)
 }
 
+func TestFirstInstallWithAnUnreadableTargetHasLostNothing(t *testing.T) {
+	w := newWorld(t, 1)
+	r := w.replica(newConfig(1))
+	r.view.Targets[0].ReadErr = errDenied
+	require.Empty(t, w.after(0, r))
+	require.Contains(t, r.finding(protocol.ReasonTargetFailed), "denied")
+	require.Empty(t, r.finding(protocol.ReasonSecretLost))
+	require.Equal(t, reasons{created}, w.after(3*time.Second, r))
+}
+
 func TestNoRestoreWithoutAReadableTarget(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	w.edit(mainName, func(s *corev1.Secret) { s.Data = nil })

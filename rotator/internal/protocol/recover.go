@@ -23,7 +23,7 @@ func (d *decision) recover() {
 	case d.memory.stored != nil && !d.memoryIsStale():
 		d.planRestore()
 	case !d.memory.lasted(fact{kind: secretLost}, d.patience()):
-		if d.patience() == restoreWait {
+		if d.secretLeftTraces() {
 			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
 		}
 	case main.State != nil && !d.outdated:
@@ -44,7 +44,7 @@ func (d *decision) planRestore() {
 	case !deleted:
 		d.write(d.restore, ReasonRestored, "Restored the emptied or damaged Secret from memory")
 	case d.memory.lasted(fact{kind: secretLost}, deletionPause):
-		d.write(d.restore, ReasonRestored, "Restored the deleted Secret from memory; its keys will now be rotated")
+		d.write(d.restore, ReasonRestored, "Restored the deleted Secret from memory; its keys will be rotated next")
 	}
 }
 
@@ -110,16 +110,20 @@ func (d *decision) memoryIsStale() bool {
 
 // patience is how long to leave a lost Secret to a replica that remembers it.
 func (d *decision) patience() time.Duration {
-	main, inTargets := d.view.Main, d.view.targetCAs()
 	switch {
-	case d.memory.stored != nil, main.history.Epoch != "",
-		slices.ContainsFunc(main.CAs, d.owns), slices.ContainsFunc(inTargets, d.owns),
-		slices.ContainsFunc(d.view.Extras, func(extra SecretView) bool { return extra.ReadErr == nil && slices.ContainsFunc(extra.CAs, d.owns) }),
-		d.targetsUnknown():
+	case d.secretLeftTraces(), d.targetsUnknown():
 		return restoreWait
-	case main.Leaf == nil && d.anySlot(func(cas []*x509.Certificate) bool { return len(cas) > 0 }):
+	case d.view.Main.Leaf == nil && d.anySlot(func(cas []*x509.Certificate) bool { return len(cas) > 0 }):
 		return adoptedRestoreWait
 	default:
 		return 0
 	}
+}
+
+// secretLeftTraces tells a lost Secret from a first install.
+func (d *decision) secretLeftTraces() bool {
+	main := d.view.Main
+	return d.memory.stored != nil || main.history.Epoch != "" ||
+		slices.ContainsFunc(main.CAs, d.owns) || slices.ContainsFunc(d.view.targetCAs(), d.owns) ||
+		slices.ContainsFunc(d.view.Extras, func(extra SecretView) bool { return extra.ReadErr == nil && slices.ContainsFunc(extra.CAs, d.owns) })
 }

@@ -197,7 +197,7 @@ func TestEmergencyReplacesEveryKey(t *testing.T) {
 	w.sync(r)
 	before, extraKey := w.state(), w.secrets[extraName].Data["tls.key"]
 
-	w.annotate(protocol.EmergencyAnnotation, "1")
+	w.annotate(protocol.RotateEmergencyAnnotation, "1")
 	w.sync(r)
 	require.NotContains(t, w.bundle(0), before.Next.Cert(), "the staged CA's key was stolen too")
 	require.Equal(t, reasons{promoted, issued}, w.after(r.config.Settle, r))
@@ -282,7 +282,7 @@ func TestSkewedReplicaIssuesNothing(t *testing.T) {
 		require.Empty(t, w.after(0, wrong))
 		require.NotEmpty(t, wrong.finding(protocol.ReasonClockSkew))
 		w.sync(w.replica(newConfig(1)))
-		w.annotate(protocol.EmergencyAnnotation, "1")
+		w.annotate(protocol.RotateEmergencyAnnotation, "1")
 		require.Empty(t, w.after(0, wrong))
 	}
 }

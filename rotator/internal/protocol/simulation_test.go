@@ -300,7 +300,7 @@ func (s *simulation) fault(i int) {
 		s.edit(mainName, func(secret *corev1.Secret) { secret.Data[key] = []byte("junk") })
 	case n == 12 && s.harsh:
 		s.note("emergency requested")
-		s.annotate(protocol.EmergencyAnnotation, s.nextVersion())
+		s.annotate(protocol.RotateEmergencyAnnotation, s.nextVersion())
 	case n == 13 && s.harsh:
 		s.note("bundle wiped")
 		s.setBundle(1, []byte("placeholder"))

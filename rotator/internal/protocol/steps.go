@@ -34,7 +34,7 @@ func (d *decision) adoptLeaf() (*State, error) {
 	stored := d.view.Main
 	s := d.fresh()
 	s.Leaf = stored.Leaf
-	s.Emergency = stored.history.requests(d.annotations(), EmergencyAnnotation)
+	s.Emergency = stored.history.requests(d.annotations(), RotateEmergencyAnnotation)
 	for _, ca := range stored.CAs {
 		if anchors(ca, s.Leaf.Chain) || d.owns(ca) {
 			s.Previous = append(s.Previous, ca)
