@@ -3,16 +3,12 @@ package manager_test
 import (
 	"context"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,31 +38,10 @@ spec:
         service: {namespace: %[1]s, name: hook, path: /convert, port: %[3]d}
 `
 
-// convert changes only the version, since both have one schema.
-func convert(w http.ResponseWriter, r *http.Request) {
-	var review apiextensionsv1.ConversionReview
-	if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	review.Response = &apiextensionsv1.ConversionResponse{UID: review.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
-	for _, raw := range review.Request.Objects {
-		object := &unstructured.Unstructured{}
-		if err := object.UnmarshalJSON(raw.Raw); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		object.SetAPIVersion(review.Request.DesiredAPIVersion)
-		review.Response.ConvertedObjects = append(review.Response.ConvertedObjects, runtime.RawExtension{Object: object})
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(review)
-}
-
 func TestCacheThatNeedsItsOwnConversionWebhook(t *testing.T) {
 	ns, ca := rig.NewNamespace(t, &suite), testcerts.NewCA("ca")
 	r := newReplica(t, ns, ctrl.Options{}, ownRegistry())
-	r.GetWebhookServer().Register("/convert", testcluster.WithoutKeepAlives(http.HandlerFunc(convert)))
+	r.GetWebhookServer().Register("/convert", testcluster.WithoutKeepAlives(http.HandlerFunc(rig.Convert)))
 
 	require.NoError(t, ns.Cluster.LoopbackService(t.Context(), ns.Name, "hook"))
 	applyCRD := func(serveV2 bool) {

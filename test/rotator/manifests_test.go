@@ -3,21 +3,19 @@ package rotator_test
 import (
 	"context"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/test/internal/rig"
 )
 
 // The manifests take the namespace and the balancer's port.
@@ -187,36 +185,11 @@ func (s *scene) read(h holder) (object *unstructured.Unstructured, bundle []byte
 func (s *scene) serveAPIs() {
 	group := "api." + s.ns + ".test/v1"
 	s.handlers = map[string]http.Handler{
-		"/convert": http.HandlerFunc(convert),
+		"/convert": http.HandlerFunc(rig.Convert),
 		"/apis/" + group: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			writeJSON(w, metav1.APIResourceList{TypeMeta: metav1.TypeMeta{Kind: "APIResourceList", APIVersion: "v1"}, GroupVersion: group})
+			rig.WriteJSON(w, metav1.APIResourceList{TypeMeta: metav1.TypeMeta{Kind: "APIResourceList", APIVersion: "v1"}, GroupVersion: group})
 		}),
 	}
-}
-
-func convert(w http.ResponseWriter, r *http.Request) {
-	var review apiextensionsv1.ConversionReview
-	if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	review.Response = &apiextensionsv1.ConversionResponse{UID: review.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
-	for _, raw := range review.Request.Objects {
-		object := &unstructured.Unstructured{}
-		if err := object.UnmarshalJSON(raw.Raw); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		object.SetAPIVersion(review.Request.DesiredAPIVersion)
-		object.SetLabels(map[string]string{"via": "converter"})
-		review.Response.ConvertedObjects = append(review.Response.ConvertedObjects, runtime.RawExtension{Object: object})
-	}
-	writeJSON(w, review)
-}
-
-func writeJSON[T any](w http.ResponseWriter, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(body) // The caller notices a short answer.
 }
 
 // getting returns a call that gets path from the API server, with no retry.
