@@ -33,9 +33,9 @@ const (
 
 func (k kind) isCertificate() bool { return k == kindCertificate || k == kindTrustedCertificate }
 
-func (k kind) isPrivateKey() bool {
-	return k == kindKey || k == kindEncryptedKey || k == kindOpenSSHKey
-}
+func (k kind) isTLSKey() bool { return k == kindKey || k == kindEncryptedKey }
+
+func (k kind) isPrivateKey() bool { return k.isTLSKey() || k == kindOpenSSHKey }
 
 func (k kind) isContainer() bool { return k == kindPKCS7 || k == kindPKCS12 || k == kindJavaKeystore }
 

@@ -29,7 +29,7 @@ func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
 		return cas, skipped, nil
 	case slices.ContainsFunc(blocks, func(b block) bool { return b.kind.isCertificate() }):
 		return nil, skipped, fmt.Errorf("no usable CA certificate: %w", skipped[0])
-	case slices.ContainsFunc(blocks, func(b block) bool { return b.kind.isPrivateKey() && b.kind != kindOpenSSHKey }):
+	case slices.ContainsFunc(blocks, func(b block) bool { return b.kind.isTLSKey() }):
 		return nil, skipped, fmt.Errorf("%s: %s", in.Name, kindKey.problem())
 	}
 	return nil, skipped, in.missing(blocks, kindCertificate)

@@ -43,7 +43,7 @@ func (in Input) missing(blocks []block, wanted kind) error {
 	var other kind
 	for _, b := range blocks {
 		switch {
-		case wanted == kindCertificate && b.kind.isPrivateKey() && b.kind != kindOpenSSHKey:
+		case wanted == kindCertificate && b.kind.isTLSKey():
 			other = kindKey
 		case wanted == kindKey && b.kind.isCertificate():
 			other = kindCertificate

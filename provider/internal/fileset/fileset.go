@@ -19,9 +19,6 @@ const (
 	maxAttempts = 8
 )
 
-// Pair names a certificate file and its key file.
-type Pair struct{ Cert, Key string }
-
 // A Set is the files of one provider.
 type Set struct {
 	pairs [][2]file
@@ -51,7 +48,7 @@ func New[P ~struct{ Cert, Key string }](pairs []P, ca string) (*Set, error) {
 		return file{name: name, path: path, limit: limit}
 	}
 	for i, p := range pairs {
-		pair := Pair(p)
+		pair := struct{ Cert, Key string }(p)
 		if pair.Cert == "" {
 			return nil, fmt.Errorf("Pairs[%d].Cert is empty", i) //nolint:staticcheck // It starts with a field's name.
 		}
