@@ -15,12 +15,12 @@ help: ## List the targets
 
 .PHONY: demo
 demo: ## Rotate a webhook server's files under load; needs no cluster
-	go run ./internal/demo
+	go run ./examples/demo
 
 .PHONY: demo-cluster
 demo-cluster: ## Rotate a CA under load, with a local API server and three replicas
 	hack/envtest.sh >/dev/null
-	go run ./internal/democluster
+	go run ./examples/demo-cluster
 
 .PHONY: test
 test: ## Run every test under the race detector

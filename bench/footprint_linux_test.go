@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // BenchmarkFootprint builds a program around each entry point, runs it until it

@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 )

@@ -21,8 +21,8 @@ import (
 	upstream "sigs.k8s.io/controller-runtime/pkg/certwatcher"
 
 	"github.com/livecert/livecert/certwatcher"
-	"github.com/livecert/livecert/internal/conformance"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 )
 

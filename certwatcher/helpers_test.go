@@ -9,9 +9,9 @@ import (
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/livecert/livecert/certwatcher"
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 )
 
 const (

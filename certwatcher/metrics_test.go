@@ -12,7 +12,7 @@ import (
 
 	"github.com/livecert/livecert/certwatcher"
 	"github.com/livecert/livecert/certwatcher/metrics"
-	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 )
 

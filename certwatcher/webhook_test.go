@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/certwatcher"
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/demo/hook"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/hook"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -7,7 +7,7 @@ import (
 	"log"
 	"sync"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
 )
 

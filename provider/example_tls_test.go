@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
 )
 

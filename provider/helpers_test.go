@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/testcerts"
-	"github.com/livecert/livecert/internal/testtls"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	testtls "github.com/livecert/livecert/internal/testing/tls"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 )
 

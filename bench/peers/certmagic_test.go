@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // BenchmarkSNI adds a column to its namesake in the parent directory.

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // These tests are about time, so they run in a synctest bubble: the real client,

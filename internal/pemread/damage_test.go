@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // requirePrefixesFail checks every prefix of file whose length is in (from, to).

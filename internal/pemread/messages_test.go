@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 func inBase64(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // TestMain fixes the seed. Pass -rapid.seed=0 for a new one on each run.

@@ -1,6 +1,5 @@
-// Package testfs replaces certificate files in the ways that real tools do, and
-// injects faults into the watch on them. It needs no testing.T, so demos and
-// benchmarks can use it too.
+// Package testfs replaces certificate files in the ways that real tools do. It
+// needs no testing.T, so demos and benchmarks can use it too.
 package testfs
 
 import (
@@ -12,7 +11,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 // The names of the files in a volume of a TLS Secret.

@@ -6,15 +6,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/livecert/livecert/internal/conformance"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/internal/fswatch/fswatchtest"
 )
 
 func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Harness{New: func(t *testing.T, slots int) conformance.Subject {
-		var notifier testfs.Notifier
+		var notifier fswatchtest.Notifier
 		pairs := make([]file.Pair, slots)
 		for i := range pairs {
 			pairs[i] = pairIn(t.TempDir())

@@ -9,8 +9,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )

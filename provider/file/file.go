@@ -19,9 +19,9 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
 
-	"github.com/livecert/livecert/internal/fswatch"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/fileset"
+	"github.com/livecert/livecert/provider/internal/fswatch"
 	"github.com/livecert/livecert/provider/poll"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/livecert/livecert/internal/conformance"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )

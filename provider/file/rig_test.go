@@ -15,11 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/internal/fswatch/fswatchtest"
 )
 
 const (
@@ -35,7 +36,7 @@ type rig struct {
 	*file.Provider
 	t        *testing.T
 	clock    *clocktesting.FakeClock
-	notifier testfs.Notifier
+	notifier fswatchtest.Notifier
 	reports  conformance.Reports
 	reads    atomic.Int64
 }

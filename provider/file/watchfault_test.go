@@ -18,6 +18,7 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/internal/fswatch/fswatchtest"
 )
 
 func (r *rig) requireReported(want error) {
@@ -30,14 +31,14 @@ func (r *rig) requireReported(want error) {
 func TestWatchFaultSurfacesAndForcesARead(t *testing.T) {
 	for _, fault := range []struct {
 		name   string
-		inject func(*testfs.Notifier)
+		inject func(*fswatchtest.Notifier)
 		want   error
 		counts provider.Counts
 	}{
-		{"overflow", (*testfs.Notifier).Overflow, provider.ErrOverflow, provider.Counts{Overflows: 1}},
-		{"event channel closed", (*testfs.Notifier).CloseEvents, provider.ErrWatchClosed, provider.Counts{WatchCloses: 1}},
-		{"error channel closed", (*testfs.Notifier).CloseErrors, provider.ErrWatchClosed, provider.Counts{WatchCloses: 1}},
-		{"other error", func(n *testfs.Notifier) { n.SendError(syscall.EIO) }, syscall.EIO, provider.Counts{OtherWatchErrors: 1}},
+		{"overflow", (*fswatchtest.Notifier).Overflow, provider.ErrOverflow, provider.Counts{Overflows: 1}},
+		{"event channel closed", (*fswatchtest.Notifier).CloseEvents, provider.ErrWatchClosed, provider.Counts{WatchCloses: 1}},
+		{"error channel closed", (*fswatchtest.Notifier).CloseErrors, provider.ErrWatchClosed, provider.Counts{WatchCloses: 1}},
+		{"other error", func(n *fswatchtest.Notifier) { n.SendError(syscall.EIO) }, syscall.EIO, provider.Counts{OtherWatchErrors: 1}},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "tls")

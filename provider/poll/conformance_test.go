@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/poll"
 )

@@ -24,7 +24,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 

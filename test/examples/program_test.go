@@ -16,8 +16,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/testcerts"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 

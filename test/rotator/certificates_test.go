@@ -22,7 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 	"github.com/livecert/livecert/rotator"

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/testcerts"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

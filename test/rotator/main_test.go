@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/rotator"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/democluster/fleet"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/rotator"

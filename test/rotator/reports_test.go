@@ -19,7 +19,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/metrics"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -20,9 +20,9 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/democluster/fleet"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

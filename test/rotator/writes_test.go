@@ -23,9 +23,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/conformance"
-	"github.com/livecert/livecert/internal/democluster/fleet"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

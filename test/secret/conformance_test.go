@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/conformance"
+	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 	"github.com/livecert/livecert/test/internal/rig"

@@ -13,8 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/livecert/livecert/internal/testcerts"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 	"github.com/livecert/livecert/test/internal/rig"

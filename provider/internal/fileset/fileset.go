@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/livecert/livecert/internal/pathwalk"
 	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/livecert/livecert/internal/pathwalk"
 	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
 // A reader reads the files of one generation.

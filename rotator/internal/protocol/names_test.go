@@ -10,7 +10,7 @@ import (
 
 	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 

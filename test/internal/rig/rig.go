@@ -23,8 +23,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/testcerts"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
 
 // A Namespace belongs to one test.

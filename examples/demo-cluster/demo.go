@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/democluster/fleet"
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/livecert/livecert/internal/pathwalk"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
 // A plan is what must be watched so that no change to what some paths resolve

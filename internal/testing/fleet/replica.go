@@ -16,7 +16,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
 )
 

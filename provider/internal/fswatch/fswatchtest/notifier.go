@@ -1,11 +1,12 @@
-package testfs
+// Package fswatchtest injects faults into the operating system's file watch.
+package fswatchtest
 
 import (
 	"sync"
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/livecert/livecert/internal/fswatch"
+	"github.com/livecert/livecert/provider/internal/fswatch"
 )
 
 // A Notifier opens the operating system's watch backend, and makes it fail on

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/testcerts"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
 func TestDemoSucceeds(t *testing.T) {

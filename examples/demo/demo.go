@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/certwatcher"
-	"github.com/livecert/livecert/internal/demo/hook"
-	"github.com/livecert/livecert/internal/testcerts"
 	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/hook"
 )
 
 const (

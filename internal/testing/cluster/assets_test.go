@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
 
 func writeProgram(t *testing.T, path, script string) {
@@ -24,7 +24,7 @@ func writeProgram(t *testing.T, path, script string) {
 // the given shell scripts standing in for the programs that fetch binaries.
 func enterCheckout(t *testing.T, micromamba, goCommand string) (root string) {
 	t.Helper()
-	script, err := os.ReadFile("../../hack/envtest.sh")
+	script, err := os.ReadFile("../../../hack/envtest.sh")
 	require.NoError(t, err)
 	root = t.TempDir()
 	writeProgram(t, filepath.Join(root, "hack", "envtest.sh"), string(script))

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/pathwalk"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
 func TestResolveAgreesWithTheKernel(t *testing.T) {

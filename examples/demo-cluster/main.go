@@ -1,4 +1,4 @@
-// Command democluster starts a local API server and three replicas of a webhook,
+// Command demo-cluster starts a local API server and three replicas of a webhook,
 // rotates their CA under load, and prints the phases and the count of failures.
 // It exits with status 1 if a request failed or the CA did not change.
 package main
@@ -17,7 +17,7 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/livecert/livecert/internal/testcluster"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
 
 func main() {
