@@ -143,6 +143,7 @@ func (c *composite) rebuild() {
 		}
 		next.Warnings = append(next.Warnings, s.Warnings...)
 		next.Rotations = append(next.Rotations, s.Rotations...)
+		next.Verdicts = append(next.Verdicts, s.Verdicts...)
 		if s.ChangedAt.After(next.ChangedAt) {
 			next.ChangedAt = s.ChangedAt
 		}

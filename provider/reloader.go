@@ -181,7 +181,7 @@ func (r *Reloader) publishContent(content Content, loadErr error) {
 		s.CAs = r.parsed.cas
 		s.caOnly = len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0
 		s.Warnings = append(r.parsed.warnings(now), content.Warnings...)
-		s.Rotations = nil
+		s.Rotations, s.Verdicts = nil, slices.Clone(content.Verdicts)
 		if content.Rotation != nil {
 			s.Rotations = []Rotation{*content.Rotation}
 			s.Rotations[0].Targets = slices.Clone(content.Rotation.Targets)
@@ -196,7 +196,7 @@ func (r *Reloader) publishContent(content Content, loadErr error) {
 		return s.Counts != old.Counts || old.LoadErr != nil || old.caOnly != s.caOnly ||
 			errorText(old.notReady) != errorText(s.notReady) ||
 			!sameCertificates(old.Certificates, s.Certificates) ||
-			!slices.Equal(old.Warnings, s.Warnings) ||
+			!slices.Equal(old.Warnings, s.Warnings) || !slices.Equal(old.Verdicts, s.Verdicts) ||
 			!slices.EqualFunc(old.Rotations, s.Rotations, sameRotation)
 	})
 }
@@ -229,5 +229,5 @@ func (r *Reloader) lookAgain() {
 }
 
 func sameRotation(a, b Rotation) bool {
-	return a.Secret == b.Secret && a.Phase == b.Phase && a.CANotAfter.Equal(b.CANotAfter) && slices.Equal(a.Targets, b.Targets)
+	return a.Secret == b.Secret && a.Phase == b.Phase && a.Overdue == b.Overdue && a.CANotAfter.Equal(b.CANotAfter) && slices.Equal(a.Targets, b.Targets)
 }

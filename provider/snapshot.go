@@ -35,6 +35,9 @@ type Snapshot struct {
 
 	// Rotations has an entry for each rotator behind this provider.
 	Rotations []Rotation
+	// Verdicts has an entry for each target of a Guard or rotator behind this
+	// provider.
+	Verdicts []Verdict
 
 	// caOnly is set if the source is not meant to hold certificates.
 	caOnly bool
@@ -110,6 +113,15 @@ func (c *Counts) addWatchError(err error) {
 	}
 }
 
+// A Verdict says whether the API server, going by one object's CA bundles, would
+// accept what is being served. [Snapshot.Warnings] has the cause of a refusal.
+type Verdict struct {
+	// Target is the object's kind and name.
+	Target   string
+	Optional bool
+	Accepts  bool
+}
+
 // Rotation is the state of a self-managed CA, as one replica sees it.
 type Rotation struct {
 	// Secret is the namespace/name of the Secret that holds the CA.
@@ -118,6 +130,8 @@ type Rotation struct {
 	Phase Phase
 	// CANotAfter is when the CA that signs now expires.
 	CANotAfter time.Time
+	// Overdue is set while a rotation is well behind its schedule.
+	Overdue bool
 	// Targets are the objects that the CA is injected into.
 	Targets []TargetStatus
 }

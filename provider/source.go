@@ -49,6 +49,8 @@ type Content struct {
 	NotReady error
 	// Rotation is published in [Snapshot.Rotations].
 	Rotation *Rotation
+	// Verdicts are published in [Snapshot.Verdicts].
+	Verdicts []Verdict
 }
 
 // A Pair is a certificate chain and its private key. Both may be the same blob.
