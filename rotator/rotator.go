@@ -22,6 +22,7 @@ import (
 
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
+	"github.com/livecert/livecert/rotator/internal/reconcile"
 )
 
 // Annotations on the CA's Secret that ask for a rotation. Each value that has
@@ -49,11 +50,11 @@ func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rotator: %w", err)
 	}
-	api, err := newAPI(cfg)
+	source, err := reconcile.NewSource(cfg, config, opts.Logger)
 	if err != nil {
-		return nil, fmt.Errorf("rotator: make a client: %w", err)
+		return nil, fmt.Errorf("rotator: %w", err)
 	}
-	p, err := provider.New(newSource(config, api, opts.Logger), provider.Options{Logger: opts.Logger, OnError: opts.OnError})
+	p, err := provider.New(source, provider.Options{Logger: opts.Logger, OnError: opts.OnError})
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package rotator
+package reconcile
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/internal/logging"
 	"github.com/livecert/livecert/internal/pemread"
@@ -29,8 +30,13 @@ type source struct {
 	published chan struct{}
 }
 
-func newSource(config *protocol.Config, api *api, log logr.Logger) *source {
-	return &source{config: config, api: api, log: log, published: make(chan struct{})}
+// NewSource returns the source of one replica. It makes no request before Watch.
+func NewSource(cfg *rest.Config, config *protocol.Config, log logr.Logger) (provider.Source, error) {
+	api, err := newAPI(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("make a client: %w", err)
+	}
+	return &source{config: config, api: api, log: log, published: make(chan struct{})}, nil
 }
 
 // Load waits for the first result, so that an orderly start reports no error.

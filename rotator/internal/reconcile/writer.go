@@ -1,4 +1,4 @@
-package rotator
+package reconcile
 
 import (
 	"context"

@@ -1,4 +1,6 @@
-package rotator
+// Package reconcile is the rotator's I/O. It reads the Secrets and targets, asks
+// package protocol what to do, sends the writes, and tells the provider what to serve.
+package reconcile
 
 import (
 	"cmp"
