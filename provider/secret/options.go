@@ -10,11 +10,13 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/livecert/livecert/internal/podnamespace"
 )
 
-// Options says which Secrets to serve. Namespace and Names are required.
+// Options says which Secrets to serve. Only Names is required.
 type Options struct {
-	// Namespace holds the Secrets.
+	// Namespace holds the Secrets. Empty means the pod's own.
 	Namespace string
 	// Names are the Secrets, most preferred first. They may be of any type.
 	Names []string
@@ -47,9 +49,10 @@ type Keys struct {
 
 // complete checks o and fills in its defaults.
 func (o Options) complete() (Options, error) {
-	switch {
-	case o.Namespace == "":
-		return o, errors.New("secret: Namespace is required")
+	var err error
+	switch o.Namespace, err = podnamespace.Resolve(o.Namespace); {
+	case err != nil:
+		return o, fmt.Errorf("secret: Namespace %w", err)
 	case len(o.Names) == 0:
 		return o, errors.New("secret: Names is empty: name at least one Secret")
 	case o.CAOnly && (o.Keys.Cert != "" || o.Keys.Key != ""):

@@ -10,6 +10,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 )
@@ -19,6 +20,7 @@ import (
 const unusedHost = "https://127.0.0.1"
 
 func TestRefusesImpossibleOptionsByName(t *testing.T) {
+	podnamespacetest.OutsidePod(t)
 	one := []string{"tls"}
 	for says, opts := range map[string]secret.Options{
 		"Namespace is required":         {Names: one},
@@ -38,6 +40,18 @@ func TestRefusesImpossibleOptionsByName(t *testing.T) {
 		_, err = secret.NewForClient(fake.NewClientset().CoreV1(), opts)
 		require.ErrorContains(t, err, says)
 	}
+}
+
+func TestAnEmptyNamespaceIsThePodsOwn(t *testing.T) {
+	podnamespacetest.InPod(t, "shop")
+	p, err := secret.NewForClient(fake.NewClientset().CoreV1(), secret.Options{Names: []string{"tls"}})
+	require.NoError(t, err)
+	s := p.Snapshot()
+	go func() { _ = p.Start(t.Context()) }()
+	for ; s.LoadErr == nil; s = p.Snapshot() {
+		<-s.Changed()
+	}
+	require.ErrorContains(t, s.LoadErr, "secret shop/tls does not exist")
 }
 
 func TestRefusesUnusableClients(t *testing.T) {
