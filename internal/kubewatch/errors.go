@@ -8,7 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 // These end a session without being failures in themselves.
@@ -26,7 +26,7 @@ var (
 func describe(verb, description string, err error) error {
 	switch {
 	case isExpired(err):
-		err = because(watcherr.ErrOverflow, err)
+		err = because(provider.ErrOverflow, err)
 	case apierrors.IsForbidden(err):
 		err = fmt.Errorf("denied (RBAC must allow list and watch): %w", err)
 	case apierrors.IsTooManyRequests(err):

@@ -6,17 +6,12 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/livecert/livecert/provider"
 )
 
 // stragglerLimit is how long the first news waits for a watcher that is silent.
 const stragglerLimit = 2 * time.Second
-
-// A Notifier takes a Group's news. provider.Notifier is one.
-type Notifier interface {
-	Watching()
-	Changed()
-	Failed(error)
-}
 
 // A Group runs several watchers and reports on them as one: Watching when all
 // are healthy, Failed for each failure of any. The zero value is an empty group.
@@ -25,7 +20,7 @@ type Group struct {
 
 	// mu is held while the notifier is called, so that reports arrive in order.
 	mu       sync.Mutex
-	notifier Notifier
+	notifier provider.Notifier
 	members  []member
 	// announced is set once the notifier has heard anything. Changes are held
 	// back until then, so that a healthy start has no half-read first load.
@@ -60,7 +55,7 @@ func Add[T Object](g *Group, cfg Config[T]) *Watcher[T] {
 }
 
 // Run runs the watchers, and reports to n, until ctx ends.
-func (g *Group) Run(ctx context.Context, n Notifier) {
+func (g *Group) Run(ctx context.Context, n provider.Notifier) {
 	g.notifier, g.members, g.announced = n, make([]member, len(g.runs)), false
 	if len(g.runs) == 0 {
 		n.Watching()

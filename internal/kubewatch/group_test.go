@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 func addServer(t *testing.T, g *kubewatch.Group, description string) *faultyServer {
@@ -43,7 +43,7 @@ func TestGroupIsHealthyOnlyWhenAllAre(t *testing.T) {
 		require.EqualError(t, heard.latest(), "list a: connection refused\nlist b: connection refused")
 		closes := 0
 		for _, err := range heard.reports() {
-			if errors.Is(err, watcherr.ErrWatchClosed) {
+			if errors.Is(err, provider.ErrWatchClosed) {
 				closes++
 			}
 		}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 const (
@@ -130,7 +130,7 @@ func relay(req *request, from watch.Interface, to chan<- watch.Event, opts metav
 				if isExpired(err) {
 					return err
 				}
-				return because(watcherr.ErrWatchClosed, err)
+				return because(provider.ErrWatchClosed, err)
 			}
 			select {
 			case to <- event:
@@ -149,10 +149,10 @@ func whyClosed(req *request, opts metav1.ListOptions) error {
 	timedOut := opts.TimeoutSeconds != nil && lasted >= time.Duration(*opts.TimeoutSeconds)*time.Second-shortWatch
 	switch {
 	case req.ctx.Err() != nil:
-		return because(watcherr.ErrWatchClosed, context.Cause(req.ctx))
+		return because(provider.ErrWatchClosed, context.Cause(req.ctx))
 	case !req.observed.Load() && !timedOut:
 		// Without our transport, only the clock can tell the two apart.
-		return because(watcherr.ErrWatchClosed, errEndedEarly)
+		return because(provider.ErrWatchClosed, errEndedEarly)
 	case lasted < shortWatch:
 		return errShortWatch
 	}
@@ -177,7 +177,7 @@ func (s *session[T]) probe(ctx context.Context) {
 			continue
 		}
 		if sleep(ctx, catchUp) && s.watcher.changes.Load() == changes {
-			s.fail("watch", because(watcherr.ErrWatchClosed, errStalled))
+			s.fail("watch", because(provider.ErrWatchClosed, errStalled))
 		}
 	}
 }

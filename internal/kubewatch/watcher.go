@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 const (
@@ -145,7 +145,7 @@ func (w *Watcher[T]) Run(ctx context.Context) {
 			w.setHealth(nil)
 		case errors.Is(err, errShortWatch):
 			if shortWatches++; shortWatches > maxShortWatches {
-				w.setHealth(describe("watch", w.cfg.Description, because(watcherr.ErrWatchClosed, err)))
+				w.setHealth(describe("watch", w.cfg.Description, because(provider.ErrWatchClosed, err)))
 			}
 		case !errors.Is(err, errUninstalled):
 			w.setHealth(err)

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
-// recorder is a kubewatch.Notifier, and a pair of callbacks.
+// recorder is a provider.Notifier, and a pair of callbacks.
 type recorder struct {
 	mu      sync.Mutex
 	health  []error
@@ -132,7 +132,7 @@ func TestCurrentWithinFiveSecondsOfAnyOutage(t *testing.T) {
 					server.set(none)
 					pass(5 * time.Second)
 					require.Equal(t, "2", w.version())
-					require.ErrorIs(t, w.reports()[1], watcherr.ErrWatchClosed)
+					require.ErrorIs(t, w.reports()[1], provider.ErrWatchClosed)
 					require.NoError(t, w.latest())
 				})
 			})
@@ -217,7 +217,7 @@ func TestWatchThatDeliversNothing(t *testing.T) {
 		server.version.Store(2)
 		pass(40 * time.Second)
 		require.Equal(t, "2", w.version())
-		require.ErrorIs(t, w.reports()[1], watcherr.ErrWatchClosed)
+		require.ErrorIs(t, w.reports()[1], provider.ErrWatchClosed)
 		require.ErrorContains(t, w.reports()[1], "did not deliver a change")
 		require.NoError(t, w.latest())
 	})
@@ -230,7 +230,7 @@ func TestWatchesThatEndAtOnce(t *testing.T) {
 		w := run(t, watchable(t, cfg))
 		require.Equal(t, []error{nil}, w.reports(), "one is no error")
 		pass(time.Minute)
-		require.ErrorIs(t, w.latest(), watcherr.ErrWatchClosed)
+		require.ErrorIs(t, w.latest(), provider.ErrWatchClosed)
 		require.LessOrEqual(t, server.attempts.Load(), int64(70), "hammering")
 	})
 }
@@ -245,7 +245,7 @@ func TestPlainClientTellsRoutineEndsFromCuts(t *testing.T) {
 
 		server.set(refused)
 		pass(time.Minute)
-		require.ErrorIs(t, w.reports()[1], watcherr.ErrWatchClosed)
+		require.ErrorIs(t, w.reports()[1], provider.ErrWatchClosed)
 		require.EqualError(t, w.latest(), "list thing ours: connection refused")
 		server.set(none)
 		pass(5 * time.Second)

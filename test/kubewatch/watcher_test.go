@@ -23,7 +23,7 @@ import (
 
 	"github.com/livecert/livecert/internal/kubewatch"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
@@ -144,7 +144,7 @@ func TestExpiredResourceVersion(t *testing.T) {
 	overflowed := make(chan struct{})
 	markOverflowed := sync.OnceFunc(func() { close(overflowed) })
 	cfg.OnHealth = func(err error) {
-		if errors.Is(err, watcherr.ErrOverflow) {
+		if errors.Is(err, provider.ErrOverflow) {
 			markOverflowed()
 		}
 	}
@@ -177,7 +177,7 @@ func TestProbeFindsHeldEvents(t *testing.T) {
 	proxy.HoldEvents()
 	ns.Put(t, "ours", nil)
 	w.await(t, kubewatch.Present)
-	require.ErrorIs(t, w.reported(), watcherr.ErrWatchClosed)
+	require.ErrorIs(t, w.reported(), provider.ErrWatchClosed)
 }
 
 func TestWorksOverHTTP1(t *testing.T) {
@@ -189,7 +189,7 @@ func TestWorksOverHTTP1(t *testing.T) {
 	proxy.Cut()
 	ns.Put(t, "ours", nil)
 	w.await(t, kubewatch.Present)
-	require.ErrorIs(t, w.reported(), watcherr.ErrWatchClosed)
+	require.ErrorIs(t, w.reported(), provider.ErrWatchClosed)
 }
 
 func TestProxyLagsDelaysAndCounts(t *testing.T) {

@@ -12,20 +12,13 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 const (
 	firstRetry = 100 * time.Millisecond
 	maxRetry   = 2 * time.Second
 )
-
-// A Notifier is a provider.Notifier.
-type Notifier interface {
-	Watching()
-	Changed()
-	Failed(error)
-}
 
 // A Watcher watches paths with one backend at a time.
 type Watcher struct {
@@ -60,7 +53,7 @@ func (w *Watcher) Close() {
 
 // Run reports to n until ctx ends. It always repairs its watches before it
 // notifies, so that the read which follows leaves no gap.
-func (w *Watcher) Run(ctx context.Context, n Notifier) {
+func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
 	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
 	defer r.cancelRetry()
 	w.Refresh() // Together with whatever has happened since New.
@@ -84,7 +77,7 @@ func (w *Watcher) Run(ctx context.Context, n Notifier) {
 // run is the state of one call to Run.
 type run struct {
 	*Watcher
-	notifier Notifier
+	notifier provider.Notifier
 
 	healthy bool
 	// failure is the lasting error last reported, so that retries do not repeat it.
@@ -164,7 +157,7 @@ func (w *Watcher) arm(stale map[string]bool) (gap bool, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
-		return false, watcherr.ErrWatchClosed
+		return false, provider.ErrWatchClosed
 	}
 	if w.instance == nil {
 		backend, err := w.open()

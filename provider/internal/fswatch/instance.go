@@ -10,7 +10,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/livecert/livecert/internal/watcherr"
+	"github.com/livecert/livecert/provider"
 )
 
 // maxPasses bounds one attempt to catch up with paths that keep changing.
@@ -80,7 +80,7 @@ func (in *instance) onError(err error) {
 	in.inbox.post(func(n *news) {
 		switch {
 		case errors.Is(err, fsnotify.ErrEventOverflow):
-			n.overflow = fmt.Errorf("%w: %w", watcherr.ErrOverflow, err)
+			n.overflow = fmt.Errorf("%w: %w", provider.ErrOverflow, err)
 		case errors.Is(err, syscall.EINVAL):
 			// fsnotify tried to drop the watch of something already deleted.
 			n.refresh, n.changed = true, true
@@ -91,7 +91,7 @@ func (in *instance) onError(err error) {
 }
 
 func (in *instance) onClosed() {
-	in.inbox.post(func(n *news) { n.broken = fmt.Errorf("%w: fsnotify closed a channel", watcherr.ErrWatchClosed) })
+	in.inbox.post(func(n *news) { n.broken = fmt.Errorf("%w: fsnotify closed a channel", provider.ErrWatchClosed) })
 }
 
 // follow moves the watches to where paths lead now, and renews those that are
