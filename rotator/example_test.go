@@ -51,7 +51,7 @@ func Example() {
 
 // Another workload mounts the Secret "inventory-tls", which has no CA key, and
 // the operator calls it with a client certificate from the same CA.
-func Example_furtherCertificates() {
+func Example_extraCertificates() {
 	certs, err := rotator.New(config.GetConfigOrDie(), rotator.Options{
 		Secret:  types.NamespacedName{Namespace: "shop", Name: "webhook-tls"},
 		Service: types.NamespacedName{Name: "webhook"},

@@ -23,7 +23,7 @@ type Options struct {
 	// Service adds the four usual names of that Service, from "name" to
 	// "name.namespace.svc.cluster.local". Its namespace defaults to the Secret's.
 	Service types.NamespacedName
-	// DNSNames and IPAddresses are further names for the certificate.
+	// DNSNames and IPAddresses are more names for the certificate.
 	DNSNames    []string
 	IPAddresses []net.IP
 	// Usages are the certificate's extended key usages. Nil means server
@@ -32,7 +32,7 @@ type Options struct {
 
 	// Targets are the objects to inject the CA into.
 	Targets []cabundle.Target
-	// Certificates are further ones from the same CA. The provider serves them
+	// Certificates are extra ones from the same CA. The provider serves them
 	// too, by SNI or as client certificates.
 	Certificates []Certificate
 
@@ -64,7 +64,7 @@ type Options struct {
 	OnError func(error)
 }
 
-// A Certificate is a further certificate, kept in a Secret of its own with
+// A Certificate is an extra certificate, kept in a Secret of its own with
 // ca.crt but without the CA's key, so that another workload can mount it.
 type Certificate struct {
 	// Secret is where it is kept. Its namespace defaults to that of [Options.Secret].

@@ -26,7 +26,7 @@ func unstarted() *rest.Config { return &rest.Config{Host: "https://api.invalid"}
 
 func TestNewRefuses(t *testing.T) {
 	type options = rotator.Options
-	further := func(c rotator.Certificate) func(*options) {
+	extra := func(c rotator.Certificate) func(*options) {
 		return func(o *options) { o.Certificates = []rotator.Certificate{c} }
 	}
 	targets := func(targets ...cabundle.Target) func(*options) { return func(o *options) { o.Targets = targets } }
@@ -45,10 +45,10 @@ func TestNewRefuses(t *testing.T) {
 		"IPAddresses[0] is not an IP address":  func(o *options) { o.IPAddresses = []net.IP{net.ParseIP("nonsense")} },
 		"may be in Usages":                     func(o *options) { o.Usages = []x509.ExtKeyUsage{x509.ExtKeyUsageCodeSigning} },
 
-		"Certificates[0]: the Secret shop/tls is used twice": further(rotator.Certificate{Secret: validOptions().Secret, DNSNames: []string{"a"}}),
-		"Certificates[0]: set Service":                       further(rotator.Certificate{Secret: other, CommonName: "a server"}),
-		"Certificates[0]: set CommonName":                    further(rotator.Certificate{Secret: other, Usages: client}),
-		"Certificates[0]: only valid UTF-8":                  further(rotator.Certificate{Secret: other, Usages: client, CommonName: "\xff"}),
+		"Certificates[0]: the Secret shop/tls is used twice": extra(rotator.Certificate{Secret: validOptions().Secret, DNSNames: []string{"a"}}),
+		"Certificates[0]: set Service":                       extra(rotator.Certificate{Secret: other, CommonName: "a server"}),
+		"Certificates[0]: set CommonName":                    extra(rotator.Certificate{Secret: other, Usages: client}),
+		"Certificates[0]: only valid UTF-8":                  extra(rotator.Certificate{Secret: other, Usages: client, CommonName: "\xff"}),
 
 		"Targets[0]: the target is empty": targets(cabundle.Target{}),
 		"hooks is listed twice":           targets(hooks, hooks.Optional()),

@@ -3,6 +3,7 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -11,8 +12,9 @@ import (
 func (d *decision) advance(s *State) {
 	mayIssue := !d.view.skewed()
 	remembered := d.memory.stored.State
+	remembersLeaf := remembered.Leaf != nil && s.sameSigner(remembered) && s.Epoch == remembered.Epoch
 	switch {
-	case s.Leaf == nil && remembered.Leaf != nil && s.sameSigner(remembered) && s.Epoch == remembered.Epoch:
+	case s.Leaf == nil && remembersLeaf:
 		d.write(withLeaf(s, d.chained(s, remembered.Leaf)), ReasonRestored, "Restored the damaged certificate from memory")
 	case mayIssue && s.requests(d.annotations(), RotateEmergencyAnnotation):
 		d.write(d.stage(s, stageForEmergency), ReasonStaged, "Staged a new CA for an emergency rotation")
@@ -33,9 +35,8 @@ func (d *decision) advance(s *State) {
 // chained returns leaf with the cross-certificate that s has now, or leaf
 // itself if nothing changes. An adopted CA's chains are left as they are.
 func (d *decision) chained(s *State, leaf *KeyPair) *KeyPair {
-	if s.Signer == nil || !d.owns(s.Signer.Cert()) ||
-		s.Cross == nil && len(leaf.Chain) == 1 ||
-		s.Cross != nil && len(leaf.Chain) == 2 && leaf.Chain[1].Equal(s.Cross) {
+	adopted := s.Signer == nil || !d.owns(s.Signer.Cert())
+	if adopted || slices.EqualFunc(leaf.Chain, leaf.chainWith(s.Cross), (*x509.Certificate).Equal) {
 		return leaf
 	}
 	return leaf.withCross(s.Cross)
@@ -134,13 +135,13 @@ func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bo
 // we can write, and the required targets that we cannot.
 func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
 	id := fingerprint(ca)
-	for i, s := range d.sites {
+	for i, t := range d.targets {
 		switch {
 		case d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, wait):
-		case !s.stuck():
-			pending = append(pending, s.spec.String())
-		case !s.spec.Optional():
-			stuck = append(stuck, s.spec.String())
+		case !t.stuck():
+			pending = append(pending, t.spec.String())
+		case !t.spec.Optional():
+			stuck = append(stuck, t.spec.String())
 		}
 	}
 	for i, extra := range d.view.Extras {

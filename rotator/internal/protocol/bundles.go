@@ -12,9 +12,9 @@ import (
 func (d *decision) planBundles(s *State) {
 	published := s.Published()
 	obsolete := func(ca *x509.Certificate) bool { return !contains(published, ca) && d.obsolete(s, ca) }
-	for i, site := range d.sites {
+	for i, t := range d.targets {
 		var changes []target.Change
-		for _, slot := range site.slots {
+		for _, slot := range t.slots {
 			// A bundle that works is left alone, whatever its order or comments,
 			// so that we do not fight with whoever else writes it.
 			complete := !slices.ContainsFunc(published, func(ca *x509.Certificate) bool { return !contains(slot.Trusted, ca) })
@@ -26,8 +26,8 @@ func (d *decision) planBundles(s *State) {
 		}
 		if changes != nil {
 			d.plan.Bundles[i] = &BundleWrite{
-				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", site.spec, s.Generation, s.Phase())},
-				ResourceVersion: site.Object.ResourceVersion,
+				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.spec, s.Generation, s.Phase())},
+				ResourceVersion: t.Object.ResourceVersion,
 				Changes:         changes,
 			}
 		}

@@ -1,6 +1,6 @@
 // Package protocol decides what a replica of the rotator does next. It does no
-// I/O and reads no clock: [Decide] is a function of the settings, what was read
-// ([View]), what this replica has seen since when ([Memory]), and the time.
+// I/O and reads no clock: [Decide] is given the settings, what was read ([View]),
+// what this replica has seen since when ([Memory]), and the time.
 //
 // The invariant that it keeps: whatever a replica may be serving verifies
 // against every target's bundle, for replicas less than Overlap behind,

@@ -17,7 +17,7 @@ type decision struct {
 	memory *Memory
 	now    Time
 
-	sites []site
+	targets []resolvedTarget
 	// state is nil unless the Secret is sound and ours to manage.
 	state *State
 	// outdated is set if the Secret is an old copy, whose CAs must not come back.
@@ -25,18 +25,16 @@ type decision struct {
 	plan     Plan
 }
 
-func newDecision(c *Config, v *View, m *Memory, now Time) *decision {
-	d := &decision{Config: c, view: v, memory: m, now: now, sites: c.sites(v)}
+// Decide records v in m, and returns what to write and to report. Afterwards,
+// [Memory.Served] says what to serve.
+func Decide(c *Config, v *View, m *Memory, now Time) Plan {
+	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v)}
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
 		d.state = v.Main.State
 	}
-	return d
-}
+	d.observe()
 
-// Decide returns what to do next. It changes none of its arguments.
-func Decide(c *Config, v *View, m *Memory, now Time) Plan {
-	d := newDecision(c, v, m, now)
 	d.plan.Extras, d.plan.Bundles = make([]*SecretWrite, len(c.Extras)), make([]*BundleWrite, len(c.Targets))
 	d.reportAccess(c.Main, v.Main)
 	switch {

@@ -42,7 +42,7 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 	adopted := d.keepsAdopted(s, subject, extra)
 	if adopted || extra.issuedBy(ca.Cert()) {
 		current = extra.Leaf
-	} else if d.keepsStranger(s, extra) {
+	} else if d.keepsUnrelated(s, extra) {
 		return nil
 	}
 	if cause := d.renewalCause(subject, current, ca); cause != "" && !adopted && !d.view.skewed() {
@@ -64,7 +64,7 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 }
 
 // vouchedExtra returns the certificate whose names its successor keeps, or nil.
-// It must be from a CA of ours, or whoever may write the further Secret could
+// It must be from a CA of ours, or whoever may write the extra Secret could
 // have any name signed.
 func (d *decision) vouchedExtra(s *State, i int) *KeyPair {
 	for _, leaf := range []*KeyPair{d.view.Extras[i].Leaf, d.memory.served.Extras[i]} {
@@ -82,23 +82,24 @@ func (d *decision) keepsAdopted(s *State, subject Subject, extra SecretView) boo
 		!unusable(extra.Leaf.Cert(), d.now.Wall) && subject.satisfiedBy(extra.Leaf.Cert())
 }
 
-// keepsStranger is true while a certificate that the targets trust, from a CA
+// keepsUnrelated is true while a certificate that the targets trust, from a CA
 // that we do not publish, must stay because they have not settled on ours.
-func (d *decision) keepsStranger(s *State, extra SecretView) bool {
-	if extra.Leaf == nil || s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy) ||
-		!d.anySlot(func(cas []*x509.Certificate) bool { return verifies(cas, extra.Leaf.Chain, d.now.Wall) }) {
+func (d *decision) keepsUnrelated(s *State, extra SecretView) bool {
+	related := s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy)
+	trusts := func(cas []*x509.Certificate) bool { return verifies(cas, extra.Leaf.Chain, d.now.Wall) }
+	if extra.Leaf == nil || related || !d.anySlot(trusts) {
 		return false
 	}
 	id := fingerprint(s.issuer().Cert())
-	for i, site := range d.sites {
-		if !site.stuck() && !d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, d.Settle) {
+	for i, t := range d.targets {
+		if !t.stuck() && !d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, d.Settle) {
 			return true
 		}
 	}
 	return false
 }
 
-// extrasBehind lists the further certificates that may still need one of old.
+// extrasBehind lists the extra certificates that may still need one of old.
 func (d *decision) extrasBehind(s *State, old ...*x509.Certificate) []int {
 	alive := filter(old, func(ca *x509.Certificate) bool { return !unusable(ca, d.now.Wall) || d.view.skewed() })
 	var behind []int

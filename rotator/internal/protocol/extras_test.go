@@ -22,7 +22,7 @@ func withServerExtra(c *protocol.Config) *protocol.Config {
 
 func (w *world) extra() *protocol.Stored { return protocol.ReadExtra(w.secrets[extraName]) }
 
-func TestWriterOfAFurtherSecretCannotChooseItsNames(t *testing.T) {
+func TestWriterOfAnExtraSecretCannotChooseItsNames(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))
 	hooks := w.targets[0].object
 	hooks.Slots = append(hooks.Slots, target.NewSlot("theirs", "other.example", nil))
@@ -34,7 +34,7 @@ func TestWriterOfAFurtherSecretCannotChooseItsNames(t *testing.T) {
 	require.Equal(t, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, w.extra().Leaf.Cert().ExtKeyUsage)
 }
 
-func TestReplicasOfARolloutAgreeOnFurtherNames(t *testing.T) {
+func TestReplicasOfARolloutAgreeOnExtraNames(t *testing.T) {
 	w, old := started(t, withServerExtra(newConfig(1)))
 	c := withServerExtra(newConfig(1))
 	c.Extras[0].Hosts = []string{"added.example"}
@@ -44,7 +44,7 @@ func TestReplicasOfARolloutAgreeOnFurtherNames(t *testing.T) {
 	require.Equal(t, []string{extraHost, "added.example"}, w.extra().Leaf.Cert().DNSNames)
 }
 
-func TestNotReadyWithoutAFurtherCertificate(t *testing.T) {
+func TestNotReadyWithoutAnExtraCertificate(t *testing.T) {
 	for name, trusted := range map[string]bool{"the lost CA is still trusted": true, "reinstalled": false} {
 		t.Run(name, func(t *testing.T) {
 			w, r := started(t, withServerExtra(newConfig(1)))
@@ -65,7 +65,7 @@ func TestNotReadyWithoutAFurtherCertificate(t *testing.T) {
 	}
 }
 
-func TestFurtherCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
+func TestExtraCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
 	ca := testcerts.NewCA("genCA")
 	leaf := ca.Leaf(extraHost)
 	w, _ := inherited(t, foreignData(ca, ca.Leaf(host), false))

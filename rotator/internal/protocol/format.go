@@ -61,7 +61,7 @@ type Stored struct {
 	signedBy map[string]bool
 }
 
-// ReadExtra reads the Secret of a further certificate. It may be nil.
+// ReadExtra reads the Secret of an extra certificate. It may be nil.
 func ReadExtra(secret *corev1.Secret) *Stored {
 	stored := readCommon(secret)
 	if stored.Refusal == nil && secret != nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
@@ -119,8 +119,8 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 	state.Cross = crossFor(secret.Data[keyCross], state)
 
 	actual := state.record()
-	stored.Recorded = rec.Version == formatVersion && rec.Signer == actual.Signer && rec.Next == actual.Next &&
-		slices.Equal(slices.Sorted(slices.Values(rec.Previous)), slices.Sorted(slices.Values(actual.Previous)))
+	samePrevious := slices.Equal(slices.Sorted(slices.Values(rec.Previous)), slices.Sorted(slices.Values(actual.Previous)))
+	stored.Recorded = rec.Version == formatVersion && rec.Signer == actual.Signer && rec.Next == actual.Next && samePrevious
 	if stored.Recorded || state.Signer != nil {
 		stored.State = state
 	}

@@ -26,13 +26,17 @@ type KeyPair struct {
 // Cert returns the first certificate of the chain.
 func (p *KeyPair) Cert() *x509.Certificate { return p.Chain[0] }
 
-// withCross returns the leaf followed by cross, which may be nil.
+// chainWith returns the leaf followed by cross, which may be nil.
+func (p *KeyPair) chainWith(cross *x509.Certificate) []*x509.Certificate {
+	if cross == nil {
+		return certOf(p)
+	}
+	return append(certOf(p), cross)
+}
+
 func (p *KeyPair) withCross(cross *x509.Certificate) *KeyPair {
 	out := *p
-	out.Chain = []*x509.Certificate{p.Cert()}
-	if cross != nil {
-		out.Chain = append(out.Chain, cross)
-	}
+	out.Chain = p.chainWith(cross)
 	out.CertPEM = pemread.EncodeCertificates(out.Chain...)
 	return &out
 }

@@ -193,7 +193,7 @@ func TestUnrelatedCAIsServedOnlyAfterSettle(t *testing.T) {
 	require.Equal(t, w.state().Published(), w.bundle(0))
 }
 
-func TestLostCAStaysWhileAFurtherCertificateNeedsIt(t *testing.T) {
+func TestLostCAStaysWhileAnExtraCertificateNeedsIt(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))
 	client := r.memory.Served().Extras[0]
 	delete(w.secrets, mainName)

@@ -13,9 +13,9 @@ import (
 type Memory struct {
 	// stored is the last sound version of the CA's Secret.
 	stored *Stored
-	// horizon is the newest generation known to be no newer than stored.
-	horizon int
-	// extras has the last version of each further Secret that had a certificate.
+	// observedGeneration is the newest generation known to be no newer than stored.
+	observedGeneration int
+	// extras has the last version of each extra Secret that had a certificate.
 	extras []*corev1.Secret
 	// sawTarget is set once a required target has been seen to exist.
 	sawTarget bool
@@ -34,7 +34,7 @@ type fact struct {
 	kind factKind
 	// of tells apart facts of one kind, so that a new CA starts a new count.
 	of string
-	// index is that of a target or a further Secret.
+	// index is that of a target or an extra Secret.
 	index int
 }
 
@@ -58,20 +58,20 @@ func (m *Memory) lasted(f fact, least time.Duration) bool {
 	return ok && held >= least
 }
 
-// Observe takes in a view. Call it before each call of Decide, with the same arguments.
-func (m *Memory) Observe(c *Config, v *View, now Time) {
-	elapsed := now.Mono - m.lastSeen
+// observe brings the memory up to date with the view.
+func (d *decision) observe() {
+	m := d.memory
+	elapsed := d.now.Mono - m.lastSeen
 	if m.blind {
 		elapsed = 0
 	}
-	m.lastSeen, m.blind = now.Mono, v.Main.ReadErr != nil
+	m.lastSeen, m.blind = d.now.Mono, d.view.Main.ReadErr != nil
 	if m.blind {
 		return
 	}
 	if m.extras == nil {
-		m.extras, m.served.Extras = make([]*corev1.Secret, len(c.Extras)), make([]*KeyPair, len(c.Extras))
+		m.extras, m.served.Extras = make([]*corev1.Secret, len(d.Extras)), make([]*KeyPair, len(d.Extras))
 	}
-	d := newDecision(c, v, m, now)
 	m.remember(d)
 
 	held := make(map[fact]time.Duration, len(m.held))
@@ -90,22 +90,25 @@ func (m *Memory) remember(d *decision) {
 	case main.Refusal != nil:
 		// It is someone else's now, and so is restoring it.
 		m.stored = nil
-	case d.state != nil && (d.state.Leaf != nil || m.stored == nil || !d.state.sameSigner(m.stored.State)):
+	case d.state == nil:
+	case d.state.Leaf == nil && m.stored != nil && d.state.sameSigner(m.stored.State):
+		// Keep the version that still has the leaf.
+	default:
 		m.stored = main.Stored
-		m.horizon = max(m.horizon, d.state.Generation, d.newestGeneration(d.view.targetCAs()))
+		m.observedGeneration = max(m.observedGeneration, d.state.Generation, d.newestGeneration(d.view.targetCAs()))
 	}
 	for i, extra := range d.view.Extras {
 		if extra.ReadErr == nil && extra.Refusal == nil && extra.Leaf != nil {
 			m.extras[i] = extra.Object
 		}
 	}
-	m.sawTarget = m.sawTarget || d.anyRequired(func(s site) bool { return s.Object != nil })
+	m.sawTarget = m.sawTarget || d.anyRequired(func(t resolvedTarget) bool { return t.Object != nil })
 }
 
 // facts lists what is true now.
 func (d *decision) facts() []fact {
 	var facts []fact
-	if leaf := d.offeredLeaf(); d.isStranger(leaf) && d.targetsVerify(leaf) {
+	if leaf := d.offeredLeaf(); d.isUnrelated(leaf) && d.targetsVerify(leaf) {
 		facts = append(facts, verifyFact(leaf))
 	}
 	for i, extra := range d.view.Extras {
@@ -120,8 +123,8 @@ func (d *decision) facts() []fact {
 	for _, ca := range union(certOf(s.Signer), certOf(s.Next)) {
 		id := fingerprint(ca)
 		facts = append(facts, fact{kind: caPublished, of: id})
-		for i, site := range d.sites {
-			if site.holds(ca) {
+		for i, t := range d.targets {
+			if t.holds(ca) {
 				facts = append(facts, fact{kind: targetHolds, of: id, index: i})
 			}
 		}
@@ -141,7 +144,7 @@ func (d *decision) facts() []fact {
 	if s.Leaf != nil && len(s.Previous) > 0 && len(d.extrasBehind(s, s.Previous...)) == 0 {
 		facts = append(facts, unusedFact(s))
 	}
-	if s.Leaf != nil && !d.anyRequired(func(site site) bool { return !site.holds(s.Signer.Cert()) }) {
+	if s.Leaf != nil && !d.anyRequired(func(t resolvedTarget) bool { return !t.holds(s.Signer.Cert()) }) {
 		for _, ca := range d.orphans(s, d.view.targetCAs()) {
 			if len(d.extrasBehind(s, ca)) == 0 {
 				facts = append(facts, orphanFact(s, ca))

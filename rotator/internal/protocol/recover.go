@@ -14,15 +14,12 @@ func (d *decision) recover() {
 		d.problem(ReasonSecretLost, fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
 		return
 	}
-	// Someone has put a whole new CA there, as cert-controller does.
-	replaced := main.State != nil && main.State.Signer != nil && !d.owns(main.State.Signer.Cert()) && !d.outdated &&
-		(d.memory.stored == nil || !main.State.sameSigner(d.memory.stored.State))
 	switch {
-	case replaced:
+	case d.holdsNewForeignCA():
 		d.write(d.adoptCA, ReasonAdopted, "Took over the CA "+main.State.Signer.Cert().Subject.String())
 	case d.memory.stored != nil && !d.memoryIsStale():
 		d.planRestore()
-	case !d.memory.lasted(fact{kind: secretLost}, d.patience()):
+	case !d.memory.lasted(fact{kind: secretLost}, d.restoreGracePeriod()):
 		if d.secretLeftTraces() {
 			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
 		}
@@ -34,6 +31,17 @@ func (d *decision) recover() {
 	default:
 		d.write(d.mint, ReasonCreated, "Created a CA and a certificate")
 	}
+}
+
+// holdsNewForeignCA is true if someone has put a CA and its key into the Secret,
+// as cert-controller does.
+func (d *decision) holdsNewForeignCA() bool {
+	found := d.view.Main.State
+	if found == nil || found.Signer == nil || d.outdated {
+		return false
+	}
+	known := d.memory.stored != nil && found.sameSigner(d.memory.stored.State)
+	return !known && !d.owns(found.Signer.Cert())
 }
 
 func (d *decision) planRestore() {
@@ -50,23 +58,23 @@ func (d *decision) planRestore() {
 
 // uninstalled is true once the required targets have been seen and are all gone.
 func (d *decision) uninstalled() bool {
-	return d.memory.sawTarget && !d.anyRequired(func(s site) bool { return !s.absent() })
+	return d.memory.sawTarget && !d.anyRequired(func(t resolvedTarget) bool { return !t.absent() })
 }
 
 // targetsUnknown is true if only unreadable targets could tell of a newer CA.
 // One readable target is enough, since no CA is promoted before all have it.
 func (d *decision) targetsUnknown() bool {
-	return d.anyRequired(func(s site) bool { return s.ReadErr != nil }) && !d.anyRequired(func(s site) bool { return len(s.slots) > 0 })
+	return d.anyRequired(func(t resolvedTarget) bool { return t.ReadErr != nil }) && !d.anyRequired(func(t resolvedTarget) bool { return len(t.slots) > 0 })
 }
 
-func (d *decision) anyRequired(is func(site) bool) bool {
-	return slices.ContainsFunc(d.sites, func(s site) bool { return !s.spec.Optional() && is(s) })
+func (d *decision) anyRequired(is func(resolvedTarget) bool) bool {
+	return slices.ContainsFunc(d.targets, func(t resolvedTarget) bool { return !t.spec.Optional() && is(t) })
 }
 
 // anySlot says whether any bundle that is ours to write passes.
 func (d *decision) anySlot(pass func(cas []*x509.Certificate) bool) bool {
-	for _, s := range d.sites {
-		for _, slot := range s.slots {
+	for _, t := range d.targets {
+		for _, slot := range t.slots {
 			if pass(slot.Recovered) {
 				return true
 			}
@@ -85,8 +93,9 @@ func (d *decision) isOldCopy(stored *Stored) bool {
 	case d.memory.stored != nil:
 		return slices.ContainsFunc(s.Published(), d.memory.stored.State.isRetired)
 	default:
-		return stored.Recorded && d.anySlot(func(cas []*x509.Certificate) bool { return d.newestGeneration(cas) > s.Generation }) &&
-			!d.anySlot(func(cas []*x509.Certificate) bool { return contains(cas, s.Published()[0]) })
+		hasNewerCA := func(cas []*x509.Certificate) bool { return d.newestGeneration(cas) > s.Generation }
+		hasStoredCA := func(cas []*x509.Certificate) bool { return contains(cas, s.Published()[0]) }
+		return stored.Recorded && d.anySlot(hasNewerCA) && !d.anySlot(hasStoredCA)
 	}
 }
 
@@ -94,7 +103,7 @@ func (d *decision) isOldCopy(stored *Stored) bool {
 // Restoring it could then bring back a revoked CA.
 func (d *decision) memoryIsStale() bool {
 	remembered, main := d.memory.stored.State, d.view.Main
-	if max(d.newestGeneration(d.view.targetCAs()), d.newestGeneration(main.CAs), main.history.Generation) > d.memory.horizon {
+	if max(d.newestGeneration(d.view.targetCAs()), d.newestGeneration(main.CAs), main.history.Generation) > d.memory.observedGeneration {
 		return true
 	}
 	if remembered.Next == nil {
@@ -103,13 +112,14 @@ func (d *decision) memoryIsStale() bool {
 	// The CA that we remember as staged may have been promoted since, and its
 	// predecessor pruned.
 	current := union(certOf(remembered.Signer), remembered.Previous)
-	return len(current) > 0 && (main.history.isRetired(current[0]) || d.anySlot(func(cas []*x509.Certificate) bool {
+	showsPrune := func(cas []*x509.Certificate) bool {
 		return contains(cas, remembered.Next.Cert()) && !contains(cas, current[0])
-	}))
+	}
+	return len(current) > 0 && (main.history.isRetired(current[0]) || d.anySlot(showsPrune))
 }
 
-// patience is how long to leave a lost Secret to a replica that remembers it.
-func (d *decision) patience() time.Duration {
+// restoreGracePeriod is how long to leave a lost Secret to a replica that remembers it.
+func (d *decision) restoreGracePeriod() time.Duration {
 	switch {
 	case d.secretLeftTraces(), d.targetsUnknown():
 		return restoreWait

@@ -45,54 +45,54 @@ func (d *decision) knownState() *State {
 
 func (d *decision) reportTargets() {
 	covered := d.coverage(d.view)
-	for i, s := range d.sites {
+	for i, t := range d.targets {
 		d.plan.Status.Targets = append(d.plan.Status.Targets,
-			provider.TargetStatus{Name: s.spec.String(), Optional: s.spec.Optional(), State: d.reportTarget(s, d.plan.Bundles[i])})
-		for _, slot := range s.slots {
+			provider.TargetStatus{Name: t.spec.String(), Optional: t.spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
+		for _, slot := range t.slots {
 			if slot.Host != "" && !covered(slot.Host) {
-				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", s.spec, slot.Host))
+				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", t.spec, slot.Host))
 			}
-			d.reportInterception(s, slot)
+			d.reportInterception(t, slot)
 		}
-		d.reportLeftBehind(s, covered)
+		d.reportLeftBehind(t, covered)
 	}
 }
 
 // reportLeftBehind warns of entries that trust only us but whose name we no
 // longer have. Nobody else is going to write them.
-func (d *decision) reportLeftBehind(s site, covered func(host string) bool) {
-	if d.state == nil || s.ReadErr != nil || s.Object == nil {
+func (d *decision) reportLeftBehind(t resolvedTarget, covered func(host string) bool) {
+	if d.state == nil || t.ReadErr != nil || t.Object == nil {
 		return
 	}
 	foreign := func(ca *x509.Certificate) bool {
 		return !d.owns(ca) && !contains(d.state.Published(), ca) && !d.state.isRetired(ca)
 	}
-	for _, slot := range s.Object.Slots {
-		written := slices.ContainsFunc(s.slots, func(other target.Slot) bool { return other.Name == slot.Name })
+	for _, slot := range t.Object.Slots {
+		written := slices.ContainsFunc(t.slots, func(other target.Slot) bool { return other.Name == slot.Name })
 		if !written && slot.Host != "" && !covered(slot.Host) && len(slot.Recovered) > 0 && !slices.ContainsFunc(slot.Recovered, foreign) {
-			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, s.spec, slot.Host))
+			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, t.spec, slot.Host))
 		}
 	}
 }
 
-func (d *decision) reportTarget(s site, write *BundleWrite) provider.TargetState {
+func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
 	// An optional target may well be missing or unusable.
 	report := d.problem
-	if s.spec.Optional() {
+	if t.spec.Optional() {
 		report = func(reason Reason, err error) { d.warn(reason, "optional target "+err.Error()) }
 	}
 	switch {
-	case s.ReadErr != nil:
-		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", s.spec, s.ReadErr))
+	case t.ReadErr != nil:
+		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", t.spec, t.ReadErr))
 		return provider.TargetFailed
-	case s.Object == nil:
-		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", s.spec))
+	case t.Object == nil:
+		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", t.spec))
 		return provider.TargetMissing
-	case s.WriteErr != nil:
-		d.problem(writeReason(s.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", s.spec, s.WriteErr))
+	case t.WriteErr != nil:
+		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", t.spec, t.WriteErr))
 		return provider.TargetFailed
-	case s.unusable != nil:
-		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", s.spec, s.unusable))
+	case t.unusable != nil:
+		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", t.spec, t.unusable))
 		return provider.TargetUnusable
 	case write != nil || d.state == nil:
 		return provider.TargetPending
@@ -101,10 +101,10 @@ func (d *decision) reportTarget(s site, write *BundleWrite) provider.TargetState
 	}
 }
 
-func (d *decision) reportInterception(s site, slot target.Slot) {
+func (d *decision) reportInterception(t resolvedTarget, slot target.Slot) {
 	if secret := d.view.Main; secret.ReadErr == nil && secret.Object != nil && slot.MayIntercept(secret.Object, d.view.NamespaceLabels) {
 		d.warn(ReasonSelfInterception, fmt.Sprintf(
 			"webhook %s of %s may intercept writes to secret %s, which would block every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
-			slot.Name, s.spec, d.Main.Secret))
+			slot.Name, t.spec, d.Main.Secret))
 	}
 }

@@ -307,7 +307,7 @@ func TestBundlesKeepOtherSignersAndStayBounded(t *testing.T) {
 	require.Equal(t, reasons{injected}, w.after(0, r), "the API server does not see a certificate behind a byte-order mark")
 }
 
-func TestNoPruneWhileAFurtherCertificateNeedsTheCA(t *testing.T) {
+func TestNoPruneWhileAnExtraCertificateNeedsTheCA(t *testing.T) {
 	for _, deleted := range []bool{false, true} {
 		w, r := started(t, withExtra(newConfig(1)))
 		require.NotContains(t, w.secrets[extraName].Data, "ca.key")

@@ -20,7 +20,7 @@ type Served struct {
 	NotReady error
 }
 
-// Served returns what to serve, as of the last call of Observe.
+// Served returns what to serve, as of the last call of Decide.
 func (m *Memory) Served() Served { return m.served }
 
 // offeredLeaf returns the stored leaf, unless it is part of some damage.
@@ -39,10 +39,10 @@ func (d *decision) offeredLeaf() *KeyPair {
 	}
 }
 
-// isStranger says whether leaf, which may be nil, comes from a Secret that has
+// isUnrelated says whether leaf, which may be nil, comes from a Secret that has
 // no connection with the one behind what we serve. Nobody has then made sure
 // that the targets are ready for it.
-func (d *decision) isStranger(leaf *KeyPair) bool {
+func (d *decision) isUnrelated(leaf *KeyPair) bool {
 	served := d.memory.served
 	if leaf == nil || served.Leaf == nil || leaf.Cert().Equal(served.Leaf.Cert()) {
 		return false
@@ -55,9 +55,9 @@ func (d *decision) isStranger(leaf *KeyPair) bool {
 
 // targetsVerify passes over required targets that nobody can be calling us through.
 func (d *decision) targetsVerify(leaf *KeyPair) bool {
-	return !d.anyRequired(func(s site) bool {
-		inUse := s.ReadErr != nil || len(s.slots) > 0 && s.unusable == nil
-		return inUse && !s.verifies(leaf, d.now.Wall)
+	return !d.anyRequired(func(t resolvedTarget) bool {
+		inUse := t.ReadErr != nil || len(t.slots) > 0 && t.unusable == nil
+		return inUse && !t.verifies(leaf, d.now.Wall)
 	})
 }
 
@@ -66,7 +66,7 @@ func (d *decision) serve() Served {
 	wasReady := served.Leaf != nil && served.NotReady == nil
 	switch leaf := d.offeredLeaf(); {
 	case leaf == nil:
-	case d.isStranger(leaf) && !d.mayServeStranger(leaf):
+	case d.isUnrelated(leaf) && !d.mayServeUnrelated(leaf):
 		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
 		served.CAs = union(d.view.Main.CAs, mine)
 	default:
@@ -82,7 +82,7 @@ func (d *decision) serve() Served {
 	return served
 }
 
-func (d *decision) mayServeStranger(leaf *KeyPair) bool {
+func (d *decision) mayServeUnrelated(leaf *KeyPair) bool {
 	mine := d.memory.served.Leaf
 	return unusable(mine.Cert(), d.now.Wall) ||
 		d.memory.lasted(verifyFact(leaf), d.Settle) ||
@@ -94,8 +94,11 @@ func (d *decision) mayServeStranger(leaf *KeyPair) bool {
 // lasts only briefly, since that leaf's CA may be on its way out.
 func (d *decision) namesWereReset() bool {
 	mine, missing := d.memory.served.Leaf, fact{kind: nameMissing}
-	return mine != nil && d.memory.lasted(missing, 0) && !d.memory.lasted(missing, min(d.Settle, d.Overlap/2)) &&
-		!d.state.Emergency && d.Main.satisfiedBy(mine.Cert()) && verifies(d.state.Published(), mine.Chain, d.now.Wall)
+	justDropped := d.memory.lasted(missing, 0) && !d.memory.lasted(missing, min(d.Settle, d.Overlap/2))
+	if mine == nil || !justDropped || d.state.Emergency {
+		return false
+	}
+	return d.Main.satisfiedBy(mine.Cert()) && verifies(d.state.Published(), mine.Chain, d.now.Wall)
 }
 
 func (d *decision) extrasToServe() []*KeyPair {
@@ -115,9 +118,9 @@ func (d *decision) whyNotReady(served Served) error {
 		return errors.New("the stored certificate does not have this replica's names yet")
 	}
 	var waiting []string
-	for _, s := range d.sites {
-		if !s.spec.Optional() && !s.verifies(served.Leaf, d.now.Wall) {
-			waiting = append(waiting, s.spec.String())
+	for _, t := range d.targets {
+		if !t.spec.Optional() && !t.verifies(served.Leaf, d.now.Wall) {
+			waiting = append(waiting, t.spec.String())
 		}
 	}
 	if waiting != nil {

@@ -232,7 +232,7 @@ func (s *simulation) pass(limit time.Duration) {
 	s.elapsed += s.upTo(limit)
 	for _, a := range s.actors {
 		if a.view.Main.Stored != nil {
-			a.memory.Observe(a.config, &a.view, a.time())
+			protocol.Decide(a.config, &a.view, &a.memory, a.time())
 		}
 	}
 }
@@ -279,7 +279,7 @@ func (s *simulation) fault(i int) {
 		s.note("a target cannot be written")
 		s.targets[i%2].denied = true
 	case n == 6:
-		s.note("the further Secret is deleted or cannot be written")
+		s.note("the extra Secret is deleted or cannot be written")
 		if s.denied[extraName] = i%2 == 0; !s.denied[extraName] {
 			delete(s.secrets, extraName)
 		}

@@ -15,7 +15,7 @@ func newEpoch() string { return rand.Text()[:8] }
 
 // nextGeneration is above every CA of ours that the Secret or a target knows.
 func (d *decision) nextGeneration(h History) int {
-	return max(h.Generation, d.newestGeneration(d.view.Main.CAs), d.newestGeneration(d.view.targetCAs()), d.memory.horizon) + 1
+	return max(h.Generation, d.newestGeneration(d.view.Main.CAs), d.newestGeneration(d.view.targetCAs()), d.memory.observedGeneration) + 1
 }
 
 // mint starts afresh. Requests made so far are met by that.
@@ -77,9 +77,10 @@ func (d *decision) restore() (*State, error) {
 	s.Epoch = newEpoch()
 	s.Deleted = s.Deleted || stored.Object == nil || stored.Object.UID != remembered.Object.UID
 	// A bundle that has our signer but lost its predecessor shows a prune that we missed.
-	if s.Signer != nil && len(s.Previous) > 0 && d.anySlot(func(cas []*x509.Certificate) bool {
+	showsPrune := func(cas []*x509.Certificate) bool {
 		return contains(cas, s.Signer.Cert()) && !slices.ContainsFunc(s.Previous, func(ca *x509.Certificate) bool { return contains(cas, ca) })
-	}) {
+	}
+	if s.Signer != nil && len(s.Previous) > 0 && d.anySlot(showsPrune) {
 		return d.prune(&s)()
 	}
 	return &s, nil

@@ -61,8 +61,8 @@ func (v *View) targetCAs() []*x509.Certificate {
 	return union(lists...)
 }
 
-// A site is a target, narrowed to the bundles that are ours to write.
-type site struct {
+// A resolvedTarget is a target, narrowed to the bundles that are ours to write.
+type resolvedTarget struct {
 	spec target.Spec
 	TargetView
 	slots []target.Slot
@@ -70,17 +70,17 @@ type site struct {
 	unusable error
 }
 
-func (c *Config) sites(v *View) []site {
+func (c *Config) resolveTargets(v *View) []resolvedTarget {
 	covered := c.coverage(v)
-	sites := make([]site, len(c.Targets))
+	targets := make([]resolvedTarget, len(c.Targets))
 	for i, spec := range c.Targets {
-		s := site{spec: spec, TargetView: v.Targets[i]}
-		if s.ReadErr == nil && s.Object != nil {
-			s.slots, s.unusable = spec.Select(s.Object, covered)
+		t := resolvedTarget{spec: spec, TargetView: v.Targets[i]}
+		if t.ReadErr == nil && t.Object != nil {
+			t.slots, t.unusable = spec.Select(t.Object, covered)
 		}
-		sites[i] = s
+		targets[i] = t
 	}
-	return sites
+	return targets
 }
 
 // coverage counts the stored names too, so that old replicas of a rollout keep
@@ -101,7 +101,7 @@ func (c *Config) coverage(v *View) func(host string) bool {
 	}
 	add(main)
 	for i, subject := range c.Extras {
-		// Whoever may write a further Secret must not choose the entries.
+		// Whoever may write an extra Secret must not choose the entries.
 		if stored := v.Extras[i].Stored; stored != nil && stored.Refusal == nil && slices.ContainsFunc(published, stored.issuedBy) {
 			subject = subject.extending(stored.Leaf)
 		}
@@ -110,26 +110,26 @@ func (c *Config) coverage(v *View) func(host string) bool {
 	return func(host string) bool { return names.VerifyHostname(host) == nil }
 }
 
-// every says whether the site can be used, and all its bundles pass.
-func (s site) every(pass func(trusted []*x509.Certificate) bool) bool {
-	return len(s.slots) > 0 && s.unusable == nil && !slices.ContainsFunc(s.slots, func(slot target.Slot) bool { return !pass(slot.Trusted) })
+// every says whether the target can be used, and all its bundles pass.
+func (t resolvedTarget) every(pass func(trusted []*x509.Certificate) bool) bool {
+	return len(t.slots) > 0 && t.unusable == nil && !slices.ContainsFunc(t.slots, func(slot target.Slot) bool { return !pass(slot.Trusted) })
 }
 
-func (s site) holds(ca *x509.Certificate) bool {
-	return s.every(func(trusted []*x509.Certificate) bool { return contains(trusted, ca) })
+func (t resolvedTarget) holds(ca *x509.Certificate) bool {
+	return t.every(func(trusted []*x509.Certificate) bool { return contains(trusted, ca) })
 }
 
-func (s site) verifies(leaf *KeyPair, now time.Time) bool {
+func (t resolvedTarget) verifies(leaf *KeyPair, now time.Time) bool {
 	// Our clock may be behind the issuer's, which is no fault of the bundle.
 	if now.Before(leaf.Cert().NotBefore) {
 		now = leaf.Cert().NotBefore
 	}
-	return s.every(func(trusted []*x509.Certificate) bool { return verifies(trusted, leaf.Chain, now) })
+	return t.every(func(trusted []*x509.Certificate) bool { return verifies(trusted, leaf.Chain, now) })
 }
 
-// stuck is true if no write of ours is about to bring the site up to date.
-func (s site) stuck() bool {
-	return s.ReadErr != nil || s.WriteErr != nil || s.Object == nil || s.unusable != nil
+// stuck is true if no write of ours is about to bring the target up to date.
+func (t resolvedTarget) stuck() bool {
+	return t.ReadErr != nil || t.WriteErr != nil || t.Object == nil || t.unusable != nil
 }
 
-func (s site) absent() bool { return s.ReadErr == nil && s.Object == nil }
+func (t resolvedTarget) absent() bool { return t.ReadErr == nil && t.Object == nil }

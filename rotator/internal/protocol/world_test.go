@@ -176,7 +176,6 @@ func (r *replica) time() protocol.Time {
 
 // decide returns the requests that the current view calls for.
 func (r *replica) decide() []func() {
-	r.memory.Observe(r.config, &r.view, r.time())
 	r.plan = protocol.Decide(r.config, &r.view, &r.memory, r.time())
 	var writes []func()
 	addSecret := func(write *protocol.SecretWrite, access func() *protocol.Access) {

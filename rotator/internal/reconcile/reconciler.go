@@ -116,7 +116,6 @@ func (r *reconciler) decide() (plan protocol.Plan, writes []write, waiting bool)
 		obj.access.WriteErr = obj.pace.err(now)
 	}
 	at := protocol.Time{Wall: now.Round(0), Mono: now.Sub(r.started)}
-	r.memory.Observe(r.config, &r.view, at)
 	plan = protocol.Decide(r.config, &r.view, &r.memory, at)
 
 	consider := func(obj *object, w *write) {
