@@ -49,7 +49,7 @@ func combineChain(next *Snapshot, children []*Snapshot) time.Time {
 		var certs []Certificate
 		certs, tier = retier(s.Certificates, tier)
 		for _, cert := range certs {
-			if cert.standing.unready {
+			if cert.standing.Unready {
 				unready = append(unready, cert)
 			} else {
 				next.Certificates = append(next.Certificates, cert)
@@ -75,7 +75,7 @@ func retier(certs []Certificate, first int) ([]Certificate, int) {
 	compare := func(a, b rank) int { return cmp.Or(a.preference-b.preference, a.tier-b.tier) }
 	ranks := make([]rank, len(certs))
 	for i, cert := range certs {
-		ranks[i] = rank{cert.standing.preference, cert.standing.tier}
+		ranks[i] = rank{cert.standing.Preference, cert.standing.Tier}
 	}
 	slices.SortFunc(ranks, compare)
 	ranks = slices.Compact(ranks)
@@ -83,8 +83,8 @@ func retier(certs []Certificate, first int) ([]Certificate, int) {
 	certs = slices.Clone(certs)
 	for i := range certs {
 		s := &certs[i].standing
-		position, _ := slices.BinarySearchFunc(ranks, rank{s.preference, s.tier}, compare)
-		s.preference, s.tier = 0, first+position
+		position, _ := slices.BinarySearchFunc(ranks, rank{s.Preference, s.Tier}, compare)
+		s.Preference, s.Tier = 0, first+position
 	}
 	return certs, first + len(ranks)
 }

@@ -61,7 +61,7 @@ func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certif
 		for age, member := range lineage {
 			member.standing = cert.standing
 			if !trusted(member) {
-				member.standing.preference = 1
+				member.standing.Preference = 1
 			}
 			if age == 0 || trusted(member) {
 				next.Certificates = append(next.Certificates, member)

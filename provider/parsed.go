@@ -146,7 +146,7 @@ func (p *parsed) certificates(unready bool) []Certificate {
 	certs := make([]Certificate, 0, len(p.pairs))
 	for _, pair := range p.pairs {
 		if pair.good.TLS != nil {
-			pair.good.standing.unready = unready
+			pair.good.standing.Unready = unready
 			certs = append(certs, pair.good)
 		}
 	}

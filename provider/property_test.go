@@ -98,18 +98,12 @@ func (r rules) forHello(hello *tls.ClientHelloInfo) *testcerts.Cert {
 		}
 	}
 
-	usableIn := func(versions ...uint16) func(entry) bool {
-		return func(e entry) bool {
-			h, cert := *hello, e.cert.TLS()
-			h.ServerName = ""
-			h.SupportedVersions = slices.DeleteFunc(slices.Clone(versions), func(v uint16) bool { return !slices.Contains(hello.SupportedVersions, v) })
-			return h.SupportsCertificate(&cert) == nil
-		}
+	usable := func(e entry) bool {
+		h, cert := *hello, e.cert.TLS()
+		h.ServerName = ""
+		return h.SupportsCertificate(&cert) == nil
 	}
-	usable, usableIn12 := usableIn(tls.VersionTLS13, tls.VersionTLS12), usableIn(tls.VersionTLS12)
-	// If the newest version can use none, the server may yet be held to TLS 1.2.
-	entries = narrow(entries, usable, func(e entry) bool { return usable(e) || usableIn12(e) }, r.inDate)
-	entries = narrow(r.preferred(entries), usableIn12)
+	entries = r.preferred(narrow(entries, usable, r.inDate))
 	entries = filter(entries, func(e entry) bool { return e.source == entries[0].source })
 	return narrow(entries, func(e entry) bool {
 		return slices.ContainsFunc(e.cert.X509.DNSNames, func(exact string) bool { return strings.EqualFold(exact, name) })

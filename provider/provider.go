@@ -23,8 +23,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
-
-	"github.com/livecert/livecert/internal/watcherr"
 )
 
 // A CertificateProvider supplies certificates that may change while it runs.
@@ -54,10 +52,10 @@ var (
 	ErrNoCertificate = errors.New("no certificate to serve")
 	// ErrOverflow is wrapped by errors that say a watch lost events. The
 	// source is read again, so no change is lost with them.
-	ErrOverflow = watcherr.ErrOverflow
+	ErrOverflow = errors.New("watch lost events")
 	// ErrWatchClosed is wrapped by errors that say a watch ended unexpectedly.
 	// It is started again, and the source is then read again.
-	ErrWatchClosed = watcherr.ErrWatchClosed
+	ErrWatchClosed = errors.New("watch closed unexpectedly")
 )
 
 var (

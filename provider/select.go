@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/livecert/livecert/provider/internal/selector"
 )
 
 // SelectOptions tunes the choice among a provider's certificates. The zero
@@ -51,10 +53,9 @@ type Issuer struct {
 //  2. The client can use its key.
 //  3. It is in date.
 //  4. Its issuer is preferred.
-//  5. Its key also works in TLS 1.2, in case the server is held to that.
-//  6. Its source comes earlier in a [Chain].
-//  7. Its name is exact, not a wildcard.
-//  8. It is listed first.
+//  5. Its source comes earlier in a [Chain].
+//  6. Its name is exact, not a wildcard.
+//  7. It is listed first.
 //
 // A client ignores names, and after dates goes by the CAs that the server accepts.
 func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, error) {
@@ -105,7 +106,7 @@ func rankByIssuer(certs []Certificate, issuers []Issuer) {
 		if preference < 0 {
 			preference = len(issuers)
 		}
-		certs[i].standing.preference = preference
+		certs[i].standing.Preference = preference
 	}
 }
 
@@ -130,7 +131,7 @@ func (i Issuer) signed(cert *x509.Certificate) bool {
 func (o SelectOptions) limitFallback(next *Snapshot) {
 	isDefault := func(cert Certificate) bool {
 		leaf := cert.TLS.Leaf
-		return o.DefaultName != "" && allows(leaf, x509.ExtKeyUsageServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
+		return o.DefaultName != "" && selector.Allows(leaf, x509.ExtKeyUsageServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
 	}
 	hasDefault := slices.ContainsFunc(next.Certificates, isDefault)
 	if o.DefaultName != "" && !hasDefault && len(next.Certificates) > 0 {
@@ -138,13 +139,13 @@ func (o SelectOptions) limitFallback(next *Snapshot) {
 	}
 	for i, cert := range next.Certificates {
 		s := &next.Certificates[i].standing
-		s.strict = s.strict || o.Strict
+		s.Strict = s.Strict || o.Strict
 		switch {
 		case hasDefault:
-			s.skipNoName = !isDefault(cert)
-			s.skipUnknownName = s.skipNoName || s.strict
+			s.SkipNoName = !isDefault(cert)
+			s.SkipUnknownName = s.SkipNoName || s.Strict
 		case o.Strict:
-			s.skipNoName, s.skipUnknownName = true, true
+			s.SkipNoName, s.SkipUnknownName = true, true
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/livecert/livecert/provider/internal/selector"
 )
 
 // serving is the half of every provider that answers from the latest snapshot.
@@ -24,7 +26,15 @@ func (p *serving) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, 
 	if len(s.Certificates) == 0 {
 		return nil, s.emptyError()
 	}
-	return s.index.forClientHello(hello)
+	cert, uncovered := s.index.ForClientHello(hello)
+	switch {
+	case cert != nil:
+		return cert, nil
+	case uncovered:
+		return nil, fmt.Errorf("%w: none covers %.253q, and strict mode is on", ErrNoCertificate, hello.ServerName)
+	default:
+		return nil, fmt.Errorf("%w: the client sent no server name, no certificate covers the local address, and strict mode has no default", ErrNoCertificate)
+	}
 }
 
 // GetClientCertificate returns the certificate that best suits the server's request.
@@ -32,7 +42,7 @@ func (p *serving) GetClientCertificate(request *tls.CertificateRequestInfo) (*tl
 	s := p.current.Load()
 	switch {
 	case len(s.Certificates) > 0:
-		return s.index.forCertificateRequest(request), nil
+		return s.index.ForCertificateRequest(request), nil
 	case s.caOnly:
 		// crypto/tls panics on nil; an empty certificate means "I have none".
 		return &tls.Certificate{}, nil
@@ -60,7 +70,7 @@ func (p *serving) Ready(*http.Request) error {
 		if !inDate(cert.TLS.Leaf, now) {
 			continue
 		}
-		if !cert.standing.unready {
+		if !cert.standing.Unready {
 			return nil
 		}
 		someInDate = true
@@ -81,14 +91,19 @@ func (p *serving) publish(next Snapshot) {
 	if previous != nil && sameCertificates(previous.Certificates, next.Certificates) {
 		next.index = previous.index
 	} else {
-		next.index = newIndex(next.Certificates, next.clock)
+		candidates := make([]selector.Candidate, len(next.Certificates))
+		for i, cert := range next.Certificates {
+			dates := selector.Period{NotBefore: cert.TLS.Leaf.NotBefore, NotAfter: cert.TLS.Leaf.NotAfter}
+			candidates[i] = selector.Candidate{TLS: cert.TLS, Chain: cert.chain, Validity: selector.Validity{Leaf: dates, Chain: dates}, Standing: cert.standing}
+		}
+		next.index = selector.New(candidates, next.clock)
 	}
 	if previous != nil && slices.Equal(previous.CAs, next.CAs) {
 		next.trust = previous.trust
 	} else {
 		next.trust = newTrust(next.CAs)
 	}
-	next.sole = next.index.sole()
+	next.sole = next.index.Sole()
 	next.changed = make(chan struct{})
 	next.self = &next
 	p.current.Store(&next)

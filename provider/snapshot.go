@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/utils/clock"
+
+	"github.com/livecert/livecert/provider/internal/selector"
 )
 
 // A Snapshot is a provider's state at one moment. It is immutable: do not
@@ -45,7 +47,7 @@ type Snapshot struct {
 	notReady error
 	// sole is the answer to every hello, if there is just one.
 	sole    *tls.Certificate
-	index   *index
+	index   *selector.Index
 	trust   trust
 	clock   clock.Clock
 	changed chan struct{}
@@ -76,7 +78,7 @@ type Certificate struct {
 
 	// chain is TLS.Certificate, parsed.
 	chain    []*x509.Certificate
-	standing standing
+	standing selector.Standing
 }
 
 // Counts are a provider's running totals. A read that finds the same content

@@ -1,0 +1,196 @@
+package selector
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"slices"
+	"time"
+)
+
+// A score is how well a candidate suits one handshake.
+type score struct {
+	*entry
+	// supported is set if the peer can use its key.
+	supported bool
+	fitness   Fitness
+	// accepted is set if a server listed one of its issuers.
+	accepted bool
+	wildcard bool
+}
+
+// beats is the order of selection, after names.
+func (s score) beats(other score) bool {
+	switch {
+	case other.entry == nil:
+		return true
+	case s.supported != other.supported:
+		return s.supported
+	case s.fitness != other.fitness:
+		return s.fitness > other.fitness
+	case s.accepted != other.accepted:
+		return s.accepted
+	case s.Standing.Preference != other.Standing.Preference:
+		return s.Standing.Preference < other.Standing.Preference
+	case s.Standing.Tier != other.Standing.Tier:
+		return s.Standing.Tier < other.Standing.Tier
+	case s.wildcard != other.wildcard:
+		return other.wildcard
+	default:
+		return s.position < other.position
+	}
+}
+
+// An entry is a candidate in an index.
+type entry struct {
+	Candidate
+	key      keyType
+	position int
+}
+
+// A keyType is equal for keys that a peer can use either all or none of.
+type keyType struct {
+	algorithm x509.PublicKeyAlgorithm
+	bits      int
+	// limited is set for a key, in hardware say, that has only some signature schemes.
+	limited *tls.Certificate
+}
+
+func keyTypeOf(cert *tls.Certificate) keyType {
+	t := keyType{algorithm: cert.Leaf.PublicKeyAlgorithm}
+	switch key := cert.Leaf.PublicKey.(type) {
+	case *rsa.PublicKey:
+		t.bits = key.N.BitLen()
+	case *ecdsa.PublicKey:
+		t.bits = key.Params().BitSize
+	}
+	if cert.SupportedSignatureAlgorithms != nil {
+		t.limited = cert
+	}
+	return t
+}
+
+// A group holds entries of one key type, in order of standing.
+type group []*entry
+
+func (g group) fittest(now time.Time) score {
+	best := score{entry: g[0]}
+	for _, e := range g {
+		if fitness := e.Validity.At(now); fitness > best.fitness {
+			best.entry, best.fitness = e, fitness
+		}
+		if best.fitness == Fit {
+			break
+		}
+	}
+	return best
+}
+
+// A ranking holds the candidates for one name.
+type ranking struct {
+	// sole is set if there is nothing to choose.
+	sole   *tls.Certificate
+	groups []group
+	// wildcards also cover the name. They are shared, not copied, so that the
+	// index stays linear in size.
+	wildcards []group
+}
+
+// with adds e to r, which may be nil.
+func (r *ranking) with(e *entry) *ranking {
+	if r == nil {
+		r = &ranking{sole: e.TLS}
+	} else if r.sole != e.TLS {
+		r.sole = nil
+	}
+	if i := slices.IndexFunc(r.groups, func(g group) bool { return g[0].key == e.key }); i >= 0 {
+		r.groups[i] = append(r.groups[i], e)
+	} else {
+		r.groups = append(r.groups, group{e})
+	}
+	return r
+}
+
+func (r *ranking) addWildcards(wildcards *ranking) {
+	if wildcards == nil {
+		return
+	}
+	r.wildcards = wildcards.groups
+	if r.sole != wildcards.sole {
+		r.sole = nil
+	}
+}
+
+// mixed says whether key types differ. Only then is crypto/tls asked which
+// ones the peer supports, which allocates.
+func (r *ranking) mixed() bool {
+	return len(r.groups) > 1 || len(r.wildcards) > 1 || len(r.wildcards) == 1 && r.wildcards[0][0].key != r.groups[0][0].key
+}
+
+func (r *ranking) best(hello *tls.ClientHelloInfo, now time.Time) *tls.Certificate {
+	var best score
+	for i, groups := range [...][]group{r.groups, r.wildcards} {
+		for _, g := range groups {
+			s := g.fittest(now)
+			s.wildcard, s.supported = i == 1, true
+			if s.beats(best) && hello != nil && r.mixed() {
+				s.supported = supportsKey(*hello, s.TLS)
+			}
+			if s.beats(best) {
+				best = s
+			}
+		}
+	}
+	return best.TLS
+}
+
+// supportsKey takes a copy of the hello, which still knows the server's settings.
+func supportsKey(hello tls.ClientHelloInfo, cert *tls.Certificate) bool {
+	hello.ServerName = "" // The index has dealt with names.
+	return hello.SupportsCertificate(cert) == nil
+}
+
+// ForCertificateRequest returns the certificate that a client should send. It
+// is empty if strict mode allows none.
+func (x *Index) ForCertificateRequest(request *tls.CertificateRequestInfo) *tls.Certificate {
+	if len(x.clients) == 1 && !x.clients[0].Standing.Strict {
+		return x.clients[0].TLS
+	}
+	if request == nil {
+		request = &tls.CertificateRequestInfo{}
+	}
+	keys := tls.CertificateRequestInfo{Version: request.Version, SignatureSchemes: request.SignatureSchemes}
+	now := x.clock.Now()
+	var best score
+	for _, e := range x.clients {
+		s := score{entry: e, supported: true, fitness: e.Validity.At(now), accepted: e.issuedByAny(request.AcceptableCAs)}
+		if e.Standing.Strict && !s.accepted || !s.beats(best) {
+			continue
+		}
+		s.supported = !x.mixedClients || keys.SupportsCertificate(e.TLS) == nil
+		if s.supported && s.fitness == Fit && s.accepted {
+			return e.TLS // The rest of the order is that of x.clients.
+		}
+		if s.beats(best) {
+			best = s
+		}
+	}
+	if best.entry == nil {
+		return &tls.Certificate{}
+	}
+	return best.TLS
+}
+
+// issuedByAny is true for an empty list too, which accepts every issuer.
+func (e *entry) issuedByAny(subjects [][]byte) bool {
+	for _, cert := range e.Chain {
+		for _, subject := range subjects {
+			if bytes.Equal(cert.RawIssuer, subject) {
+				return true
+			}
+		}
+	}
+	return len(subjects) == 0
+}
