@@ -5,16 +5,21 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/provider"
 )
 
+// maxRetryAfter keeps one absurd header from ending all updates.
+const maxRetryAfter = 5 * time.Minute
+
 // These end a session without being failures in themselves.
 var (
 	errNotInstalled = errors.New("the resource is not installed")
 	errUninstalled  = errors.New("the resource was removed while it was watched")
+	errNothingLost  = errors.New("the watch was too old to resume, but nothing had changed")
 	errShortWatch   = errors.New("the server ends each watch as soon as it opens")
 )
 
@@ -23,7 +28,17 @@ var (
 	errStalled    = errors.New("it is open, but did not deliver a change that a read found")
 )
 
-func describe(verb, description string, err error) error {
+// A failure is an error of one watcher.
+type failure struct {
+	verb, description string
+	err               error
+}
+
+func (f failure) Error() string { return fmt.Sprintf("%s %s: %v", f.verb, f.description, f.err) }
+
+func (f failure) Unwrap() error { return f.err }
+
+func (w *Watcher[T]) describe(verb string, err error) error {
 	switch {
 	case isExpired(err):
 		err = because(provider.ErrOverflow, err)
@@ -32,7 +47,40 @@ func describe(verb, description string, err error) error {
 	case apierrors.IsTooManyRequests(err):
 		err = fmt.Errorf("throttled (429): %w", err)
 	}
-	return fmt.Errorf("%s %s: %w", verb, description, err)
+	return failure{verb, w.cfg.Description, err}
+}
+
+// causeOf is the same for errors that differ only in whose they are.
+func causeOf(err error) string {
+	var f failure
+	var status apierrors.APIStatus
+	switch {
+	case !errors.As(err, &f):
+		return err.Error()
+	case errors.Is(err, provider.ErrWatchClosed):
+		return "closed" // The text may have a stream's number.
+	case errors.As(err, &status):
+		return fmt.Sprint(f.verb, status.Status().Code) // The text may have the object's name.
+	default:
+		return f.verb + f.err.Error()
+	}
+}
+
+// A delayedError came with a Retry-After header.
+type delayedError struct {
+	error
+	seconds int
+}
+
+func (e delayedError) Unwrap() error { return e.error }
+
+// retryAfter returns how long the server asked to be left alone.
+func retryAfter(err error) time.Duration {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	if delayed := (delayedError{}); errors.As(err, &delayed) {
+		seconds = delayed.seconds
+	}
+	return min(time.Duration(seconds)*time.Second, maxRetryAfter)
 }
 
 func because(kind, cause error) error { return fmt.Errorf("%w: %w", kind, cause) }

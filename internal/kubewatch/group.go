@@ -2,34 +2,39 @@ package kubewatch
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/livecert/livecert/provider"
 )
 
-// stragglerLimit is how long the first news waits for a watcher that is silent.
-const stragglerLimit = 2 * time.Second
+const (
+	// stragglerLimit is how long the first news waits for a watcher that is silent.
+	stragglerLimit = 2 * time.Second
+
+	// These keep a group of any size from flooding the API server, or a rate
+	// limiter that has other users.
+	maxReads        = 32
+	probesPerSecond = 1
+	probeBurst      = 10
+)
 
 // A Group runs several watchers and reports on them as one: Watching when all
 // are healthy, Failed for each failure of any. The zero value is an empty group.
 type Group struct {
-	runs []func(context.Context)
+	runs   []func(context.Context)
+	reads  chan struct{}
+	probes flowcontrol.RateLimiter
 
 	// mu is held while the notifier is called, so that reports arrive in order.
 	mu       sync.Mutex
 	notifier provider.Notifier
-	members  []member
+	health   groupHealth
 	// announced is set once the notifier has heard anything. Changes are held
 	// back until then, so that a healthy start has no half-read first load.
 	announced bool
-}
-
-type member struct {
-	healthy bool
-	err     error
 }
 
 // Add returns a new watcher that g will run. The callbacks of cfg still run,
@@ -50,13 +55,17 @@ func Add[T Object](g *Group, cfg Config[T]) *Watcher[T] {
 		g.setHealth(index, err)
 	}
 	w := New(cfg)
+	if index == 0 {
+		g.reads, g.probes = w.reads, flowcontrol.NewTokenBucketRateLimiter(probesPerSecond, probeBurst)
+	}
+	w.reads, w.probes = g.reads, g.probes
 	g.runs = append(g.runs, w.Run)
 	return w
 }
 
 // Run runs the watchers, and reports to n, until ctx ends.
 func (g *Group) Run(ctx context.Context, n provider.Notifier) {
-	g.notifier, g.members, g.announced = n, make([]member, len(g.runs)), false
+	g.notifier, g.health, g.announced = n, newGroupHealth(len(g.runs)), false
 	if len(g.runs) == 0 {
 		n.Watching()
 	}
@@ -74,7 +83,7 @@ func (g *Group) Run(ctx context.Context, n provider.Notifier) {
 func (g *Group) stopHoldingBack() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.announced && slices.ContainsFunc(g.members, func(m member) bool { return m.healthy }) {
+	if !g.announced && len(g.health.healthy) > 0 {
 		g.notifier.Changed()
 	}
 	g.announced = true
@@ -93,32 +102,13 @@ func (g *Group) changed() {
 func (g *Group) setHealth(index int, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.members[index] = member{healthy: err == nil, err: err}
+	g.health.set(index, err)
 	switch {
 	case err != nil:
 		g.announced = true
-		g.notifier.Failed(g.failure(err))
-	case !slices.ContainsFunc(g.members, func(m member) bool { return !m.healthy }):
+		g.notifier.Failed(groupError{text: g.health.summary(), newest: err})
+	case len(g.health.healthy) == len(g.runs):
 		g.announced = true
 		g.notifier.Watching()
 	}
 }
-
-func (g *Group) failure(newest error) error {
-	errs := make([]error, len(g.members))
-	for i, m := range g.members {
-		errs[i] = m.err
-	}
-	return groupError{text: errors.Join(errs...).Error(), newest: newest}
-}
-
-// groupError reads as every current failure, but wraps only the newest, so
-// that each is counted once and under its own reason.
-type groupError struct {
-	text   string
-	newest error
-}
-
-func (e groupError) Error() string { return e.text }
-
-func (e groupError) Unwrap() error { return e.newest }

@@ -3,6 +3,7 @@ package kubewatch_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,4 +91,56 @@ func TestEmptyGroupIsHealthy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		require.Equal(t, []error{nil}, runGroup(t, &kubewatch.Group{}).reports())
 	})
+}
+
+// largeGroup has a client of its own if qps is zero, and else a plain one.
+func largeGroup(t *testing.T, size int, qps float32) (*faultyServer, *recorder) {
+	t.Helper()
+	server, restConfig := startServer(t)
+	restConfig.QPS, restConfig.Timeout = -1, 0
+	client := watchable
+	if qps > 0 {
+		restConfig.QPS, client = qps, configFor
+	}
+	var g kubewatch.Group
+	cfg := client(t, restConfig)
+	for i := range size {
+		cfg.Description = fmt.Sprint("thing ", i)
+		kubewatch.Add(&g, cfg)
+	}
+	return server, runGroup(t, &g)
+}
+
+func TestGroupLoadsAsFastAsItsLimiterAllows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, heard := largeGroup(t, 120, 5)
+		pass((120-10)*time.Second/5 + time.Millisecond) // The limiter's burst is 10.
+		require.Equal(t, []error{nil}, heard.reports())
+
+		server.attempts.Store(0)
+		pass(4 * time.Minute)
+		require.Equal(t, []error{nil}, heard.reports())
+		require.LessOrEqual(t, server.attempts.Load(), int64(4*60+10), "probes leave the limiter to its other users")
+	})
+}
+
+func TestLargeGroupTellsAnOutageInAFewTexts(t *testing.T) {
+	for _, f := range []fault{refused, throttled} {
+		synctest.Test(t, func(t *testing.T) {
+			server, heard := largeGroup(t, 100, 0)
+			pass(time.Minute)
+			server.set(f)
+			pass(10 * time.Second)
+			require.Regexp(t, `^list thing \d+: .+ \(and the same for others\)$`, heard.latest().Error())
+			server.set(none)
+			pass(5 * time.Second)
+			require.NoError(t, heard.latest())
+
+			texts := map[string]bool{}
+			for _, err := range heard.reports() {
+				texts[fmt.Sprint(err)] = true
+			}
+			require.LessOrEqual(t, len(texts), 20, texts)
+		})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -51,7 +52,7 @@ func RESTConfig(cfg *rest.Config) (watchable *rest.Config, disconnect func()) {
 func closableDial(dial connrotation.DialFunc) (connrotation.DialFunc, func()) {
 	if dial == nil {
 		// TCP keep-alives stand in for pings where HTTP/2 is off.
-		dial = (&net.Dialer{Timeout: answerLimit, KeepAliveConfig: net.KeepAliveConfig{
+		dial = (&net.Dialer{Timeout: answering.limit, KeepAliveConfig: net.KeepAliveConfig{
 			Enable: true, Idle: pingAfter, Interval: time.Second, Count: int(pingLimit / time.Second),
 		}}).DialContext
 	}
@@ -90,17 +91,22 @@ type observer struct{ base http.RoundTripper }
 func (o observer) WrappedRoundTripper() http.RoundTripper { return o.base }
 
 func (o observer) RoundTrip(httpReq *http.Request) (*http.Response, error) {
-	resp, err := o.base.RoundTrip(httpReq)
 	req, ours := httpReq.Context().Value(requestKey{}).(*request)
 	if !ours {
-		return resp, err
+		return o.base.RoundTrip(httpReq)
 	}
+	req.enter(answering) // A custom transport may have no httptrace to say so.
+	resp, err := o.base.RoundTrip(httpReq)
 	if err != nil {
 		req.abort(WithoutNoise(err))
 		return nil, err
 	}
+	req.enter(answering) // for the body
 	req.observed.Store(true)
 	// Given this header, client-go retries ten times before it says anything.
+	// The Watcher reports first, and then does the waiting.
+	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
+	req.retryAfter.Store(seconds)
 	resp.Header.Del("Retry-After")
 	resp.Body = observedBody{resp.Body, req}
 	return resp, nil

@@ -42,6 +42,8 @@ const (
 	hung
 	notInstalled
 	endsAtOnce
+	// expiring refuses a watch that does not follow a list at once.
+	expiring
 )
 
 type faultyServer struct {
@@ -50,10 +52,14 @@ type faultyServer struct {
 	// attempts counts dials and requests.
 	attempts atomic.Int64
 	version  atomic.Int64
+	// retryAfter is what a throttled request is told, in seconds.
+	retryAfter atomic.Int64
+	watches    atomic.Int64
 
-	mu    sync.Mutex
-	fault fault
-	conns []*faultyConn
+	mu     sync.Mutex
+	fault  fault
+	conns  []*faultyConn
+	listed time.Time
 }
 
 type faultyConn struct {
@@ -74,6 +80,7 @@ func startServer(t *testing.T) (*faultyServer, *rest.Config) {
 	t.Helper()
 	s := &faultyServer{accepted: make(chan net.Conn), closed: make(chan struct{})}
 	s.version.Store(1)
+	s.retryAfter.Store(1)
 	ca := testcerts.NewCA("api")
 	server := &http.Server{
 		Handler:   s,
@@ -104,6 +111,13 @@ func (s *faultyServer) set(f fault) {
 			_ = conn.Close()
 		}
 	}
+}
+
+// setGently starts a fault that spares open connections and their watches.
+func (s *faultyServer) setGently(f fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = f
 }
 
 func (s *faultyServer) dial(context.Context, string, string) (net.Conn, error) {
@@ -154,12 +168,16 @@ func (*faultyServer) Addr() net.Addr { return &net.TCPAddr{} }
 func (s *faultyServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.attempts.Add(1)
 	s.mu.Lock()
-	f := s.fault
+	f, watching := s.fault, r.URL.Query().Get("watch") == "true"
+	if !watching {
+		s.listed = time.Now()
+	}
+	justListed := time.Since(s.listed) == 0
 	s.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	switch {
 	case f == throttled:
-		w.Header().Set("Retry-After", "30")
+		w.Header().Set("Retry-After", strconv.FormatInt(s.retryAfter.Load(), 10))
 		w.WriteHeader(http.StatusTooManyRequests)
 	case f == unavailable:
 		w.WriteHeader(http.StatusServiceUnavailable)
@@ -167,13 +185,16 @@ func (s *faultyServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNotFound)
 	case f == hung:
 		<-r.Context().Done()
-	case r.URL.Query().Get("watch") != "true":
+	case !watching:
 		version := strconv.FormatInt(s.version.Load(), 10)
 		list := &unstructured.UnstructuredList{Items: []unstructured.Unstructured{*thing("another", "99"), *thing("ours", version)}}
 		list.SetGroupVersionKind(things.GroupVersion().WithKind("ThingList"))
 		list.SetResourceVersion(version)
 		_ = json.NewEncoder(w).Encode(list)
+	case f == expiring && !justListed:
+		w.WriteHeader(http.StatusGone)
 	case f != endsAtOnce:
+		s.watches.Add(1)
 		_ = http.NewResponseController(w).Flush()
 		seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
 		select {

@@ -7,23 +7,17 @@ import (
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/livecert/livecert/provider"
 )
 
-const (
-	// shortWatch is the least that a watch must last to be reopened at once.
-	shortWatch = time.Second
-	// catchUp is how far a watch may trail a read before it counts as stalled.
-	catchUp = 3 * time.Second
-)
+// shortWatch is the least that a watch must last to be reopened at once.
+const shortWatch = time.Second
 
 // A session is the life of one reflector: a list, then watches from there on,
 // until the first failure. It is that reflector's cache.ListerWatcher.
@@ -58,34 +52,48 @@ type listThenWatch struct{ *cache.ListWatch }
 
 func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
-func (s *session[T]) fail(verb string, err error) {
-	s.end(describe(verb, s.watcher.cfg.Description, err))
+func (s *session[T]) fail(verb string, err error) { s.end(s.watcher.describe(verb, err)) }
+
+func (s *session[T]) selecting(opts metav1.ListOptions) metav1.ListOptions {
+	if cfg := s.watcher.cfg; cfg.Selector != nil {
+		opts.LabelSelector = cfg.Selector.String()
+	} else {
+		opts.FieldSelector = fields.OneTermEqualSelector("metadata.name", cfg.Name).String()
+	}
+	return opts
 }
 
-func (s *session[T]) selector() string {
-	return fields.OneTermEqualSelector("metadata.name", s.watcher.cfg.Name).String()
-}
-
-// list drops the reflector's resource version. Asking for none makes the read
-// consistent, so a lagging API server cannot hand back an older object.
+// list drops the reflector's options, and with them its resource version.
 func (s *session[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	list, err := s.read(ctx)
+	if err != nil {
+		s.fail("list", err)
+	}
+	return list, err
+}
+
+// read asks for no resource version. That makes it consistent, so a lagging
+// API server cannot hand back an older object.
+func (s *session[T]) read(ctx context.Context) (runtime.Object, error) {
+	select {
+	case s.watcher.reads <- struct{}{}:
+		defer func() { <-s.watcher.reads }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 	req := newRequest(ctx)
 	defer req.finish()
-	list, err := s.watcher.cfg.List(req.ctx, metav1.ListOptions{FieldSelector: s.selector()})
-	if err = req.answered(err); err == nil {
-		return list, nil
-	}
-	if apierrors.IsNotFound(err) && !s.watcher.cfg.BuiltIn {
+	list, err := s.watcher.cfg.List(req.ctx, s.selecting(metav1.ListOptions{}))
+	if err = req.answered(err); apierrors.IsNotFound(err) && !s.watcher.cfg.BuiltIn {
 		err = errNotInstalled
 	}
-	s.fail("list", err)
-	return nil, err
+	return list, err
 }
 
 func (s *session[T]) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	opts.FieldSelector = s.selector()
+	resumed := s.watching
 	req := newRequest(ctx)
-	events, err := s.watcher.cfg.Watch(req.ctx, opts)
+	events, err := s.watcher.cfg.Watch(req.ctx, s.selecting(opts))
 	if err == nil {
 		context.AfterFunc(req.ctx, events.Stop)
 	}
@@ -93,13 +101,10 @@ func (s *session[T]) watch(ctx context.Context, opts metav1.ListOptions) (watch.
 	opened := err == nil && req.observed.Load()
 	if err = req.answered(err); err != nil && !opened {
 		req.finish()
-		if s.watching && apierrors.IsNotFound(err) && !s.watcher.cfg.BuiltIn {
-			err = errUninstalled
-		}
-		s.fail("watch", err)
+		s.watchFailed(ctx, err, resumed)
 		return nil, err
 	}
-	if !s.watching {
+	if !resumed {
 		s.watching = true
 		s.running.Go(func() { s.probe(ctx) })
 	}
@@ -110,10 +115,24 @@ func (s *session[T]) watch(ctx context.Context, opts metav1.ListOptions) (watch.
 		defer close(relayed)
 		defer req.finish()
 		if err := relay(req, events, relayed, opts); err != nil {
-			s.fail("watch", err)
+			s.watchFailed(ctx, err, resumed)
 		}
 	})
 	return watch.NewProxyWatcher(relayed), nil
+}
+
+func (s *session[T]) watchFailed(ctx context.Context, err error, resumed bool) {
+	switch {
+	case resumed && apierrors.IsNotFound(err) && !s.watcher.cfg.BuiltIn:
+		err = errUninstalled
+	case resumed && isExpired(err):
+		// With the watch cache off there are no bookmarks, so the resource
+		// version of a quiet watch expires although it has missed nothing.
+		if behind, readErr := s.isBehind(ctx); readErr == nil && !behind {
+			err = errNothingLost
+		}
+	}
+	s.fail("watch", err)
 }
 
 // relay passes events on until the watch ends, and returns nil if that end
@@ -157,29 +176,6 @@ func whyClosed(req *request, opts metav1.ListOptions) error {
 		return errShortWatch
 	}
 	return nil
-}
-
-// probe finds what no connection check can: a watch that stays open but
-// delivers nothing, and permissions that were taken away after it opened.
-func (s *session[T]) probe(ctx context.Context) {
-	for sleep(ctx, wait.Jitter(s.watcher.cfg.ProbeInterval, 0.1)) {
-		changes, before := s.watcher.changes.Load(), s.watcher.current()
-		list, err := s.list(ctx, metav1.ListOptions{})
-		if err != nil {
-			return
-		}
-		items, err := meta.ExtractList(list)
-		if err != nil {
-			s.fail("read", err)
-			return
-		}
-		if find(s.watcher, items).sameVersion(before) {
-			continue
-		}
-		if sleep(ctx, catchUp) && s.watcher.changes.Load() == changes {
-			s.fail("watch", because(provider.ErrWatchClosed, errStalled))
-		}
-	}
 }
 
 func sleep(ctx context.Context, d time.Duration) bool {

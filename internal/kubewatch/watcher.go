@@ -1,9 +1,10 @@
-// Package kubewatch follows one named Kubernetes object.
+// Package kubewatch follows one named Kubernetes object, or those that a label
+// selector matches.
 //
 // It runs client-go's reflector, the engine of an informer, under supervision.
 // Left alone, an informer hides most watch errors, never signals recovery, and
 // backs off for up to a minute. Here every failure is reported, and ends the
-// reflector; a new one starts within a few seconds.
+// reflector; a new one starts within a few seconds, or when Retry-After says.
 package kubewatch
 
 import (
@@ -15,9 +16,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
@@ -60,10 +63,13 @@ type Config[T Object] struct {
 	Description string
 	// Name is the object's metadata.name.
 	Name string
+	// Selector, if set, takes the place of Name. Objects come and go as they
+	// begin and cease to match it.
+	Selector labels.Selector
 	// Example is an empty object of the type that List and Watch return.
 	Example T
-	// List and Watch are called with a field selector for Name. Their client
-	// should be made from a [RESTConfig].
+	// List and Watch are called with a selector. Their client should be made
+	// from a [RESTConfig].
 	List  func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	Watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 
@@ -82,22 +88,24 @@ type Config[T Object] struct {
 	ProbeInterval time.Duration
 }
 
-// A Watcher holds the latest version of one object.
+// A Watcher holds the latest version of what its Config selects.
 type Watcher[T Object] struct {
 	cfg Config[T]
-	// healthy is what OnHealth was told last. Only Run's goroutine uses it.
-	healthy bool
+	// reads has an element for each list in flight, and probes paces the probes.
+	// A Group's members share both.
+	reads  chan struct{}
+	probes flowcontrol.RateLimiter
 	// changes counts the times that state was replaced.
 	changes atomic.Uint64
+
+	// reporting is held while a callback runs, and guards healthy.
+	reporting sync.Mutex
+	// healthy is what OnHealth was told last.
+	healthy bool
 
 	mu    sync.Mutex
 	state state[T]
 	err   error
-}
-
-type state[T Object] struct {
-	object   T
-	presence Presence
 }
 
 // New returns a watcher that does nothing until Run.
@@ -105,14 +113,27 @@ func New[T Object](cfg Config[T]) *Watcher[T] {
 	if cfg.ProbeInterval <= 0 {
 		cfg.ProbeInterval = defaultProbeInterval
 	}
-	return &Watcher[T]{cfg: cfg}
+	return &Watcher[T]{cfg: cfg, reads: make(chan struct{}, maxReads), probes: flowcontrol.NewFakeAlwaysRateLimiter()}
 }
 
 // Get returns the object, which must not be modified, if it is Present. The
 // answer outlasts failures and Run, and never goes back to an older one.
-func (w *Watcher[T]) Get() (T, Presence) {
+func (w *Watcher[T]) Get() (object T, presence Presence) {
+	switch objects, read := w.All(); {
+	case len(objects) > 0:
+		return objects[0], Present
+	case read:
+		return object, Absent
+	default:
+		return object, Unread
+	}
+}
+
+// All is Get for a Selector. The objects are sorted by namespace and name, and
+// read is false until the API server has answered.
+func (w *Watcher[T]) All() (objects []T, read bool) {
 	current := w.current()
-	return current.object, current.presence
+	return current.objects, current.read
 }
 
 // Err returns the failure that OnHealth got last, or nil after a recovery. While
@@ -141,19 +162,18 @@ func (w *Watcher[T]) Run(ctx context.Context) {
 		}
 		switch {
 		case errors.Is(err, errNotInstalled):
-			w.set(state[T]{presence: Absent})
+			w.set(state[T]{read: true})
 			w.setHealth(nil)
 		case errors.Is(err, errShortWatch):
 			if shortWatches++; shortWatches > maxShortWatches {
-				w.setHealth(describe("watch", w.cfg.Description, because(provider.ErrWatchClosed, err)))
+				w.setHealth(w.describe("watch", because(provider.ErrWatchClosed, err)))
 			}
-		case !errors.Is(err, errUninstalled):
+		case !errors.Is(err, errUninstalled) && !errors.Is(err, errNothingLost):
 			w.setHealth(err)
 		}
 		// Time spent failing counts as waiting, or timeouts and pauses would add up.
-		select {
-		case <-time.After(wait.Jitter(retry.Next(), retryJitter) - time.Since(began)):
-		case <-ctx.Done():
+		pause := wait.Jitter(retry.Next(), retryJitter) - time.Since(began)
+		if !sleep(ctx, max(pause, wait.Jitter(retryAfter(err), 0.1))) {
 			return
 		}
 	}
@@ -166,6 +186,8 @@ func (w *Watcher[T]) current() state[T] {
 }
 
 func (w *Watcher[T]) set(next state[T]) {
+	w.reporting.Lock()
+	defer w.reporting.Unlock()
 	if reflect.DeepEqual(w.current(), next) {
 		return
 	}
@@ -179,6 +201,8 @@ func (w *Watcher[T]) set(next state[T]) {
 }
 
 func (w *Watcher[T]) setHealth(err error) {
+	w.reporting.Lock()
+	defer w.reporting.Unlock()
 	if err == nil && w.healthy {
 		return
 	}
@@ -189,11 +213,4 @@ func (w *Watcher[T]) setHealth(err error) {
 	if w.cfg.OnHealth != nil {
 		w.cfg.OnHealth(err)
 	}
-}
-
-func (s state[T]) sameVersion(other state[T]) bool {
-	if s.presence != Present || other.presence != Present {
-		return s.presence == other.presence
-	}
-	return s.object.GetResourceVersion() == other.object.GetResourceVersion()
 }

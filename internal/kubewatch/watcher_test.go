@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/provider"
@@ -249,6 +250,77 @@ func TestPlainClientTellsRoutineEndsFromCuts(t *testing.T) {
 		require.EqualError(t, w.latest(), "list thing ours: connection refused")
 		server.set(none)
 		pass(5 * time.Second)
+		require.NoError(t, w.latest())
+	})
+}
+
+func TestHonoursRetryAfter(t *testing.T) {
+	for name, client := range map[string]func(*testing.T, *rest.Config) thingConfig{"own": watchable, "plain": configFor} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server, cfg := startServer(t)
+				cfg.Timeout = 0
+				server.retryAfter.Store(30)
+				server.set(throttled)
+				w := run(t, client(t, cfg))
+				pass(10 * time.Minute)
+				require.LessOrEqual(t, server.attempts.Load(), int64(1+21), "one dial, and a request every 30 s")
+				require.ErrorContains(t, w.latest(), "throttled (429)")
+
+				server.set(none)
+				pass(33 * time.Second)
+				require.NoError(t, w.latest())
+			})
+		})
+	}
+}
+
+func TestAbsurdRetryAfterIsCapped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, cfg := startServer(t)
+		server.retryAfter.Store(1 << 40)
+		server.set(throttled)
+		w := run(t, watchable(t, cfg))
+		server.set(none)
+		pass(6 * time.Minute)
+		require.Equal(t, "1", w.version())
+	})
+}
+
+func TestFailedProbeKeepsTheWatch(t *testing.T) {
+	for f, says := range map[fault]string{throttled: "throttled (429)", unavailable: "currently unable", hung: "no answer"} {
+		synctest.Test(t, func(t *testing.T) {
+			server, cfg := startServer(t)
+			w := run(t, watchable(t, cfg))
+			server.attempts.Store(0)
+			server.setGently(f)
+			pass(4 * time.Minute)
+			require.ErrorContains(t, w.latest(), says)
+			require.LessOrEqual(t, server.attempts.Load(), int64(8), "no more than at rest")
+
+			server.set(none)
+			pass(45 * time.Second)
+			require.NoError(t, w.latest())
+			require.Equal(t, int64(1), server.watches.Load())
+		})
+	}
+}
+
+func TestExpiredResumeIsAnOverflowOnlyIfSomethingChanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, restConfig := startServer(t)
+		server.set(expiring)
+		cfg := watchable(t, restConfig)
+		cfg.ProbeInterval = 24 * time.Hour
+		w := run(t, cfg)
+		pass(time.Hour)
+		require.Greater(t, server.watches.Load(), int64(5))
+		require.Equal(t, []error{nil}, w.reports())
+
+		server.version.Store(2)
+		pass(10 * time.Minute)
+		require.Equal(t, "2", w.version())
+		require.ErrorIs(t, w.reports()[1], provider.ErrOverflow)
 		require.NoError(t, w.latest())
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -219,4 +221,39 @@ func TestProxyLagsDelaysAndCounts(t *testing.T) {
 	require.Error(t, remove())
 	require.Equal(t, 2, proxy.Count(testcluster.Request.IsWrite))
 	require.Equal(t, 1, proxy.Count(func(r testcluster.Request) bool { return r.IsWrite() && r.Accepted() && r.Name == "ours" }))
+}
+
+func TestSelectorFollowsMembersWithOneWatch(t *testing.T) {
+	t.Parallel()
+	ns := rig.NewNamespace(t, &suite)
+	label := func(name, value string) {
+		_, err := ns.Cluster.Apply(t.Context(), fmt.Appendf(nil,
+			"apiVersion: v1\nkind: Secret\nmetadata: {name: %s, namespace: %s, labels: {team: %s}}", name, ns.Name, value))
+		require.NoError(t, err)
+	}
+	label("b", "ours")
+	label("c", "theirs")
+	proxy := rig.Proxy(t, ns.Cluster.Config)
+	cfg := configFor(t, proxy.Config, secrets, ns.Name)
+	cfg.Selector = labels.SelectorFromSet(labels.Set{"team": "ours"})
+	w := start(t, cfg)
+	holds := func(names ...string) {
+		t.Helper()
+		rig.AwaitTrue(t, fmt.Sprint("holds ", names), func() bool {
+			objects, read := w.All()
+			return read && slices.EqualFunc(objects, names, func(o *unstructured.Unstructured, name string) bool { return o.GetName() == name })
+		})
+	}
+	holds("b")
+	label("a", "ours")
+	label("c", "ours")
+	holds("a", "b", "c")
+	label("b", "theirs")
+	ns.Delete(t, "a")
+	holds("c")
+	require.NoError(t, w.reported())
+	require.Equal(t, 1, proxy.Watches())
+	for _, r := range proxy.Requests() {
+		require.Equal(t, "team=ours", r.Query.Get("labelSelector"))
+	}
 }

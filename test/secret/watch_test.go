@@ -63,8 +63,8 @@ func TestOutagesSurfaceAndClear(t *testing.T) {
 	}{
 		"refused":         {(*testcluster.Proxy).Refuse, "refused"},
 		"black hole":      {(*testcluster.Proxy).BlackHole, "no connection to the API server"},
-		"throttled":       {reject(apierrors.NewTooManyRequests("slow down", 60)), "throttled (429): slow down"},
-		"watch throttled": {reject(apierrors.NewTooManyRequests("slow down", 60), "watch"), "throttled (429): slow down"},
+		"throttled":       {reject(apierrors.NewTooManyRequests("slow down", 1)), "throttled (429): slow down"},
+		"watch throttled": {reject(apierrors.NewTooManyRequests("slow down", 1), "watch"), "throttled (429): slow down"},
 		"unavailable":     {reject(apierrors.NewServiceUnavailable("no etcd")), "no etcd"},
 		"not a cluster":   {reject(&apierrors.StatusError{ErrStatus: metav1.Status{Code: 404, Message: "wrong path"}}), "wrong path"},
 	} {
