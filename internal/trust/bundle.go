@@ -1,0 +1,50 @@
+package trust
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+)
+
+// A Bundle is the CAs that a client trusts. The zero value is an empty bundle.
+type Bundle struct {
+	cas  []*x509.Certificate
+	pool *x509.CertPool
+	// junk is set if there was data, but no certificate in it.
+	junk bool
+}
+
+// ParseBundle reads data as the API server does, which is to say as
+// [x509.CertPool.AppendCertsFromPEM] does: it skips whatever is not strict PEM.
+func ParseBundle(data []byte) Bundle {
+	var cas []*x509.Certificate
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" || len(block.Headers) > 0 {
+			continue
+		}
+		if ca, err := x509.ParseCertificate(block.Bytes); err == nil {
+			cas = append(cas, ca)
+		}
+	}
+	b := NewBundle(cas)
+	b.junk = len(data) > 0 && len(cas) == 0
+	return b
+}
+
+// NewBundle returns the bundle of cas.
+func NewBundle(cas []*x509.Certificate) Bundle {
+	if len(cas) == 0 {
+		return Bundle{}
+	}
+	return Bundle{cas: cas, pool: newPool(cas)}
+}
+
+// CAs returns the certificates in b. Do not modify them.
+func (b Bundle) CAs() []*x509.Certificate { return b.cas }
+
+func newPool(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}

@@ -1,0 +1,81 @@
+// Package trust answers one question: would this client, usually the API
+// server, accept this chain? Guard, the rotator and the command all ask it
+// here, so they cannot disagree. It imports only the standard library.
+package trust
+
+import (
+	"crypto/x509"
+	"slices"
+	"time"
+)
+
+// An Entry is what one client verifies a certificate with.
+type Entry struct {
+	// Host is the name that the API server dials. It is empty where the client
+	// is unknown, as for a ConfigMap. Then neither name nor usage is checked,
+	// and an empty Bundle trusts nobody instead of the system roots.
+	Host   string
+	Bundle Bundle
+}
+
+// Paths are the ways in which a chain was verified. Each runs from the leaf to
+// a CA of the bundle.
+type Paths [][]*x509.Certificate
+
+// Verify returns the paths by which e accepts chain at the time now, or else a
+// [*Refusal]. The chain must not be empty, and has its leaf first.
+func Verify(chain []*x509.Certificate, e Entry, now time.Time) (Paths, error) {
+	paths, err := e.verify(chain, now)
+	if err != nil {
+		return nil, explain(err, chain, e, now)
+	}
+	return paths, nil
+}
+
+func (e Entry) verify(chain []*x509.Certificate, now time.Time) (Paths, error) {
+	opts := x509.VerifyOptions{DNSName: e.Host, Roots: e.Bundle.pool, Intermediates: newPool(chain[1:]), CurrentTime: now}
+	if e.Host == "" {
+		opts.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageAny}
+	}
+	if opts.Roots == nil && !e.usesSystemRoots() {
+		opts.Roots = x509.NewCertPool()
+	}
+	return chain[0].Verify(opts)
+}
+
+func (e Entry) usesSystemRoots() bool {
+	return e.Host != "" && len(e.Bundle.cas) == 0 && !e.Bundle.junk
+}
+
+// FirstToExpire returns the certificate whose expiry ends the acceptance: the
+// first to expire on the path that lasts longest. p must not be empty.
+func (p Paths) FirstToExpire() *x509.Certificate {
+	byExpiry := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
+	firsts := make([]*x509.Certificate, len(p))
+	for i, path := range p {
+		firsts[i] = slices.MinFunc(path, byExpiry)
+	}
+	return slices.MaxFunc(firsts, byExpiry)
+}
+
+// NextChange returns when the first of certs next comes into or goes out of
+// date, which is when [Verify] may change its answer. It is zero if none will.
+func NextChange(certs []*x509.Certificate, now time.Time) time.Time {
+	var next time.Time
+	for _, cert := range certs {
+		for _, date := range [...]time.Time{cert.NotBefore, cert.NotAfter.Add(time.Nanosecond)} {
+			if date.After(now) {
+				next = Sooner(next, date)
+			}
+		}
+	}
+	return next
+}
+
+// Sooner returns the earlier of two times, where zero means never.
+func Sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
