@@ -20,7 +20,10 @@ import (
 // An Object is one version of a target.
 type Object struct {
 	ResourceVersion string
-	Slots           []Slot
+	// LastWrites changes with the object, but not with its status, which for an
+	// APIService changes with each restart. It is empty without managed fields.
+	LastWrites string
+	Slots      []Slot
 	// Unusable says why the object has no place for a bundle.
 	Unusable error
 }
@@ -66,6 +69,11 @@ func strictlyParsed(data []byte, certs []*x509.Certificate) []*x509.Certificate 
 // Parse finds the bundles in u.
 func (s Spec) Parse(u *unstructured.Unstructured) *Object {
 	o := &Object{ResourceVersion: u.GetResourceVersion()}
+	for _, write := range u.GetManagedFields() {
+		if write.Subresource == "" && write.Time != nil {
+			o.LastWrites += fmt.Sprintf("%s@%d ", write.Manager, write.Time.Unix())
+		}
+	}
 	switch s.kind {
 	case ValidatingWebhook, MutatingWebhook:
 		o.Slots, o.Unusable = webhookSlots(u)

@@ -113,7 +113,7 @@ func (d *decision) planPromotion(s *State) bool {
 			d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
 				strings.Join(stuck, " and "), old.NotAfter.Format(time.RFC3339)))
 		}
-		if d.memory.lasted(fact{kind: caPublished, of: fingerprint(s.Next.Cert())}, wait+overdue) {
+		if d.memory.lasted(publishedFact(s.Next.Cert()), wait+overdue) {
 			d.reportUnsettled(s.Next.Cert(), wait)
 		}
 		if s.Signer == nil && !d.Main.satisfiedBy(s.Leaf.Cert()) {
@@ -128,25 +128,29 @@ func (d *decision) planPromotion(s *State) bool {
 // put. It also names the required targets where it cannot.
 func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
 	pending, stuck := d.unsettled(ca, wait)
-	return pending == nil && d.memory.lasted(fact{kind: caPublished, of: fingerprint(ca)}, wait), stuck
+	return d.waited(publishedFact(ca), wait) && pending == nil, stuck
 }
 
 // unsettled names the objects that have not held ca for that long: those that
 // we can write, and the required targets that we cannot.
 func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
-	id := fingerprint(ca)
-	for i, t := range d.targets {
-		switch {
-		case d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, wait):
-		case !t.stuck():
-			pending = append(pending, t.spec.String())
-		case !t.spec.Optional():
-			stuck = append(stuck, t.spec.String())
+	pending, stuck = d.unsettledTargets(ca, wait)
+	for i, extra := range d.view.Extras {
+		if name := d.extraName(i); !extra.stuck() && !d.waited(heldFact(ca, name), wait) {
+			pending = append(pending, name)
 		}
 	}
-	for i, extra := range d.view.Extras {
-		if !extra.stuck() && !d.memory.lasted(fact{kind: extraHolds, of: id, index: i}, wait) {
-			pending = append(pending, "secret "+d.Extras[i].Secret.String())
+	return pending, stuck
+}
+
+func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
+	for _, t := range d.targets {
+		switch name := t.Spec.String(); {
+		case d.waited(heldFact(ca, name), wait):
+		case !t.stuck():
+			pending = append(pending, name)
+		case !t.Spec.Optional():
+			stuck = append(stuck, name)
 		}
 	}
 	return pending, stuck
@@ -160,20 +164,24 @@ func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
 	}
 }
 
+func (d *decision) pruneWait(s *State) time.Duration {
+	if s.Emergency {
+		return d.Settle
+	}
+	return d.Overlap
+}
+
 func (d *decision) planPrune(s *State) bool {
 	// In a staged emergency, promotion does the pruning.
 	if s.Signer == nil || len(s.Previous) == 0 || s.Emergency && s.Next != nil {
 		return false
 	}
-	wait := d.Overlap
-	if s.Emergency {
-		wait = d.Settle
-	}
+	wait := d.pruneWait(s)
 	// A target without the new CA depends on the cross-certificate.
 	settled, waitingFor := d.settled(s.Signer.Cert(), d.Settle)
 	for _, i := range d.extrasBehind(s, s.Previous...) {
 		if d.view.Extras[i].stuck() {
-			waitingFor = append(waitingFor, "secret "+d.Extras[i].Secret.String())
+			waitingFor = append(waitingFor, d.extraName(i))
 		}
 	}
 	if waitingFor != nil {
@@ -182,7 +190,7 @@ func (d *decision) planPrune(s *State) bool {
 	if d.memory.lasted(unusedFact(s), wait+overdue) {
 		d.reportUnsettled(s.Signer.Cert(), d.Settle)
 	}
-	if !settled || waitingFor != nil || !d.memory.lasted(unusedFact(s), wait) {
+	if !d.waited(unusedFact(s), wait) || !settled || waitingFor != nil {
 		return false
 	}
 	d.write(d.prune(s), ReasonPruned, "Pruned the old CA")

@@ -26,7 +26,7 @@ func (d *decision) planBundles(s *State) {
 		}
 		if changes != nil {
 			d.plan.Bundles[i] = &BundleWrite{
-				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.spec, s.Generation, s.Phase())},
+				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.Spec, s.Generation, s.Phase())},
 				ResourceVersion: t.Object.ResourceVersion,
 				Changes:         changes,
 			}
@@ -45,6 +45,6 @@ func (d *decision) obsolete(s *State, ca *x509.Certificate) bool {
 		return true
 	default:
 		// A replica that still serves it switches Settle after it catches up.
-		return d.memory.lasted(orphanFact(s, ca), d.Overlap+d.Settle)
+		return d.waited(orphanFact(s, ca), d.Overlap+d.Settle)
 	}
 }

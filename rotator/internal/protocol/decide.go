@@ -22,7 +22,11 @@ type decision struct {
 	state *State
 	// outdated is set if the Secret is an old copy, whose CAs must not come back.
 	outdated bool
-	plan     Plan
+	// waits are the facts whose duration a step depends on. waiting is set if one
+	// has not lasted long enough.
+	waits   []fact
+	waiting bool
+	plan    Plan
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
@@ -35,7 +39,7 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	}
 	d.observe()
 
-	d.plan.Extras, d.plan.Bundles = make([]*SecretWrite, len(c.Extras)), make([]*BundleWrite, len(c.Targets))
+	d.plan.Extras, d.plan.Bundles = make([]*SecretWrite, len(c.Extras)), make([]*BundleWrite, len(v.Targets))
 	d.reportAccess(c.Main, v.Main)
 	switch {
 	case v.Main.ReadErr != nil, v.Main.Refusal != nil:
@@ -46,6 +50,7 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 		d.advance(d.state)
 		d.planExtras(d.state)
 		d.planBundles(d.state)
+		d.planCheckpoint()
 	}
 	if v.skewed() {
 		d.problem(ReasonClockSkew, fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
@@ -69,6 +74,9 @@ func (d *decision) write(next step, reason Reason, message string) {
 		data, err := s.data()
 		if err != nil {
 			return nil, err
+		}
+		if d.state == nil || s.Phase() != d.state.Phase() {
+			data[keyCheckpoint] = nil
 		}
 		return d.secretWith(d.Main.Secret, base, data), nil
 	}}

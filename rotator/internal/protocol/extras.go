@@ -9,13 +9,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+func (c *Config) extraName(i int) string { return "secret " + c.Extras[i].Secret.String() }
+
 func (d *decision) planExtras(s *State) {
 	for i, extra := range d.view.Extras {
 		d.reportAccess(d.Extras[i], extra)
 		switch {
 		case extra.ReadErr != nil, extra.Refusal != nil:
 		case extra.Object == nil && d.uninstalled():
-		case extra.Object == nil && d.memory.extras[i] != nil && !d.memory.lasted(fact{kind: extraAbsent, index: i}, deletionPause):
+		case extra.Object == nil && d.memory.extras[i] != nil && !d.memory.lasted(fact{kind: extraAbsent, in: d.extraName(i)}, deletionPause):
 		default:
 			d.plan.Extras[i] = d.planExtra(s, i)
 		}
@@ -90,13 +92,8 @@ func (d *decision) keepsUnrelated(s *State, extra SecretView) bool {
 	if extra.Leaf == nil || related || !d.anySlot(trusts) {
 		return false
 	}
-	id := fingerprint(s.issuer().Cert())
-	for i, t := range d.targets {
-		if !t.stuck() && !d.memory.lasted(fact{kind: targetHolds, of: id, index: i}, d.Settle) {
-			return true
-		}
-	}
-	return false
+	pending, _ := d.unsettledTargets(s.issuer().Cert(), d.Settle)
+	return pending != nil
 }
 
 // extrasBehind lists the extra certificates that may still need one of old.

@@ -28,6 +28,8 @@ const (
 	keyNextKey = "next-ca.key"
 	keyCross   = "cross.crt"
 	keyRecord  = "livecert.json"
+	// keyCheckpoint is apart from the record, whose unknown fields a write drops.
+	keyCheckpoint = "livecert-checkpoint.json"
 )
 
 // record is the content of keyRecord. It names CAs of ca.crt by fingerprint.
@@ -55,7 +57,8 @@ type Stored struct {
 	// what can be made of someone else's Secret, or of a damaged one.
 	Recorded bool
 	// history is from the record, even one that the keys contradict.
-	history History
+	history    History
+	checkpoint checkpoint
 
 	// signedBy caches signature checks on Leaf, by the CA's fingerprint.
 	signedBy map[string]bool
@@ -91,6 +94,9 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 		rec = record{}
 	}
 	stored.history = rec.History
+	if json.Unmarshal(secret.Data[keyCheckpoint], &stored.checkpoint) != nil {
+		stored.checkpoint = nil // The waits start again.
+	}
 
 	state := &State{
 		Signer:    caFor(secret.Data[keyCAKey], stored.CAs),

@@ -53,6 +53,13 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 func (c *Config) leafExpiry(ca *x509.Certificate, now time.Time) time.Time {
 	lifetime := c.LeafLifetime
 	if !c.owns(ca) {

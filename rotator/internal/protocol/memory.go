@@ -27,6 +27,7 @@ type Memory struct {
 	// blind is set while the Secret cannot be read. That time is not counted,
 	// because the other replicas may have been just as blind.
 	blind bool
+	timer checkpointTimer
 }
 
 // A fact is something whose duration matters.
@@ -34,22 +35,23 @@ type fact struct {
 	kind factKind
 	// of tells apart facts of one kind, so that a new CA starts a new count.
 	of string
-	// index is that of a target or an extra Secret.
-	index int
+	// in names a target or an extra Secret.
+	in string
 }
 
-type factKind int
+// A factKind is part of the keys of a checkpoint.
+type factKind string
 
 const (
-	secretLost factKind = iota
-	extraAbsent
-	caPublished
-	targetHolds
-	extraHolds
-	previousUnused
-	orphanSuperseded
-	targetsVerify
-	nameMissing
+	secretLost  factKind = "secretLost"
+	extraAbsent factKind = "extraAbsent"
+	// caPublished is about the CA's Secret, and caHeld about any other object.
+	caPublished      factKind = "caPublished"
+	caHeld           factKind = "caHeld"
+	previousUnused   factKind = "previousUnused"
+	orphanSuperseded factKind = "orphanSuperseded"
+	targetsVerify    factKind = "targetsVerify"
+	nameMissing      factKind = "nameMissing"
 )
 
 // lasted says whether f is true, and has been for at least that long.
@@ -73,13 +75,15 @@ func (d *decision) observe() {
 		m.extras, m.served.Extras = make([]*corev1.Secret, len(d.Extras)), make([]*KeyPair, len(d.Extras))
 	}
 	m.remember(d)
+	m.timer.observe(d.view.Main.Stored, d.now.Mono)
 
 	held := make(map[fact]time.Duration, len(m.held))
 	for _, f := range d.facts() {
-		held[f] = 0
+		var seen time.Duration
 		if before, ok := m.held[f]; ok {
-			held[f] = before + elapsed
+			seen = before + elapsed
 		}
+		held[f] = max(seen, d.checkpointed(f))
 	}
 	m.held = held
 	m.served = d.serve()
@@ -113,7 +117,7 @@ func (d *decision) facts() []fact {
 	}
 	for i, extra := range d.view.Extras {
 		if extra.ReadErr == nil && extra.Object == nil {
-			facts = append(facts, fact{kind: extraAbsent, index: i})
+			facts = append(facts, fact{kind: extraAbsent, in: d.extraName(i)})
 		}
 	}
 	s := d.state
@@ -121,16 +125,15 @@ func (d *decision) facts() []fact {
 		return append(facts, fact{kind: secretLost})
 	}
 	for _, ca := range union(certOf(s.Signer), certOf(s.Next)) {
-		id := fingerprint(ca)
-		facts = append(facts, fact{kind: caPublished, of: id})
-		for i, t := range d.targets {
+		facts = append(facts, publishedFact(ca))
+		for _, t := range d.targets {
 			if t.holds(ca) {
-				facts = append(facts, fact{kind: targetHolds, of: id, index: i})
+				facts = append(facts, heldFact(ca, t.Spec.String()))
 			}
 		}
 		for i, extra := range d.view.Extras {
 			if extra.ReadErr == nil && contains(extra.CAs, ca) {
-				facts = append(facts, fact{kind: extraHolds, of: id, index: i})
+				facts = append(facts, heldFact(ca, d.extraName(i)))
 			}
 		}
 	}
@@ -152,6 +155,12 @@ func (d *decision) facts() []fact {
 		}
 	}
 	return facts
+}
+
+func publishedFact(ca *x509.Certificate) fact { return fact{kind: caPublished, of: fingerprint(ca)} }
+
+func heldFact(ca *x509.Certificate, in string) fact {
+	return fact{kind: caHeld, of: fingerprint(ca), in: in}
 }
 
 func unusedFact(s *State) fact {

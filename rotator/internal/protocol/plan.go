@@ -11,12 +11,14 @@ import (
 // other, and each is conditional on the version that the View had.
 type Plan struct {
 	Main *SecretWrite
-	// Extras and Bundles are in the order of the Config, with nil for each
+	// Extras and Bundles are in the order of the View, with nil for each
 	// object that needs no write.
 	Extras   []*SecretWrite
 	Bundles  []*BundleWrite
 	Findings []Finding
 	Status   provider.Rotation
+	// Recheck is set while a wait runs that is too short for the usual tick.
+	Recheck bool
 }
 
 // A SecretWrite creates or updates a Secret.
@@ -61,6 +63,8 @@ const (
 	ReasonIssued        Reason = "CertificateIssued"
 	ReasonSecretUpdated Reason = "SecretUpdated"
 	ReasonInjected      Reason = "CAInjected"
+	// ReasonCheckpoint is bookkeeping: it is neither news nor a repair.
+	ReasonCheckpoint Reason = "Checkpoint"
 )
 
 // The reasons for findings.
@@ -73,6 +77,7 @@ const (
 	ReasonTargetFailed     Reason = "TargetFailed"
 	ReasonHostNotCovered   Reason = "HostNotCovered"
 	ReasonRotationWaiting  Reason = "RotationWaiting"
+	ReasonRotationOverdue  Reason = "RotationOverdue"
 	ReasonClockSkew        Reason = "ClockSkew"
 	ReasonSelfInterception Reason = "WebhookInterceptsSecret"
 	ReasonWriteFight       Reason = "WriteFight"

@@ -68,7 +68,7 @@ func (d *decision) targetsUnknown() bool {
 }
 
 func (d *decision) anyRequired(is func(resolvedTarget) bool) bool {
-	return slices.ContainsFunc(d.targets, func(t resolvedTarget) bool { return !t.spec.Optional() && is(t) })
+	return slices.ContainsFunc(d.targets, func(t resolvedTarget) bool { return !t.Spec.Optional() && is(t) })
 }
 
 // anySlot says whether any bundle that is ours to write passes.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
@@ -30,9 +31,35 @@ func writeReason(err error, otherwise Reason) Reason {
 
 func (d *decision) reportPhase() {
 	d.plan.Status.Secret = d.Main.Secret.String()
-	if s := d.knownState(); s != nil {
-		d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
+	s := d.knownState()
+	if s == nil {
+		return
 	}
+	d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
+	if began, due := d.schedule(s); s.Phase() != provider.PhaseSteady && d.now.Wall.After(due) && !d.view.skewed() {
+		d.plan.Status.Overdue = true
+		d.warn(ReasonRotationOverdue, fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that a replica stays up",
+			began.UTC().Format(time.RFC3339), s.Phase()))
+	}
+}
+
+// schedule says when the rotation began, and when its phase should long be over.
+// It goes by dates, so that a replica that has just started can tell.
+func (d *decision) schedule(s *State) (began, due time.Time) {
+	newest, bridged := s.Signer, s.Cross != nil
+	if s.Next != nil {
+		newest, bridged = s.Next, d.willCrossSign(s)
+	}
+	waits := d.Settle
+	if !bridged && !s.Emergency {
+		waits += d.Overlap
+	}
+	if s.Next == nil {
+		waits += d.pruneWait(s)
+	}
+	began = later(newest.Cert().NotBefore.Add(Backdate), s.AdoptedAt)
+	// Restarts can cost each wait once, and then half of the time.
+	return began, began.Add(3*waits + overdue)
 }
 
 // knownState falls back on memory, so that metrics outlast an outage.
@@ -47,10 +74,10 @@ func (d *decision) reportTargets() {
 	covered := d.coverage(d.view)
 	for i, t := range d.targets {
 		d.plan.Status.Targets = append(d.plan.Status.Targets,
-			provider.TargetStatus{Name: t.spec.String(), Optional: t.spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
+			provider.TargetStatus{Name: t.Spec.String(), Optional: t.Spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
 		for _, slot := range t.slots {
 			if slot.Host != "" && !covered(slot.Host) {
-				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", t.spec, slot.Host))
+				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", t.Spec, slot.Host))
 			}
 			d.reportInterception(t, slot)
 		}
@@ -70,7 +97,7 @@ func (d *decision) reportLeftBehind(t resolvedTarget, covered func(host string) 
 	for _, slot := range t.Object.Slots {
 		written := slices.ContainsFunc(t.slots, func(other target.Slot) bool { return other.Name == slot.Name })
 		if !written && slot.Host != "" && !covered(slot.Host) && len(slot.Recovered) > 0 && !slices.ContainsFunc(slot.Recovered, foreign) {
-			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, t.spec, slot.Host))
+			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, t.Spec, slot.Host))
 		}
 	}
 }
@@ -78,21 +105,21 @@ func (d *decision) reportLeftBehind(t resolvedTarget, covered func(host string) 
 func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
 	// An optional target may well be missing or unusable.
 	report := d.problem
-	if t.spec.Optional() {
+	if t.Spec.Optional() {
 		report = func(reason Reason, err error) { d.warn(reason, "optional target "+err.Error()) }
 	}
 	switch {
 	case t.ReadErr != nil:
-		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", t.spec, t.ReadErr))
+		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
 		return provider.TargetFailed
 	case t.Object == nil:
-		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", t.spec))
+		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", t.Spec))
 		return provider.TargetMissing
 	case t.WriteErr != nil:
-		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", t.spec, t.WriteErr))
+		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
 		return provider.TargetFailed
 	case t.unusable != nil:
-		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", t.spec, t.unusable))
+		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", t.Spec, t.unusable))
 		return provider.TargetUnusable
 	case write != nil || d.state == nil:
 		return provider.TargetPending
@@ -105,6 +132,6 @@ func (d *decision) reportInterception(t resolvedTarget, slot target.Slot) {
 	if secret := d.view.Main; secret.ReadErr == nil && secret.Object != nil && slot.MayIntercept(secret.Object, d.view.NamespaceLabels) {
 		d.warn(ReasonSelfInterception, fmt.Sprintf(
 			"webhook %s of %s may intercept writes to secret %s, which would block every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
-			slot.Name, t.spec, d.Main.Secret))
+			slot.Name, t.Spec, d.Main.Secret))
 	}
 }

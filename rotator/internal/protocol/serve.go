@@ -119,8 +119,8 @@ func (d *decision) whyNotReady(served Served) error {
 	}
 	var waiting []string
 	for _, t := range d.targets {
-		if !t.spec.Optional() && !t.verifies(served.Leaf, d.now.Wall) {
-			waiting = append(waiting, t.spec.String())
+		if !t.Spec.Optional() && !t.verifies(served.Leaf, d.now.Wall) {
+			waiting = append(waiting, t.Spec.String())
 		}
 	}
 	if waiting != nil {

@@ -1,6 +1,7 @@
 package protocol_test
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"maps"
@@ -29,12 +30,7 @@ const (
 // TestSimulation checks the invariant after every step of random interleavings.
 // LIVECERT_SIMULATION_SEEDS sets their number. A seed repeats its schedule exactly.
 func TestSimulation(t *testing.T) {
-	seeds := 8
-	if text := os.Getenv("LIVECERT_SIMULATION_SEEDS"); text != "" {
-		var err error
-		seeds, err = strconv.Atoi(text)
-		require.NoError(t, err)
-	}
+	seeds := simulationSeeds(t)
 	var promotions, restores, checks atomic.Int64
 	t.Cleanup(func() {
 		t.Logf("%d seeds of %d steps: %d promotions, %d restores, %d checks of a served chain against a bundle",
@@ -55,6 +51,27 @@ func TestSimulation(t *testing.T) {
 			restores.Add(count(s.accepted, protocol.ReasonRestored))
 		})
 	}
+}
+
+// TestSimulationEndsEveryRotation stops the faults at a random step, but not the restarts.
+func TestSimulationEndsEveryRotation(t *testing.T) {
+	for seed := range simulationSeeds(t) {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			t.Parallel()
+			s := newSimulation(t, uint64(seed))
+			for range s.rand.IntN(simulatedSteps / 4) {
+				s.step()
+				s.oracle.check()
+			}
+			s.convergeUnderRestarts()
+		})
+	}
+}
+
+func simulationSeeds(t *testing.T) int {
+	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("LIVECERT_SIMULATION_SEEDS"), "8"))
+	require.NoError(t, err)
+	return seeds
 }
 
 func count(reasons []protocol.Reason, reason protocol.Reason) (n int64) {
@@ -308,6 +325,42 @@ func (s *simulation) fault(i int) {
 	}
 }
 
+func (s *simulation) atRest() bool {
+	stored := simulatedConfig().ReadMain(s.secrets[mainName])
+	return stored.Recorded && stored.State.Phase() == provider.PhaseSteady && !stored.State.Deleted &&
+		len(s.oracle.ours(s.bundle(0))) == 1 && len(s.oracle.ours(s.bundle(1))) == 1
+}
+
+// convergeUnderRestarts asks for one more rotation, and leaves it to one pod at
+// a time, each with another clock, that lives a quarter of Overlap at most. The
+// other replicas are cut off, so the oracle notices a prune that comes early.
+func (s *simulation) convergeUnderRestarts() {
+	// The rotation in progress and ours have two waits each, and a lost CA has one.
+	// Restarts may triple them.
+	overlap := s.oracle.config.Overlap
+	limit := 3 * 5 * overlap
+
+	s.attend()
+	s.inFlight = nil
+	s.annotate(protocol.RotateAnnotation, s.nextVersion())
+	for began, pods := s.elapsed, 0; pods == 0 || !s.atRest(); pods++ {
+		require.Less(s.t, s.elapsed-began, limit, "the rotation does not end: %s", s.oracle.describe())
+		s.actors[0] = s.newActor()
+		s.actors[0].skew %= protocol.Backdate
+		const ticks = 6
+		for tick := range ticks + 1 {
+			if tick > 0 {
+				s.elapsed += s.upTo(overlap / 4 / ticks)
+			}
+			s.work(0)
+			s.work(0)
+		}
+		if s.oracle.stored.Recorded && s.oracle.stored.State.Next != nil {
+			s.actors[1].look() // It is as little behind as it can be.
+		}
+	}
+}
+
 // converge ends all faults, and requires that the replicas come to rest.
 func (s *simulation) converge() {
 	s.attend()
@@ -317,12 +370,7 @@ func (s *simulation) converge() {
 		a.skew = 0
 		replicas = append(replicas, a.replica)
 	}
-	atRest := func() bool {
-		stored := simulatedConfig().ReadMain(s.secrets[mainName])
-		return stored.Recorded && stored.State.Phase() == provider.PhaseSteady && !stored.State.Deleted &&
-			len(s.oracle.ours(s.bundle(0))) == 1 && len(s.oracle.ours(s.bundle(1))) == 1
-	}
-	for round := 0; len(s.after(10*time.Minute, replicas...)) > 0 || !atRest(); round++ {
+	for round := 0; len(s.after(10*time.Minute, replicas...)) > 0 || !s.atRest(); round++ {
 		require.Less(s.t, round, 60, "the replicas do not come to rest: %s", s.oracle.describe())
 		s.oracle.check()
 	}

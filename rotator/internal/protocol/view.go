@@ -12,10 +12,11 @@ import (
 // everything else: in any other order a paused replica could pair an old Secret
 // with a new target, and put back a pruned CA.
 type View struct {
-	// Targets and Extras are in the order of the Config.
+	// Targets may come and go between views.
 	Targets []TargetView
-	Extras  []SecretView
-	Main    SecretView
+	// Extras are in the order of the Config.
+	Extras []SecretView
+	Main   SecretView
 	// Skew is how far this replica's clock is ahead of the API server's.
 	Skew time.Duration
 	// NamespaceLabels are those of the main Secret's namespace; nil if unknown.
@@ -32,6 +33,7 @@ type Access struct {
 
 // A TargetView is a target as it was last read.
 type TargetView struct {
+	Spec target.Spec
 	// Object is nil if the target does not exist.
 	Object *target.Object
 	Access
@@ -63,7 +65,6 @@ func (v *View) targetCAs() []*x509.Certificate {
 
 // A resolvedTarget is a target, narrowed to the bundles that are ours to write.
 type resolvedTarget struct {
-	spec target.Spec
 	TargetView
 	slots []target.Slot
 	// unusable says what the spec asked for in vain.
@@ -72,11 +73,11 @@ type resolvedTarget struct {
 
 func (c *Config) resolveTargets(v *View) []resolvedTarget {
 	covered := c.coverage(v)
-	targets := make([]resolvedTarget, len(c.Targets))
-	for i, spec := range c.Targets {
-		t := resolvedTarget{spec: spec, TargetView: v.Targets[i]}
+	targets := make([]resolvedTarget, len(v.Targets))
+	for i, view := range v.Targets {
+		t := resolvedTarget{TargetView: view}
 		if t.ReadErr == nil && t.Object != nil {
-			t.slots, t.unusable = spec.Select(t.Object, covered)
+			t.slots, t.unusable = t.Spec.Select(t.Object, covered)
 		}
 		targets[i] = t
 	}

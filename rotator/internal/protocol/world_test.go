@@ -135,10 +135,11 @@ type replica struct {
 }
 
 func (w *world) replica(c *protocol.Config) *replica {
-	return &replica{w: w, config: c, view: protocol.View{
-		Targets: make([]protocol.TargetView, len(c.Targets)),
-		Extras:  make([]protocol.SecretView, len(c.Extras)),
-	}}
+	r := &replica{w: w, config: c, view: protocol.View{Extras: make([]protocol.SecretView, len(c.Extras))}}
+	for _, spec := range c.Targets {
+		r.view.Targets = append(r.view.Targets, protocol.TargetView{Spec: spec})
+	}
+	return r
 }
 
 // reads returns the requests that make a new view, in order. The last one

@@ -47,6 +47,7 @@ func newObserver(config *protocol.Config, api *api) *observer {
 		o.extras = append(o.extras, o.addSecret(subject.Secret, &o.view.Extras[i], protocol.ReadExtra))
 	}
 	for i, spec := range config.Targets {
+		o.view.Targets[i].Spec = spec
 		client := target.NewClient(api.dynamic, spec)
 		o.clients, o.targets = append(o.clients, client), append(o.targets, o.addTarget(client, &o.view.Targets[i]))
 	}

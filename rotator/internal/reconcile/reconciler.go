@@ -92,7 +92,7 @@ func (r *reconciler) reconcile(ctx context.Context) (waiting bool) {
 func (r *reconciler) finish(ctx context.Context, result result) {
 	result.object.pace.wrote(result.err)
 	result.object.stale = true
-	if result.err != nil || ctx.Err() != nil {
+	if result.err != nil || ctx.Err() != nil || result.notice.Reason == protocol.ReasonCheckpoint {
 		return
 	}
 	if result.notice.Reason != protocol.ReasonIssued { // Renewals recur with no rival.
@@ -137,5 +137,5 @@ func (r *reconciler) decide() (plan protocol.Plan, writes []write, waiting bool)
 	for i, bundle := range plan.Bundles {
 		consider(r.targets[i], bundleWrite(r.clients[i], bundle))
 	}
-	return plan, writes, waiting || !r.view.Main.Recorded && r.view.Main.Refusal == nil
+	return plan, writes, waiting || plan.Recheck || !r.view.Main.Recorded && r.view.Main.Refusal == nil
 }

@@ -132,6 +132,6 @@ func sameContent(a, b *provider.Content) bool {
 		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
 		slices.Equal(a.Warnings, b.Warnings) &&
 		fmt.Sprint(a.Problem, a.NotReady) == fmt.Sprint(b.Problem, b.NotReady) &&
-		a.Rotation.Phase == b.Rotation.Phase && a.Rotation.CANotAfter.Equal(b.Rotation.CANotAfter) &&
+		a.Rotation.Phase == b.Rotation.Phase && a.Rotation.Overdue == b.Rotation.Overdue && a.Rotation.CANotAfter.Equal(b.Rotation.CANotAfter) &&
 		slices.Equal(a.Rotation.Targets, b.Rotation.Targets)
 }
