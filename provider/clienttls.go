@@ -15,6 +15,7 @@ import (
 type ClientOptions struct {
 	// Base has the other settings, such as ServerName and NextProtos. It is
 	// copied. Its verification callbacks still run, with the verified chains.
+	// With RootCAs, sessions are resumed only from a cache that is set here.
 	Base *tls.Config
 	// Certificates supplies the client certificate. Nil leaves that to Base.
 	Certificates CertificateProvider
@@ -78,6 +79,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 			return nil, err
 		}
 		config.RootCAs = trust.pool
+		// Go before 1.25.7 resumes a session without looking at the roots.
 		resumeOnlyUnder(config, func() *Snapshot { return s })
 	}
 	return (&tls.Dialer{Config: config}).DialContext(ctx, network, address)
@@ -112,11 +114,9 @@ func (o ClientOptions) config() *tls.Config {
 }
 
 func verifyServers(config *tls.Config, roots CertificateProvider) {
-	earlierPeer, earlierConnection := config.VerifyPeerCertificate, config.VerifyConnection
 	config.InsecureSkipVerify = true
-	config.VerifyPeerCertificate = nil
-	resumeOnlyUnder(config, roots.Snapshot)
-	config.VerifyConnection = func(state tls.ConnectionState) error {
+	sessions := resumeOnlyUnder(config, roots.Snapshot)
+	verifyInCallback(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
 		// state.ServerName is the SNI, which is empty for an IP address. If our
 		// config names a host, the address is that of a clone, which we cannot see.
 		name := state.ServerName
@@ -124,32 +124,12 @@ func verifyServers(config *tls.Config, roots CertificateProvider) {
 			name = config.ServerName
 		}
 		if name == "" {
-			return errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
+			return nil, errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
 		}
 		trust, err := roots.Snapshot().trusted()
 		if err != nil {
-			return err
+			return nil, err
 		}
-		state.VerifiedChains, err = verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.pool, DNSName: name})
-		if err != nil {
-			return err
-		}
-		if earlierPeer != nil && !state.DidResume {
-			if err := earlierPeer(rawCertificates(state.PeerCertificates), state.VerifiedChains); err != nil {
-				return err
-			}
-		}
-		if earlierConnection != nil {
-			return earlierConnection(state)
-		}
-		return nil
-	}
-}
-
-func rawCertificates(certs []*x509.Certificate) [][]byte {
-	raw := make([][]byte, len(certs))
-	for i, cert := range certs {
-		raw[i] = cert.Raw
-	}
-	return raw
+		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: sessions.rootsFor(state, trust.pool), DNSName: name})
+	})
 }

@@ -83,6 +83,20 @@ func ExampleWithClientCAs() {
 	// refused
 }
 
+// The handshake admits anyone, and leaves it to the handler to verify a certificate.
+func ExampleWithClientAuth() {
+	ca := testcerts.NewCA("root")
+	certs, clientCAs := issued("127.0.0.1", ca), bundleOf(ca)
+
+	config := &tls.Config{}
+	provider.ServerTLS(certs, provider.WithClientAuth(tls.RequestClientCert, clientCAs))(config)
+
+	port, stop := serve(config)
+	defer stop()
+	fmt.Println(get(&http.Transport{TLSClientConfig: &tls.Config{RootCAs: testcerts.Pool(ca)}}, "https://127.0.0.1:"+port))
+	// Output: hello stranger over HTTP/1.1
+}
+
 func ExampleClientConfig() {
 	ca := testcerts.NewCA("root")
 	certs, roots := issued("alice", ca), bundleOf(ca)

@@ -2,12 +2,19 @@ package provider_test
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/fips140"
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -139,17 +146,58 @@ func TestClientResumption(t *testing.T) {
 		})
 	})
 
-	t.Run("refuses a removed CA with a cache that was added later", func(t *testing.T) {
+	t.Run("refuses a removed CA with a cache that was replaced", func(t *testing.T) {
 		testtls.EachVersion(t, func(t *testing.T, version uint16) {
 			roots := newLiveCAs(t, a)
-			config := clientConfig(t, provider.ClientOptions{RootCAs: roots})
-			config.ServerName, config.MaxVersion, config.ClientSessionCache = host, version, tls.NewLRUClientSessionCache(4)
+			base := &tls.Config{ServerName: host, MaxVersion: version, ClientSessionCache: tls.NewLRUClientSessionCache(4)}
+			config := clientConfig(t, provider.ClientOptions{Base: base, RootCAs: roots})
+			config.ClientSessionCache = tls.NewLRUClientSessionCache(4)
 			dial := (&tls.Dialer{Config: config}).DialContext
 			server, _ := resumed(t, dial)
 			roots.set(t, b)
 			requireUnverified(t, testtls.Dial(t, server, dial).ClientErr)
 		})
 	})
+
+	t.Run("fails no connection with a cache that was added later", func(t *testing.T) {
+		testtls.EachVersion(t, func(t *testing.T, version uint16) {
+			roots, own := newLiveCAs(t, a), newMemory("server", a.Leaf(host))
+			config, p := clientConfig(t, provider.ClientOptions{RootCAs: roots}), loaded(t, own)
+			config.ServerName, config.MaxVersion, config.ClientSessionCache = host, version, tls.NewLRUClientSessionCache(4)
+			server := serverConfig(p)
+			require.NoError(t, testtls.Handshake(t, server, config).Err())
+			own.set(b.Leaf(host))
+			require.NoError(t, p.Reload(t.Context()))
+			roots.set(t, b)
+			require.NoError(t, testtls.Handshake(t, server, config).Err())
+		})
+	})
+
+	// The session's ticket is renewed after the change, too.
+	for _, moment := range []string{"before", "after"} {
+		t.Run("fails no connection when the CA goes just "+moment+" a session is verified", func(t *testing.T) {
+			eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+				roots, change := newLiveCAs(t, a, b), map[string]bool{}
+				at := func(moment string) {
+					if change[moment] {
+						roots.set(t, b)
+					}
+				}
+				base.ClientSessionCache = tls.NewLRUClientSessionCache(4)
+				base.VerifyConnection = func(tls.ConnectionState) error { at("after"); return nil }
+				dial := client(t, provider.ClientOptions{Base: base, RootCAs: roots})
+				server, renew := resumed(t, dial)
+				server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { at("before"); return nil, nil }
+				renew()
+				change[moment] = true
+				for _, wantResumed := range []bool{true, false, true} {
+					result := testtls.Dial(t, server, dial)
+					require.NoError(t, result.Err())
+					require.Equal(t, wantResumed, result.Client.DidResume)
+				}
+			})
+		})
+	}
 
 	t.Run("fails no connection to a server that has moved to the new CA", func(t *testing.T) {
 		eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
@@ -194,21 +242,13 @@ func TestDiallingAnIPAddress(t *testing.T) {
 }
 
 func TestBaseCallbacksRunWithVerifiedChains(t *testing.T) {
-	ca, errVetoed := testcerts.NewCA("root"), errors.New("vetoed")
+	ca := testcerts.NewCA("root")
 	server := serverConfig(static(t, ca.Leaf(host)))
 	eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
-		var chains []int
-		base.VerifyPeerCertificate = func(_ [][]byte, verified [][]*x509.Certificate) error {
-			chains = append(chains, len(verified))
-			return nil
-		}
-		base.VerifyConnection = func(state tls.ConnectionState) error {
-			chains = append(chains, len(state.VerifiedChains))
-			return errVetoed
-		}
+		chains := vetoAfterVerifying(base)
 		dial := client(t, provider.ClientOptions{Base: base, RootCAs: newLiveCAs(t, ca)})
 		require.ErrorIs(t, testtls.Dial(t, server, dial).ClientErr, errVetoed)
-		assert.Equal(t, []int{1, 1}, chains)
+		assert.Equal(t, []int{1, 1}, *chains)
 		assert.False(t, base.InsecureSkipVerify, "Base is not modified")
 	})
 }
@@ -280,4 +320,35 @@ func TestHTTP2SurvivesMutualTLS(t *testing.T) {
 			transport.CloseIdleConnections()
 		}
 	})
+}
+
+func TestFIPSModeRefusesWhatCryptoTLSRefuses(t *testing.T) {
+	if !fips140.Enabled() {
+		// The mode is fixed when a process starts.
+		again := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
+		again.Env = append(os.Environ(), "GODEBUG=fips140=on")
+		output, err := again.CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		require.Contains(t, string(output), "--- PASS: "+t.Name()+"/")
+		return
+	}
+	for name, spec := range map[string]testcerts.Spec{
+		"RSA-1024": {Key: must(rsa.GenerateKey(rand.Reader, 1024))},
+		"P-224":    {Key: must(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))},
+		"RSA-2048": {KeyType: testcerts.RSA},
+		"P-384":    {KeyType: testcerts.ECDSAP384},
+		"Ed25519":  {KeyType: testcerts.Ed25519},
+	} {
+		t.Run(name, func(t *testing.T) {
+			spec.CommonName = name
+			ca := testcerts.NewCAFrom(spec)
+			server := &tls.Config{Certificates: []tls.Certificate{ca.Leaf(host).TLS()}}
+			want := testtls.Handshake(t, server, &tls.Config{ServerName: host, RootCAs: testcerts.Pool(ca)}).ClientErr
+			require.Equal(t, spec.Key != nil, want != nil, "crypto/tls said: %v", want)
+			eachClient(t, func(t *testing.T, client makeClient, base *tls.Config) {
+				got := testtls.Dial(t, server, client(t, provider.ClientOptions{Base: base, RootCAs: newLiveCAs(t, ca)})).ClientErr
+				assert.Equal(t, want != nil, got != nil, "crypto/tls said %v, and we %v", want, got)
+			})
+		})
+	}
 }

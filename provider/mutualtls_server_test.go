@@ -2,7 +2,10 @@ package provider_test
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -46,6 +49,22 @@ func requireUnverified(t *testing.T, err error) {
 	t.Helper()
 	var unverified *tls.CertificateVerificationError
 	require.ErrorAs(t, err, &unverified)
+}
+
+var errVetoed = errors.New("vetoed")
+
+// vetoAfterVerifying sets both callbacks, and returns how many chains each was given.
+func vetoAfterVerifying(config *tls.Config) *[]int {
+	var chains []int
+	config.VerifyPeerCertificate = func(_ [][]byte, verified [][]*x509.Certificate) error {
+		chains = append(chains, len(verified))
+		return nil
+	}
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		chains = append(chains, len(state.VerifiedChains))
+		return errVetoed
+	}
+	return &chains
 }
 
 func TestServerTLS(t *testing.T) {
@@ -155,7 +174,6 @@ func TestResumedClientsAreVerifiedAgain(t *testing.T) {
 
 func TestOtherServerOptionsAreKeptInEitherOrder(t *testing.T) {
 	ca, serving := testcerts.NewCA("root"), newLeaf()
-	errVetoed := errors.New("vetoed")
 	for name, c := range map[string]struct {
 		option func(*tls.Config)
 		check  func(*testing.T, testtls.Result)
@@ -228,5 +246,101 @@ func TestEarlierGetConfigForClientIsKept(t *testing.T) {
 		}
 		require.ErrorIs(t, connect("closed.test", ca.Leaf("client")).ServerErr, errClosed)
 		assert.Nil(t, shared.ClientCAs, "the callback's own config is not modified")
+	})
+}
+
+func TestClientAuthModes(t *testing.T) {
+	a, b, serving := testcerts.NewCA("a"), testcerts.NewCA("b"), static(t, newLeaf())
+	testtls.EachVersion(t, func(t *testing.T, version uint16) {
+		for mode := tls.NoClientCert; mode <= tls.RequireAndVerifyClientCert; mode++ {
+			t.Run(mode.String()+" admits whom crypto/tls admits", func(t *testing.T) {
+				plain, live := serverConfig(serving), serverConfig(serving, provider.WithClientAuth(mode, newLiveCAs(t, a)))
+				plain.ClientAuth, plain.ClientCAs = mode, testcerts.Pool(a)
+				for _, client := range []*tls.Config{anyServer(host, version), presenting(a.Leaf("client"), version), presenting(b.Leaf("client"), version)} {
+					want, got := testtls.Handshake(t, plain, client), testtls.Handshake(t, live, client)
+					assert.Equal(t, want.ServerErr == nil, got.ServerErr == nil)
+					assert.Equal(t, want.ClientLeaf(), got.ClientLeaf())
+					assert.Len(t, got.Server.VerifiedChains, len(want.Server.VerifiedChains))
+				}
+			})
+		}
+
+		t.Run("a request lists the current CAs, if there are any and they fit", func(t *testing.T) {
+			cas, client := newLiveCAs(t), anyServer(host, version)
+			server := serverConfig(serving, provider.WithClientAuth(tls.RequestClientCert, cas))
+			listed := func() (names [][]byte) {
+				client.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+					names = request.AcceptableCAs
+					return &tls.Certificate{}, nil
+				}
+				require.NoError(t, testtls.Handshake(t, server, client).Err())
+				return names
+			}
+			assert.Empty(t, listed())
+			for _, ca := range []*testcerts.Cert{a, b} {
+				cas.set(t, ca)
+				assert.Equal(t, [][]byte{ca.X509.RawSubject}, listed())
+			}
+			cas.set(t, manyCAs()...)
+			assert.Empty(t, listed())
+		})
+	})
+}
+
+// manyCAs returns 1,000 CAs, whose names are more than a CertificateRequest holds.
+var manyCAs = sync.OnceValue(func() []*testcerts.Cert {
+	cas, key := make([]*testcerts.Cert, 1000), testcerts.NewKey(testcerts.ECDSA)
+	for i := range cas {
+		cas[i] = testcerts.NewCAFrom(testcerts.Spec{CommonName: fmt.Sprintf("tenant %057d", i), Key: key})
+	}
+	return cas
+})
+
+func TestMoreClientCAsThanARequestCanList(t *testing.T) {
+	all, serving := manyCAs(), static(t, newLeaf())
+	member, outsider := all[0].Intermediate("intermediate").Leaf("client"), newLeaf()
+	testtls.EachVersion(t, func(t *testing.T, version uint16) {
+		t.Run("are still enforced", func(t *testing.T) {
+			server := serverConfig(serving, provider.WithClientCAs(newLiveCAs(t, all...)))
+			require.NoError(t, testtls.Handshake(t, server, presenting(member, version)).Err())
+			requireUnverified(t, testtls.Handshake(t, server, presenting(outsider, version)).ServerErr)
+			requireUnverified(t, testtls.Handshake(t, server, presenting(onlyFor(x509.ExtKeyUsageServerAuth, all[0], host), version)).ServerErr)
+			require.Error(t, testtls.Handshake(t, server, anyServer(host, version)).ServerErr)
+
+			server.ClientAuth = tls.VerifyClientCertIfGiven
+			require.NoError(t, testtls.Handshake(t, server, anyServer(host, version)).Err())
+			requireUnverified(t, testtls.Handshake(t, server, presenting(outsider, version)).ServerErr)
+		})
+
+		t.Run("give callbacks the verified chains", func(t *testing.T) {
+			server := serverConfig(serving, provider.WithClientCAs(newLiveCAs(t, all...)))
+			chains := vetoAfterVerifying(server)
+			require.ErrorIs(t, testtls.Handshake(t, server, presenting(member, version)).ServerErr, errVetoed)
+			assert.Equal(t, []int{1, 1}, *chains)
+		})
+
+		t.Run("admit a client that has moved to another CA", func(t *testing.T) {
+			cas := newLiveCAs(t, all...)
+			server, before, after := serverConfig(serving, provider.WithClientCAs(cas)), presenting(member, version), presenting(all[1].Leaf("client"), version)
+			before.ClientSessionCache = tls.NewLRUClientSessionCache(4)
+			after.ClientSessionCache = before.ClientSessionCache
+			require.NoError(t, testtls.Handshake(t, server, before).Err())
+			cas.set(t, all[1:]...)
+			require.NoError(t, testtls.Handshake(t, server, after).Err())
+			requireUnverified(t, testtls.Handshake(t, server, before).ServerErr)
+		})
+
+		t.Run("work at every size around the limit", func(t *testing.T) {
+			cas, limit := newLiveCAs(t), 1<<16/(2+len(all[0].X509.RawSubject))+1
+			server := serverConfig(serving, provider.WithClientCAs(cas))
+			for n := limit - 6; n <= limit; n++ {
+				cas.set(t, all[:n]...)
+				result := testtls.Handshake(t, server, presenting(member, version))
+				require.NoError(t, result.Err(), "%d CAs", n)
+				if n == limit-6 {
+					assert.Len(t, result.Server.VerifiedChains, 1, "crypto/tls verifies for as long as it can")
+				}
+			}
+		})
 	})
 }

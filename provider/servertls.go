@@ -3,8 +3,9 @@ package provider
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
+
+	"github.com/livecert/livecert/provider/internal/tlspeek"
 )
 
 // A ServerOption adds to what [ServerTLS] sets up.
@@ -36,28 +37,50 @@ func ServerTLS(p CertificateProvider, opts ...ServerOption) func(*tls.Config) {
 //
 // Other changes to the config, before or after, stay in force. Setting
 // ClientAuth to [tls.VerifyClientCertIfGiven] also admits clients that send no
-// certificate. Code that later sets GetConfigForClient must call the function
-// that it replaces. A clone of the config verifies clients in the same way, but
-// its handshakes use the original's settings, so make every change there.
+// certificate; for the other modes, use [WithClientAuth]. Code that later sets
+// GetConfigForClient must call the function that it replaces. A clone of the
+// config verifies clients in the same way and has its own NextProtos, but its
+// handshakes take all else from the original, so make other changes there.
+//
+// The names of about 1,000 CAs fill a CertificateRequest. Beyond that, clients
+// are verified as before, but are sent no list and do not resume sessions, and
+// only the verification callbacks get VerifiedChains, not the connection.
 func WithClientCAs(cas CertificateProvider) ServerOption {
+	return followClientCAs("WithClientCAs", cas, func(set tls.ClientAuthType) tls.ClientAuthType {
+		if set == tls.VerifyClientCertIfGiven {
+			return set
+		}
+		return tls.RequireAndVerifyClientCert
+	})
+}
+
+// WithClientAuth is like [WithClientCAs], but asks for client certificates in
+// the given mode, whatever the config's ClientAuth says.
+//
+// In [tls.RequestClientCert] and [tls.RequireAnyClientCert] nothing is verified:
+// the current CAs only tell clients which certificate to send, and your handler
+// must verify it. Handshakes then go ahead before any CA has loaded.
+func WithClientAuth(mode tls.ClientAuthType, cas CertificateProvider) ServerOption {
+	return followClientCAs("WithClientAuth", cas, func(tls.ClientAuthType) tls.ClientAuthType { return mode })
+}
+
+func followClientCAs(option string, cas CertificateProvider, mode func(set tls.ClientAuthType) tls.ClientAuthType) ServerOption {
 	return func(base *tls.Config) {
 		// Fail closed, should our callback be replaced.
-		requireClientCertificates(base, x509.NewCertPool())
+		base.ClientAuth, base.ClientCAs = mode(base.ClientAuth), x509.NewCertPool()
 		earlier := base.GetConfigForClient
 		base.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			if cas == nil {
-				return nil, errors.New("WithClientCAs was given a nil provider")
-			}
-			trust, err := cas.Snapshot().trusted()
-			if err != nil {
-				return nil, err
+				return nil, fmt.Errorf("%s was given a nil provider", option)
 			}
 			config, err := configFor(hello, base, earlier)
 			if err != nil {
 				return nil, err
 			}
-			requireClientCertificates(config, trust.pool)
-			recheckResumedClients(config)
+			config.ClientAuth = mode(config.ClientAuth)
+			if err := setClientCAs(config, cas.Snapshot()); err != nil {
+				return nil, err
+			}
 			return config, nil
 		}
 	}
@@ -65,38 +88,73 @@ func WithClientCAs(cas CertificateProvider) ServerOption {
 
 // configFor clones at handshake time, so that later changes to base count.
 func configFor(hello *tls.ClientHelloInfo, base *tls.Config, earlier func(*tls.ClientHelloInfo) (*tls.Config, error)) (*tls.Config, error) {
-	if earlier == nil {
-		return base.Clone(), nil
+	if earlier != nil {
+		config, err := earlier(hello)
+		if err != nil {
+			return nil, err
+		}
+		if config != nil {
+			config = config.Clone()
+			if config.GetCertificate == nil && len(config.Certificates) == 0 {
+				config.GetCertificate = base.GetCertificate
+			}
+			return config, nil
+		}
 	}
-	config, err := earlier(hello)
-	if err != nil {
-		return nil, err
-	}
-	if config == nil {
-		return base.Clone(), nil
-	}
-	config = config.Clone()
-	if config.GetCertificate == nil && len(config.Certificates) == 0 {
-		config.GetCertificate = base.GetCertificate
+	config := base.Clone()
+	// net/http and gRPC listen with a clone of base, whose ALPN says what they speak.
+	if protos, ok := tlspeek.NextProtos(hello, base.ClientCAs); ok {
+		config.NextProtos = protos
 	}
 	return config, nil
 }
 
-func requireClientCertificates(config *tls.Config, pool *x509.CertPool) {
-	config.ClientCAs = pool
-	if config.ClientAuth != tls.VerifyClientCertIfGiven {
-		config.ClientAuth = tls.RequireAndVerifyClientCert
+func setClientCAs(config *tls.Config, cas *Snapshot) error {
+	trust, err := cas.trusted()
+	config.ClientCAs = trust.pool
+	if err != nil || trust.tooManyToList {
+		config.ClientCAs = newPool(nil)
 	}
+	if config.ClientAuth < tls.VerifyClientCertIfGiven {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	verify := func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
+		if len(state.PeerCertificates) == 0 {
+			return nil, nil // crypto/tls has refused this, if it is to be refused.
+		}
+		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.pool, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	}
+	if trust.tooManyToList {
+		takeOverVerifying(config, verify)
+	} else {
+		recheckResumedClients(config, verify)
+	}
+	return nil
+}
+
+// takeOverVerifying is needed because crypto/tls lists every CA that it
+// verifies with, and fails the handshake if they do not fit.
+func takeOverVerifying(config *tls.Config, verify peerVerifier) {
+	if config.ClientAuth == tls.VerifyClientCertIfGiven {
+		config.ClientAuth = tls.RequestClientCert
+	} else {
+		config.ClientAuth = tls.RequireAnyClientCert
+	}
+	// A session under a removed CA could only be failed, not declined.
+	config.SessionTicketsDisabled = true
+	verifyInCallback(config, verify)
 }
 
 // recheckResumedClients covers Go before 1.25.7, which resumes a session
 // without asking whether its CA is still trusted.
-func recheckResumedClients(config *tls.Config) {
+func recheckResumedClients(config *tls.Config, verify peerVerifier) {
 	earlier := config.VerifyConnection
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		if state.DidResume && len(state.PeerCertificates) > 0 {
-			opts := x509.VerifyOptions{Roots: config.ClientCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
-			if _, err := verifyPeer(config, state.PeerCertificates, opts); err != nil {
+		if state.DidResume {
+			if _, err := verify(state); err != nil {
 				return fmt.Errorf("resumed session: %w", err)
 			}
 		}
@@ -105,19 +163,4 @@ func recheckResumedClients(config *tls.Config) {
 		}
 		return nil
 	}
-}
-
-func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
-	if len(certs) == 0 {
-		return nil, errors.New("the peer sent no certificate")
-	}
-	opts.Intermediates = newPool(certs[1:])
-	if config.Time != nil {
-		opts.CurrentTime = config.Time()
-	}
-	chains, err := certs[0].Verify(opts)
-	if err != nil {
-		return nil, &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
-	}
-	return chains, nil
 }

@@ -1,26 +1,28 @@
 package provider
 
 import (
-	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
 )
 
+// maxCANames is the room for the names of CAs in a CertificateRequest, which
+// holds 64 KiB with its signature algorithms.
+const maxCANames = 1<<16 - 256
+
 // trust is a set of CAs, prepared for handshakes.
 type trust struct {
-	pool   *x509.CertPool
-	digest string
+	pool *x509.CertPool
+	// tooManyToList is set if their names overflow a CertificateRequest.
+	tooManyToList bool
 }
 
 func newTrust(cas []*x509.Certificate) trust {
-	hash := sha256.New()
+	size := 0
 	for _, ca := range cas {
-		hash.Write(ca.Raw)
+		size += 2 + len(ca.RawSubject)
 	}
-	return trust{pool: newPool(cas), digest: hex.EncodeToString(hash.Sum(nil))}
+	return trust{pool: newPool(cas), tooManyToList: size > maxCANames}
 }
 
 // newPool never returns nil, which crypto/x509 would take for the system roots.
@@ -48,31 +50,4 @@ func (s *Snapshot) trusted() (trust, error) {
 	default:
 		return newTrust(s.CAs), nil
 	}
-}
-
-// resumeOnlyUnder makes a client start afresh once its roots have changed. A
-// resumed session still has the server's old certificate, so refusing it would
-// fail one connection to a server that has long since renewed.
-func resumeOnlyUnder(config *tls.Config, roots func() *Snapshot) {
-	if config.ClientSessionCache != nil {
-		config.ClientSessionCache = sessionsByRoots{config.ClientSessionCache, roots}
-	}
-}
-
-type sessionsByRoots struct {
-	cache tls.ClientSessionCache
-	roots func() *Snapshot
-}
-
-func (c sessionsByRoots) Get(key string) (*tls.ClientSessionState, bool) {
-	return c.cache.Get(c.qualified(key))
-}
-
-func (c sessionsByRoots) Put(key string, session *tls.ClientSessionState) {
-	c.cache.Put(c.qualified(key), session)
-}
-
-func (c sessionsByRoots) qualified(key string) string {
-	trust, _ := c.roots().trusted() // Without roots the handshake fails, whatever the key.
-	return key + " " + trust.digest
 }
