@@ -7,11 +7,15 @@ SHELL := bash
 TESTFLAGS ?=
 FUZZTIME ?= 1m
 SEEDS ?= 1000
-MODULES := . bench/peers
+NESTED := $(patsubst %/go.mod,%,$(shell find bench examples -name go.mod))
+
+# Compiling Kubernetes takes minutes for each set of versions and flags, so the
+# checks share two builds: go.mod's and hack/with-newest.sh's, both with -race.
+RACE := GOFLAGS="$$(go env GOFLAGS) -race"
 
 .PHONY: help
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: demo
 demo: ## Rotate a webhook server's files under load; needs no cluster
@@ -23,44 +27,70 @@ demo-cluster: ## Rotate a CA under load, with a local API server and three repli
 	go run ./examples/demo-cluster
 
 .PHONY: test
-test: ## Run every test under the race detector
+test: ## Run the tests under the race detector
 	hack/test.sh $(TESTFLAGS) ./...
 
+# Only a package that is built on one of these can behave differently there. The
+# rotation protocol merely shares types with the code that calls the API server.
+VERSIONED := k8s.io/client-go|prometheus/client_golang|fsnotify
 .PHONY: test-newest
-test-newest: ## Run them on the newest supported controller-runtime and k8s.io
-	hack/with-newest.sh hack/test.sh $(TESTFLAGS) ./...
+test-newest: ## Repeat those that could differ, on the newest supported dependencies
+	packages="$$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(VERSIONED)' | sed -n 's/^\([^ ]*\)\.test .*/\1/p' | grep -v /internal/protocol)"; \
+	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $$packages
 
-.PHONY: test-peers
-test-peers: ## Run the tests against the real cert-controller
-	cd bench/peers && ../../hack/test.sh $(TESTFLAGS) ./...
+.PHONY: test-nested
+test-nested: ## Run the tests of the nested modules: the real peers, and gRPC
+	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $(NESTED:%=./%/...)
+
+.PHONY: test-helm
+test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
+	helm3="$$(hack/tool.sh helm3)"; helm4="$$(hack/tool.sh helm4)"; \
+	LIVECERT_HELM3="$$helm3" LIVECERT_HELM4="$$helm4" hack/test.sh $(TESTFLAGS) ./test/helm
+
+.PHONY: build
+build: ## Compile everything as the tests need it
+	go build -race ./...
+
+.PHONY: build-newest
+build-newest: ## Compile everything, the nested modules too, on the newest dependencies
+	hack/with-newest.sh go build -race ./... $(NESTED:%=./%/...)
 
 .PHONY: lint
-lint: ## Run go vet and golangci-lint, on tests too
-	linter="$$(hack/tool.sh golangci-lint)"; \
-	for module in $(MODULES); do (cd "$$module" && go vet ./... && "$$linter" run --config "$(CURDIR)/.golangci.yml" ./...); done
+lint: ## Run go vet and golangci-lint on every module, tests included
+	linter="$$(hack/tool.sh golangci-lint)"; export $(RACE); \
+	go vet ./...; \
+	"$$linter" run ./...; \
+	hack/with-newest.sh go vet $(NESTED:%=./%/...); \
+	hack/with-newest.sh "$$linter" run $(NESTED:%=./%/...)
 
 .PHONY: check-tidy
 check-tidy: ## Fail if go mod tidy would change anything
-	for module in $(MODULES); do (cd "$$module" && go mod tidy -diff); done
+	for module in . $(NESTED); do go -C "$$module" mod tidy -diff; done
 
+# Nothing runs this code, so it need not be optimised.
+UNOPTIMISED := -gcflags='all=-N -l -dwarf=false'
 .PHONY: check-cross
 check-cross: ## Build and vet for macOS and Windows
-	GOOS=darwin GOARCH=arm64 go vet ./...
-	GOOS=windows GOARCH=amd64 go vet ./...
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=windows GOARCH=amd64 go build ./...
+	for platform in darwin/arm64 windows/amd64; do \
+		export GOOS="$${platform%/*}" GOARCH="$${platform#*/}"; \
+		go build $(UNOPTIMISED) -ldflags=-w ./...; \
+		go vet $(UNOPTIMISED) ./...; \
+	done
 
 .PHONY: check-api
-check-api: ## Fail if the API has changed incompatibly since it was recorded
-	hack/api.sh check
+check-api: ## Fail if the API has changed incompatibly since the last release
+	hack/tool.sh apidiff >/dev/null
+	$(RACE) hack/api.sh
 
-.PHONY: record-api
-record-api: ## Record the API, after an addition
-	hack/api.sh record
+.PHONY: check-alerts
+check-alerts: ## Check and test the alert rules with promtool
+	promtool="$$(hack/tool.sh promtool)"; \
+	"$$promtool" check rules examples/alerts.yaml; \
+	"$$promtool" test rules examples/alerts_test.yaml
 
 .PHONY: check-install
 check-install: ## Install the last commit into a scratch module, by git and by zip, and use it
-	hack/check-install.sh
+	$(RACE) hack/check-install.sh
 
 .PHONY: fuzz
 fuzz: ## Fuzz the certificate reader for FUZZTIME

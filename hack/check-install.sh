@@ -40,7 +40,9 @@ GOPRIVATE="$module" GIT_CONFIG_COUNT=1 \
 version="v0.0.0-zip.g$commit"
 versions="$scratch/proxy/$module/@v"
 mkdir -p "$versions"
-git -C "$root" archive --format=zip --prefix="$module@$version/" --output="$versions/$version.zip" "$commit" -- . ':!bench/peers'
+# As in a real module zip, nested modules are left out.
+mapfile -t nested < <(git -C "$root" ls-files '*/go.mod' | sed 's|^|:!|; s|/go.mod$||')
+git -C "$root" archive --format=zip --prefix="$module@$version/" --output="$versions/$version.zip" "$commit" -- . "${nested[@]}"
 git -C "$root" show "$commit:go.mod" >"$versions/$version.mod"
 echo "{\"Version\":\"$version\"}" >"$versions/$version.info"
 echo "$version" >"$versions/list"

@@ -14,4 +14,5 @@ else
 	trap 'echo "SKIPPED: every test that needs a real API server (most of test/), for want of kube-apiserver and etcd" >&2' EXIT
 fi
 
-go test -race -timeout 30m "$@"
+# make lint vets. Here it would first analyse all of Kubernetes.
+go test -race -vet=off -timeout 30m "$@"

@@ -9,6 +9,7 @@ program="$name" conda="" package="" debs=""
 case "$name" in
 apidiff) version=v0.0.0-20261121134650-e1094eeca1b5 package=golang.org/x/exp/cmd/apidiff ;;
 benchstat) version=v0.0.0-20260929162123-406019bb8b68 package=golang.org/x/perf/cmd/benchstat ;;
+controller-gen) version=v0.22.0 package=sigs.k8s.io/controller-tools/cmd/controller-gen ;;
 golangci-lint) version=v2.12.2 conda=golangci-lint package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
 helm3) version=v3.19.0 conda=kubernetes-helm package=helm.sh/helm/v3/cmd/helm program=helm ;;
 helm4) version=v4.2.0 conda=kubernetes-helm package=helm.sh/helm/v4/cmd/helm program=helm ;;

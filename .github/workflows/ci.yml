@@ -17,17 +17,25 @@ jobs:
       fail-fast: false
       matrix:
         targets:
-          - check-tidy lint check-api
-          - test demo demo-cluster
-          - test-newest
-          - test-peers
-          - check-install check-cross
+          - check-tidy lint check-api check-alerts
+          - test test-helm demo demo-cluster check-install
+          - test-newest test-nested
+          - test-kubebuilder
+          - check-cross
     steps:
       - uses: actions/checkout@v4
         with:
-          # check-install fetches the module from this clone, so it must be whole.
+          # check-api and check-install read this clone's history.
           fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
+      # Without it, the linter and Helm are compiled from source.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+      - run: echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      # promtool is unpacked from a package.
+      - if: contains(matrix.targets, 'check-alerts')
+        run: sudo apt-get update
       - run: make ${{ matrix.targets }}
