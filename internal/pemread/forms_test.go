@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/binary"
 	"encoding/pem"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -66,10 +67,6 @@ func lineEndings() []form {
 		{"CRLF", replacing("\n", "\r\n")},
 		{"CR", replacing("\n", "\r")},
 		{"CRCRLF", replacing("\n", "\r\r\n")},
-		{"spaces", replacing("\n", " ")},
-		{"literal n", replacing("\n", `\n`)},
-		{"literal r n", replacing("\n", `\r\n`)},
-		{"quoted twice", replacing("\n", `\\n`)},
 		{"no final newline", func(text string) string {
 			if trimmed := strings.TrimSpace(text); strings.HasSuffix(trimmed, "-----") {
 				return trimmed
@@ -79,18 +76,28 @@ func lineEndings() []form {
 	}
 }
 
+// flattenings put a file on one line.
+func flattenings() []form {
+	return []form{
+		{"spaces", replacing("\n", " ")},
+		{"literal n", replacing("\n", `\n`)},
+		{"literal r n", replacing("\n", `\r\n`)},
+		{"quoted twice", replacing("\n", `\\n`)},
+	}
+}
+
 func encodings() []form {
 	return []form{
 		{"UTF-8", unchanged},
 		{"UTF-8 BOM", around("\ufeff", "")},
 		{"UTF-16LE BOM", wide(binary.LittleEndian, "\ufeff")},
 		{"UTF-16BE BOM", wide(binary.BigEndian, "\ufeff")},
-		{"UTF-16LE", wide(binary.LittleEndian, "")},
-		{"UTF-16BE", wide(binary.BigEndian, "")},
 	}
 }
 
-func formGroups() [][]form { return [][]form{surroundings(), layouts(), lineEndings(), encodings()} }
+func allForms() []form {
+	return slices.Concat(surroundings(), layouts(), lineEndings(), flattenings(), encodings())
+}
 
 func wide(order binary.AppendByteOrder, mark string) func(string) string {
 	return func(text string) string {
@@ -182,6 +189,7 @@ func requireServes(t require.TestingT, cert, key string, want ...*testcerts.Cert
 	require.NoError(t, err)
 	require.Equal(t, raw(parsed(want...)), pair.TLS.Certificate)
 	require.Equal(t, pair.TLS.Certificate, raw(pair.Chain))
+	require.Empty(t, pair.Skipped)
 	require.Same(t, pair.Chain[0], pair.TLS.Leaf)
 	require.True(t, sameKey(want[0].Key, pair.TLS.PrivateKey), "the key is not the leaf's")
 }

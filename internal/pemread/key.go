@@ -1,9 +1,11 @@
 package pemread
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/x509"
 	"fmt"
+	"slices"
 )
 
 // PrivateKey returns the first usable private key of in.
@@ -12,94 +14,71 @@ func PrivateKey(in Input) (crypto.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	ring, err := newKeyRing(in, blocks)
-	if err != nil {
+	keys, err := in.keys(blocks)
+	if len(keys) == 0 {
 		return nil, err
 	}
-	return ring.keys[0], nil
+	return keys[0].signer, nil
 }
 
-// A keyRing parses the keys of an input only as they are needed, because that
-// is the costly part of a read and the first key nearly always fits.
-type keyRing struct {
-	in      Input
-	pending []block
-	keys    []crypto.Signer
-	// err explains the first key that could not be used.
-	err error
-}
-
-// newKeyRing returns a ring with at least one key.
-func newKeyRing(in Input, blocks []block) (*keyRing, error) {
-	ring := &keyRing{in: in}
-	for _, b := range blocks {
-		if b.kind.isPrivateKey() {
-			ring.pending = append(ring.pending, b)
-		}
-	}
-	switch {
-	case len(ring.pending) == 0:
-		return nil, in.missing(blocks, kindKey)
-	case len(ring.pending) > maxKeys:
-		return nil, fmt.Errorf("%s: holds more than the limit of %d private keys; %s", in.Name, maxKeys, cureTooLarge)
-	case !ring.parseNext():
-		return nil, ring.err
-	}
-	return ring, nil
+type key struct {
+	signer crypto.Signer
+	block  block
 }
 
 // keyOf returns the key that cert was issued for, or nil.
-func (r *keyRing) keyOf(cert *x509.Certificate) crypto.Signer {
+func keyOf(cert *x509.Certificate, keys []*key) *key {
 	public, ok := cert.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-	if !ok {
-		return nil
-	}
-	for i := 0; i < len(r.keys) || r.parseNext(); i++ {
-		if public.Equal(r.keys[i].Public()) {
-			return r.keys[i]
+	for _, k := range keys {
+		if ok && public.Equal(k.signer.Public()) {
+			return k
 		}
 	}
 	return nil
 }
 
-// parseNext adds one more key to the ring, if there is one.
-func (r *keyRing) parseNext() bool {
-	for len(r.pending) > 0 {
-		key, err := r.in.parseKey(r.pending[0])
-		r.pending = r.pending[1:]
-		if err == nil {
-			r.keys = append(r.keys, key)
-			return true
-		}
-		if r.err == nil {
-			r.err = err
+// keys returns the usable keys of blocks, and why the first other one is not.
+// If there are no keys, there is an error.
+func (in Input) keys(blocks []block) (keys []*key, err error) {
+	candidates := slices.DeleteFunc(slices.Clone(blocks), func(b block) bool { return !b.isKey() })
+	switch {
+	case len(candidates) == 0:
+		return nil, in.missing(blocks, "private key", "certificate", block.isCertificate)
+	case len(candidates) > maxKeys:
+		return nil, fmt.Errorf("%s: holds more than the limit of %d private keys; %s", in.Name, maxKeys, cureTooLarge)
+	}
+	for _, b := range candidates {
+		if signer, problem := b.signer(); signer != nil {
+			keys = append(keys, &key{signer, b})
+		} else {
+			err = cmp.Or[error](err, in.errorAt(b, problem))
 		}
 	}
-	return false
+	return keys, err
 }
 
-func (in Input) parseKey(b block) (crypto.Signer, error) {
-	if b.flaw != intact || b.kind != kindKey {
-		return nil, in.unusable(b)
+func (b block) signer() (_ crypto.Signer, problem string) {
+	if b.problem != "" {
+		return nil, b.problem
 	}
 	if len(b.der) > maxKeySize {
-		return nil, in.errorAt(b, fmt.Sprintf("is larger than the limit of %d KiB; use a smaller key", maxKeySize>>10))
+		return nil, fmt.Sprintf("is larger than the limit of %d KiB; use a smaller key", maxKeySize>>10)
 	}
 	// Like crypto/tls, this goes by the content, since tools mix up the labels.
 	// The parsers' errors can quote the key, so none is passed on.
 	if key, err := x509.ParsePKCS8PrivateKey(b.der); err == nil {
 		if signer, ok := key.(crypto.Signer); ok {
-			return signer, nil
+			return signer, ""
 		}
 	}
 	if key, err := x509.ParsePKCS1PrivateKey(b.der); err == nil {
-		return key, nil
+		return key, ""
 	}
 	if key, err := x509.ParseECPrivateKey(b.der); err == nil {
-		return key, nil
+		return key, ""
 	}
-	if sniff(b.der) != kindKey || !readElement(b.der).complete {
-		return nil, in.errorAt(b, badDER.problem())
+	if b.label == labelEncrypted {
+		return nil, problemEncrypted
 	}
-	return nil, in.errorAt(b, "is damaged, or of an unsupported type; use RSA, Ed25519, or ECDSA on a named curve (P-256, P-384 or P-521)")
+	return nil, "is damaged, or of an unsupported type; use RSA, Ed25519, or ECDSA on a named curve (P-256, P-384 or P-521)"
 }

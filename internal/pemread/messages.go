@@ -1,131 +1,141 @@
 package pemread
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 )
 
+// What a skipped block of a bundle may match with [errors.Is].
+var (
+	// ErrDamaged is a certificate that was corrupted or cut, as opposed to a
+	// block that was left out on purpose.
+	ErrDamaged = errors.New("damaged certificate")
+	// ErrCRL is a revocation list.
+	ErrCRL = errors.New("revocation is not enforced")
+)
+
+// No cure writes to a name that FILE is likely to have: openssl empties its
+// output before it reads its input.
 const (
 	cureTooLarge = "check that it is the right file, and remove what is not needed"
 	cureRestore  = "copy it again from its source"
-	cureBase64   = `decode it with "base64 -d" (in a Secret, data takes base64 once and stringData takes plain text)`
-	cureOpenSSH  = "TLS needs the key that the certificate was issued for, as PKCS#8, PKCS#1 or SEC 1"
-	curePublic   = "use the certificate and the private key that belong to it"
+	cureSSH      = "TLS needs the key that the certificate was issued for, as PKCS#8, PKCS#1 or SEC 1"
+
+	problemTruncated = "is truncated; if nothing is still writing it, " + cureRestore
+	problemEncrypted = `is an encrypted private key; decrypt it with "openssl pkey -in FILE -out decrypted.key"`
+	problemLead      = "is ignored, as by other programs, because its BEGIN line has text before it; remove that text or the whole block"
+	problemUnmarked  = `is still base64, or its BEGIN line is missing or damaged; restore that line, or decode it with "base64 -d" ` +
+		"(in a Secret, data takes base64 once and stringData takes plain text)"
 )
 
-// errorAt says that b, a block of in, has problem.
-func (in Input) errorAt(b block, problem string) error {
-	place := fmt.Sprintf("block %d", b.number)
-	switch noun := b.kind.noun(); {
-	case noun != "" && b.line > 1:
-		place += fmt.Sprintf(" (%s, line %d)", noun, b.line)
-	case noun != "":
-		place += fmt.Sprintf(" (%s)", noun)
-	case b.line > 1:
-		place += fmt.Sprintf(" (line %d)", b.line)
+// why says what is wrong with b where a certificate is wanted.
+func (b block) why() string {
+	switch label := b.label; {
+	case b.problem != "":
+		return b.problem
+	case b.isCertificate():
+		return b.caveat
+	case label == labelEncrypted:
+		return problemEncrypted
+	case label == labelOpenSSH:
+		return "is an OpenSSH private key; " + cureSSH
+	case b.isKey():
+		return "is a private key, not a certificate; keep keys away from anything that is handed to peers"
+	case strings.HasSuffix(label, "PUBLIC KEY"):
+		return "is a public key; use the certificate and the private key that belong to it"
+	case strings.HasSuffix(label, "CERTIFICATE REQUEST"):
+		return "is a certificate request; have a CA sign it, and use the certificate that comes back"
+	case label == labelTrusted:
+		return `is a TRUSTED CERTIFICATE, whose OpenSSL trust settings Go cannot honour; to use it without them, rewrite it with "openssl x509 -in FILE"`
+	case label == labelCRL:
+		return "is a revocation list (CRL), but revocation is not enforced; certificates on it are still accepted, so replace their CA or check them yourself"
+	case label == "PKCS7", label == "CMS":
+		return `is a PKCS#7 container; convert it with "openssl pkcs7 -print_certs -in FILE" (add "-inform DER" if it is binary)`
+	case label == "PKCS12":
+		return `is a PKCS#12 archive; convert it with "openssl pkcs12 -nodes -in FILE -out converted.pem"`
+	case label == labelKeystore:
+		return `is a Java keystore; convert it with "keytool -importkeystore -srckeystore FILE -destkeystore converted.p12 -deststoretype PKCS12", ` +
+			`then "openssl pkcs12 -nodes -in converted.p12 -out converted.pem"`
 	}
-	return fmt.Errorf("%s: %s %s", in.Name, place, problem)
+	return "is a PEM block of another type; if it is a certificate, write CERTIFICATE in its BEGIN and END lines"
 }
 
-// unusable explains a block that is flawed or of a kind that TLS cannot use.
-func (in Input) unusable(b block) error {
-	if b.flaw != intact {
-		return in.errorAt(b, b.flaw.problem())
-	}
-	problem := b.kind.problem()
-	b.kind = kindUnknown // the problem names it
-	return in.errorAt(b, problem)
-}
+var (
+	sshKey     = regexp.MustCompile(`^(ssh-|ecdsa-sha2-|sk-ssh-|sk-ecdsa-|---- BEGIN SSH2|PuTTY-User-Key-File)`)
+	onlyBase64 = regexp.MustCompile(`^"?[A-Za-z0-9+/]{60}[A-Za-z0-9+/=\s]*"?$`)
+)
 
-// missing explains why blocks hold no certificate or key, as wanted names, by
-// the block most likely to have been meant as one.
-func (in Input) missing(blocks []block, wanted kind) error {
-	var other kind
-	for _, b := range blocks {
-		switch {
-		case wanted == kindCertificate && b.kind.isTLSKey():
-			other = kindKey
-		case wanted == kindKey && b.kind.isCertificate():
-			other = kindCertificate
-		case b.flaw != intact, b.kind != kindUnknown && b.kind != kindAccessory:
-			return in.unusable(b)
-		}
-	}
-	if other != kindUnknown {
-		return fmt.Errorf("%s: holds a %s but no %s; check that the certificate and key are not swapped, or one given twice",
-			in.Name, other.noun(), wanted.noun())
-	}
-	return fmt.Errorf("%s: holds no %s, only PEM blocks of other types; check that it is the right file", in.Name, wanted.noun())
-}
-
-func whyNoBlocks(data []byte) string {
-	text := bytes.TrimSpace(normalize(data))
-	switch {
-	case len(text) == 0:
+func whyNoBlocks(text string) string {
+	switch text = strings.TrimSpace(text); {
+	case text == "":
 		return "is empty; check that whatever issues the certificate has written it"
-	case hasPrefix(text, "ssh-", "ecdsa-sha2-", "sk-ssh-", "sk-ecdsa-", "---- BEGIN SSH2 PUBLIC"):
-		return "is an OpenSSH public key; " + cureOpenSSH
-	case hasPrefix(text, "PuTTY-User-Key-File", "---- BEGIN SSH2"):
-		return "is an SSH key; " + cureOpenSSH
-	case isStillBase64(text):
-		return stillBase64.problem()
+	case sshKey.MatchString(text):
+		return "is an SSH key; " + cureSSH
+	case onlyBase64.MatchString(text):
+		return problemUnmarked
 	}
 	return `holds no PEM or DER data; check that it is the right file, with a line that starts "-----BEGIN"`
 }
 
-func (k kind) noun() string {
+// A blockError has a text of its own, and matches the sentinels in kinds.
+type blockError struct {
+	text  string
+	kinds []error
+}
+
+func (e *blockError) Error() string { return e.text }
+
+func (e *blockError) Is(target error) bool { return slices.Contains(e.kinds, target) }
+
+// errorAt says that b, a block of in, has problem.
+func (in Input) errorAt(b block, problem string) *blockError {
+	place := fmt.Sprintf("block %d", b.number)
+	if b.line > 1 {
+		place += fmt.Sprintf(" (line %d)", b.line)
+	}
+	err := &blockError{text: fmt.Sprintf("%s: %s %s", in.Name, place, problem)}
 	switch {
-	case k.isCertificate():
-		return "certificate"
-	case k.isPrivateKey():
-		return "private key"
+	case b.damaged:
+		err.kinds = []error{ErrDamaged}
+	case b.label == labelCRL:
+		err.kinds = []error{ErrCRL}
 	}
-	return ""
+	return err
 }
 
-// No cure writes to a name that FILE is likely to have: openssl empties its
-// output before it reads its input.
-func (k kind) problem() string {
-	switch k {
-	case kindEncryptedKey:
-		return `is an encrypted private key; decrypt it with "openssl pkey -in FILE -out decrypted.key"`
-	case kindOpenSSHKey:
-		return "is an OpenSSH private key; " + cureOpenSSH
-	case kindKey:
-		return "is a private key, not a certificate; keep keys away from anything that is handed to peers"
-	case kindPublicKey:
-		return "is a public key; " + curePublic
-	case kindRequest:
-		return "is a certificate request; have a CA sign it, and use the certificate that comes back"
-	case kindPKCS7:
-		return `is a PKCS#7 container; convert it with "openssl pkcs7 -print_certs -in FILE" (add "-inform DER" if it is binary)`
-	case kindPKCS12:
-		return `is a PKCS#12 archive; convert it with "openssl pkcs12 -nodes -in FILE -out converted.pem"`
-	case kindJavaKeystore:
-		return `is a Java keystore; convert it with "keytool -importkeystore -srckeystore FILE -destkeystore converted.p12 -deststoretype PKCS12", ` +
-			`then "openssl pkcs12 -nodes -in converted.p12 -out converted.pem"`
-	default:
-		return "is not a certificate; remove it"
+func (in Input) unusable(b block) error { return in.errorAt(b, b.why()) }
+
+// warnings explains each of blocks, up to a limit.
+func (in Input) warnings(blocks []block) []error {
+	var list []error
+	more := &blockError{text: fmt.Sprintf("%s: skipped %d more; repair the blocks listed to see the rest", in.Name, len(blocks)-maxSkipped)}
+	for i, b := range blocks {
+		err := in.errorAt(b, b.why())
+		if i < maxSkipped {
+			list = append(list, err)
+		} else {
+			more.kinds = append(more.kinds, err.kinds...)
+		}
 	}
+	if len(blocks) > maxSkipped {
+		list = append(list, more)
+	}
+	return list
 }
 
-func (f flaw) problem() string {
-	switch f {
-	case truncated:
-		return "is truncated; if nothing is still writing it, " + cureRestore
-	case badBegin:
-		return "is damaged: its BEGIN line is missing or does not match its END line; " + cureRestore
-	case badEnd:
-		return "is damaged: its END line is incomplete or does not match its BEGIN line; " + cureRestore
-	case badBase64:
-		return "is damaged: its body is not valid base64; " + cureRestore
-	case wrongLabel:
-		return "has the wrong label; write CERTIFICATE in its BEGIN and END lines, or remove it"
-	case halfCommented:
-		return "is only partly commented out; comment out every line of it, or none"
-	case stillBase64:
-		return "is still base64, or has lost its BEGIN and END lines; restore those lines, or " + cureBase64
-	default:
-		return "is damaged: its content is not valid DER; " + cureRestore
+// missing explains why blocks lack what is wanted, by the block most likely to
+// have been meant as that. isOther tells the other half of a pair.
+func (in Input) missing(blocks []block, wanted, other string, isOther func(block) bool) error {
+	for _, b := range blocks {
+		if !isOther(b) && !b.isParameters() {
+			return in.unusable(b)
+		}
 	}
+	if slices.ContainsFunc(blocks, isOther) {
+		return fmt.Errorf("%s: holds a %s but no %s; check that the certificate and key are not swapped, or one given twice", in.Name, other, wanted)
+	}
+	return fmt.Errorf("%s: holds no %s, only PEM blocks of other types; check that it is the right file", in.Name, wanted)
 }

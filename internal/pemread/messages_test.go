@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/pem"
 	"net/url"
 	"strings"
@@ -44,7 +45,13 @@ func TestWrongContentIsNamedInEveryRole(t *testing.T) {
 		"public key":       {armor("PUBLIC KEY", public), "is a public key"},
 		"public key DER":   {string(public), "is a public key"},
 		"OpenSSH":          {armor("OPENSSH PRIVATE KEY", []byte("openssh-key-v1\x00")), "OpenSSH private key"},
-		"OpenSSH public":   {"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me@host\n", "OpenSSH public key"},
+		"OpenSSH public":   {"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me@host\n", "is an SSH key"},
+		"UTF-16, no BOM":   {wide(binary.LittleEndian, "")(pemOf(h.leaf)), "UTF-16 without a byte-order mark"},
+		"UTF-8, UTF-16":    {pemOf(h.leaf) + encodings()[2].apply(pemOf(h.mid)), "mixes encodings"},
+		"UTF-16, UTF-8":    {encodings()[2].apply(pemOf(h.leaf)) + pemOf(h.mid), "mixes encodings"},
+		"both byte orders": {encodings()[2].apply(pemOf(h.leaf)) + encodings()[3].apply(pemOf(h.mid)), "mixes encodings"},
+		"PEM, DER":         {pemOf(h.leaf) + derOf(h.mid), "mixes PEM with binary DER"},
+		"DER, PEM":         {derOf(h.leaf) + keyOf(h.leaf), "mixes PEM with binary DER"},
 		"only parameters":  {armor("EC PARAMETERS", []byte{6, 1, 1}), "other types"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,7 +79,7 @@ func TestPairErrors(t *testing.T) {
 	require.NoError(t, err)
 	exchangeDER, err := x509.MarshalPKCS8PrivateKey(exchange)
 	require.NoError(t, err)
-	second := `^tls.crt: block 2 \(certificate, line \d+\) `
+	second := `^tls.crt: block 2 \(line \d+\) `
 
 	for name, test := range map[string]struct{ cert, key, want string }{
 		"swapped":             {key, leaf, "^tls.crt holds the private key and tls.key the certificate: they are swapped"},
@@ -88,15 +95,17 @@ func TestPairErrors(t *testing.T) {
 		"encrypted, one line": {leaf, strings.ReplaceAll(legacy, "\n", " "), "encrypted"},
 		"encrypted and stale": {leaf, keyOf(h.root) + legacy, "block 2 .*encrypted"},
 		"X25519":              {leaf, armor("PRIVATE KEY", exchangeDER), "unsupported type"},
-		"cut key":             {leaf, key[:100], `^tls.key: block 1 \(private key\) is truncated`},
-		"short key":           {leaf, armor("PRIVATE KEY", exchangeDER[:30]), "not valid DER"},
+		"cut key":             {leaf, key[:100], `^tls.key: block 1 is truncated`},
+		"short key":           {leaf, armor("PRIVATE KEY", exchangeDER[:30]), "is damaged"},
 		"cut chain":           {leaf + mid[:100], key, second + "is truncated"},
-		"line number":         {"\n\n" + mid[:100] + leaf, key, `block 1 \(certificate, line 3\) is truncated`},
+		"line number":         {"\r\n\r\n" + mid[:100] + leaf, key, `block 1 \(line 3\) is truncated`},
 		"bad base64":          {leaf + strings.Replace(mid, "M", "*", 1), key, second + "is damaged: .*base64"},
-		"short body":          {leaf + armor("CERTIFICATE", h.mid.X509.Raw[:200]), key, second + "is damaged: .*DER"},
-		"no BEGIN":            {leaf + mid[28:], key, second + "is damaged: its BEGIN line"},
-		"bad END":             {leaf + strings.Replace(mid, "END CERT", "END CRT", 1), key, second + "is damaged: its END line"},
-		"half commented out":  {leaf + "# " + mid, key, second + "is only partly commented out"},
+		"short body":          {leaf + armor("CERTIFICATE", h.mid.X509.Raw[:200]), key, second + "is damaged"},
+		"no BEGIN":            {leaf + mid[28:], key, second + ".*BEGIN line is missing"},
+		"bad END":             {leaf + strings.Replace(mid, "END CERT", "END CRT", 1), key, second + "is damaged: its BEGIN and END"},
+		"disabled leaf":       {"# " + leaf + mid, key, "does not match.*block 1 .*text before it"},
+		"disabled key":        {leaf, "OLD " + key, "^tls.key: block 1 .*text before it"},
+		"trusted leaf":        {armor("TRUSTED CERTIFICATE", h.leaf.X509.Raw), key, "TRUSTED CERTIFICATE.*openssl x509 -in FILE"},
 		"base64 appended":     {leaf + inBase64(mid), key, "block 2 .*still base64"},
 		"mislabelled request": {armor("CERTIFICATE", request(t, h.leaf)), key, "wrong label.*certificate request"},
 		"negative serial":     {armor("CERTIFICATE", negativeSerial(h.leaf)), key, "negative serial number"},

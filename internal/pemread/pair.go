@@ -1,8 +1,7 @@
 package pemread
 
 import (
-	"bytes"
-	"crypto"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -13,8 +12,11 @@ import (
 type Pair struct {
 	// TLS has Leaf set, and a PrivateKey of the type that tls.X509KeyPair gives.
 	TLS tls.Certificate
-	// Chain is TLS.Certificate parsed, leaf first.
+	// Chain is TLS.Certificate parsed, leaf first. An issuer that only Go
+	// refuses has just its names, serial number and dates.
 	Chain []*x509.Certificate
+	// Skipped are warnings, such as a block passed over. Their number is bounded.
+	Skipped []error
 }
 
 // KeyPair reads a chain from cert and its key from key, which may be the same
@@ -25,110 +27,79 @@ func KeyPair(cert, key Input) (Pair, error) {
 	if err != nil {
 		return Pair{}, err
 	}
-	keyBlocks, keyErr := certBlocks, error(nil)
-	if !bytes.Equal(cert.Data, key.Data) {
-		keyBlocks, keyErr = key.blocks(MaxPairSize, maxPairBlocks)
-	}
-	if areSwapped(certBlocks, keyBlocks) {
+	keyBlocks, keyErr := key.blocks(MaxPairSize, maxPairBlocks)
+	if !slices.ContainsFunc(certBlocks, block.isCertificate) &&
+		slices.ContainsFunc(certBlocks, block.isKey) && slices.ContainsFunc(keyBlocks, block.isCertificate) {
 		return Pair{}, fmt.Errorf("%s holds the private key and %s the certificate: they are swapped; exchange them", cert.Name, key.Name)
 	}
-	chain, err := readChain(cert, certBlocks)
-	if err != nil {
+	certs, noted, err := cert.chain(certBlocks)
+	if err := cmp.Or(err, keyErr); err != nil {
 		return Pair{}, err
 	}
-	if keyErr != nil {
-		return Pair{}, keyErr
-	}
-	ring, err := newKeyRing(key, keyBlocks)
-	if err != nil {
-		return Pair{}, err
-	}
-	leaf, signer, err := chain.findLeaf(ring)
-	if err != nil {
-		return Pair{}, err
+	keys, keyErr := key.keys(keyBlocks)
+	leaf := findLeaf(certs, keys)
+	if leaf < 0 {
+		cure := "use the key that the certificate was issued for (if both are being replaced, one may not be written yet)"
+		if i := slices.IndexFunc(noted, block.mayBeLeaf); i >= 0 {
+			cure = cert.unusable(noted[i]).Error()
+		} else if slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil }) {
+			cure = "it is the key of a CA in the chain, so use the leaf's key instead"
+		}
+		return Pair{}, cmp.Or(keyErr, fmt.Errorf("%s: the private key does not match the certificate in %s; %s", key.Name, cert.Name, cure))
 	}
 
-	pair := Pair{Chain: order(chain.certs, leaf)}
-	pair.TLS = tls.Certificate{PrivateKey: signer, Leaf: pair.Chain[0], Certificate: make([][]byte, len(pair.Chain))}
-	for i, c := range pair.Chain {
-		pair.TLS.Certificate[i] = c.Raw
+	leafKey := keyOf(certs[leaf], keys)
+	pair := Pair{Chain: order(certs, leaf), Skipped: cert.warnings(noted)}
+	if b := leafKey.block; b.caveat != "" {
+		pair.Skipped = append(pair.Skipped, key.errorAt(b, b.caveat))
+	}
+	pair.TLS = tls.Certificate{PrivateKey: leafKey.signer, Leaf: pair.Chain[0]}
+	for _, c := range pair.Chain {
+		pair.TLS.Certificate = append(pair.TLS.Certificate, c.Raw)
 	}
 	return pair, nil
 }
 
-func areSwapped(certBlocks, keyBlocks []block) bool {
-	isCertificate := func(b block) bool { return b.kind.isCertificate() }
-	isKey := func(b block) bool { return b.kind.isPrivateKey() }
-	return !slices.ContainsFunc(certBlocks, isCertificate) &&
-		slices.ContainsFunc(certBlocks, isKey) && slices.ContainsFunc(keyBlocks, isCertificate)
+func (b block) mayBeLeaf() bool {
+	return b.isCertificate() && b.problem != "" || b.label == labelTrusted
 }
 
-// A chainFile is the distinct certificates of an input, in the order given.
-type chainFile struct {
-	in    Input
-	certs []*x509.Certificate
-	// notLeaf explains, by index, the certificates that only an issuer may be.
-	notLeaf map[int]error
-}
-
-func readChain(in Input, blocks []block) (chainFile, error) {
-	chain := chainFile{in: in, notLeaf: map[int]error{}}
+// chain returns the distinct certificates of blocks, and the blocks to warn
+// of. Damage is an error, because passing over it could shorten the chain.
+func (in Input) chain(blocks []block) (certs []*x509.Certificate, noted []block, err error) {
 	seen := map[string]bool{}
 	for _, b := range blocks {
-		if !b.mayHideCertificate() {
+		cert := b.certificate()
+		if cert == nil && b.isCertificate() {
+			cert = outline(b.der)
+		}
+		switch {
+		case b.damaged, b.cut:
+			return nil, nil, in.unusable(b)
+		case b.isKey(), b.isParameters(), b.label == labelCRL:
 			continue
+		case cert == nil, b.why() != "":
+			noted = append(noted, b)
 		}
-		if b.flaw != intact || !b.kind.isCertificate() {
-			return chainFile{}, in.unusable(b)
+		if cert != nil && !seen[string(cert.Raw)] {
+			seen[string(cert.Raw)] = true
+			certs = append(certs, cert)
 		}
-		der, _ := splitTrustSettings(b)
-		if seen[string(der)] {
-			continue
-		}
-		seen[string(der)] = true
-		cert, problem := parseCertificate(der)
-		if cert == nil {
-			cert = parseIssuer(der, problem)
-			chain.notLeaf[len(chain.certs)] = in.errorAt(b, problem)
-		}
-		if cert == nil {
-			return chainFile{}, in.errorAt(b, problem)
-		}
-		chain.certs = append(chain.certs, cert)
 	}
-	// Whatever was being written, more of the chain may follow it.
-	if last, cut := cutOff(blocks); cut {
-		return chainFile{}, in.unusable(last)
+	if len(certs) == 0 {
+		return nil, nil, in.missing(slices.Concat(noted, blocks), "certificate", "private key", block.isKey)
 	}
-	if len(chain.certs) == 0 {
-		return chainFile{}, in.missing(blocks, kindCertificate)
-	}
-	return chain, nil
+	return certs, noted, nil
 }
 
-// findLeaf returns the index of the first certificate that has a key on the
-// ring and is not the CA of the others: the CA's key in place of the leaf's
-// is a mistake, and serving the CA would hide it.
-func (c chainFile) findLeaf(ring *keyRing) (int, crypto.Signer, error) {
-	isAuthority := authorityTest(c.certs)
-	for i, cert := range c.certs {
-		if isAuthority(cert) {
-			continue
-		}
-		if key := ring.keyOf(cert); key != nil {
-			return i, key, c.notLeaf[i]
-		}
-	}
+// findLeaf returns the first certificate that has a key and is not the CA of
+// the others, or -1: the CA's key in place of the leaf's is a mistake, and
+// serving the CA would hide it.
+func findLeaf(certs []*x509.Certificate, keys []*key) int {
+	leaf := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil && !isAuthority(c, certs) })
 	// crypto/tls serves the first certificate, whatever it is.
-	if key := ring.keyOf(c.certs[0]); key != nil {
-		return 0, key, c.notLeaf[0]
+	if leaf < 0 && keyOf(certs[0], keys) != nil {
+		return 0
 	}
-	if ring.err != nil {
-		return 0, nil, ring.err
-	}
-	cause := "use the key that the certificate was issued for (if both are being replaced, one may not be written yet)"
-	if slices.ContainsFunc(c.certs, func(cert *x509.Certificate) bool { return ring.keyOf(cert) != nil }) {
-		cause = "it is the key of a CA in the chain, so use the leaf's key instead"
-	}
-	return 0, nil, fmt.Errorf("%s: the private key does not match the certificate in %s; %s", ring.in.Name, c.in.Name, cause)
+	return leaf
 }

@@ -17,25 +17,19 @@ import (
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
 
-func TestEachFormAnywhereInTheFile(t *testing.T) {
+func TestEachForm(t *testing.T) {
 	h := newHierarchy()
-	for _, group := range formGroups() {
-		for _, f := range group {
-			t.Run(f.name, func(t *testing.T) {
-				key := f.apply(keyOf(h.leaf))
-				for _, cert := range []string{
-					f.apply(pemOf(h.leaf, h.mid, h.root)),
-					f.apply(pemOf(h.leaf)) + pemOf(h.mid, h.root),
-					pemOf(h.leaf) + f.apply(pemOf(h.mid)) + pemOf(h.root),
-					derOf(h.leaf) + f.apply(pemOf(h.mid)) + derOf(h.root),
-				} {
-					requireServes(t, cert, key, h.leaf, h.mid, h.root)
-					requireServes(t, cert+key, cert+key, h.leaf, h.mid, h.root)
-					requireServes(t, key+cert, key+cert, h.leaf, h.mid, h.root)
-				}
-			})
-		}
+	for _, f := range allForms() {
+		t.Run(f.name, func(t *testing.T) {
+			chain, key := pemOf(h.leaf, h.mid, h.root), keyOf(h.leaf)
+			requireServes(t, f.apply(chain), f.apply(key), h.leaf, h.mid, h.root)
+			joined := f.apply(pemOf(h.root)) + f.apply(key) + f.apply(pemOf(h.leaf, h.mid))
+			requireServes(t, joined, joined, h.leaf, h.mid, h.root)
+		})
 	}
+	escaped := replacing("\n", `\n`)(surroundings()[1].apply(pemOf(h.leaf)))
+	requireServes(t, escaped+"\n", keyOf(h.leaf), h.leaf)
+	requireServes(t, derOf(h.mid, h.leaf)+"\n", keyOf(h.leaf), h.leaf, h.mid)
 }
 
 func TestKeyFormats(t *testing.T) {
@@ -49,7 +43,7 @@ func TestKeyFormats(t *testing.T) {
 		for _, b := range keyBlocks(t, leaf.Key) {
 			for _, key := range []string{armor(b.Type, b.Bytes), string(b.Bytes)} {
 				requireServes(t, derOf(leaf, ca), key, leaf, ca)
-				signer, err := pemread.PrivateKey(pemread.Input{Data: []byte(pemOf(leaf) + key)})
+				signer, err := pemread.PrivateKey(pemread.Input{Data: []byte(key)})
 				require.NoError(t, err)
 				require.IsType(t, upstream.PrivateKey, signer)
 				require.True(t, sameKey(leaf.Key, signer))
@@ -80,6 +74,12 @@ func TestWhatCryptoTLSLoadsStillLoads(t *testing.T) {
 		"other alphabets":          {"# Főtanúsítvány 証明書\n# \x82\xa0 0\x82\xe0\n" + chain + "# Zürich", key},
 		"padding":                  {chain + "\x1a" + strings.Repeat("\x00", 513), key + "\x00"},
 		"request and parameters":   {armor("CERTIFICATE REQUEST", request(t, h.leaf)) + chain + armor("DH PARAMETERS", []byte{0x30, 0}), key},
+		"stray 0":                  {chain + "0", key},
+		"stray 01":                 {chain + "01", key},
+		"YAML separator":           {chain + "---", key},
+		"PKCS7":                    {chain + armor("PKCS7", []byte("x")), key},
+		"trusted certificate":      {chain + armor("TRUSTED CERTIFICATE", h.root.X509.Raw), key},
+		"disabled certificate":     {chain + "DISABLED " + pemOf(h.root), key},
 		"unknown block":            {chain + armor("SOMETHING ELSE", []byte("x")), key},
 		"damaged key in the chain": {strings.Replace(key, "M", "*", 1) + chain, key},
 		"mislabelled key":          {chain, armor("RSA PRIVATE KEY", keyDER)},
@@ -102,16 +102,17 @@ func TestWhatCryptoTLSLoadsStillLoads(t *testing.T) {
 	}
 }
 
-func TestIssuerWithANegativeSerialIsParsedFaithfully(t *testing.T) {
+func TestIssuerThatOnlyGoRefusesIsServedWithAWarning(t *testing.T) {
 	h := newHierarchy()
-	der := negativeSerial(h.mid)
-	pair, err := readPair(string(der)+pemOf(h.leaf), keyOf(h.leaf))
-	require.NoError(t, err)
-
-	t.Setenv("GODEBUG", "x509negativeserial=1")
-	want, err := x509.ParseCertificate(der)
-	require.NoError(t, err)
-	require.Equal(t, want, pair.Chain[1])
+	for want, der := range map[string][]byte{"negative serial": negativeSerial(h.mid), "elliptic curve": unknownCurve(h.mid)} {
+		pair, err := readPair(pemOf(h.root)+armor("CERTIFICATE", der)+pemOf(h.leaf), keyOf(h.leaf))
+		require.NoError(t, err)
+		require.Equal(t, [][]byte{h.leaf.X509.Raw, der, h.root.X509.Raw}, pair.TLS.Certificate)
+		require.Equal(t, "mid", pair.Chain[1].Subject.CommonName)
+		require.Equal(t, h.mid.X509.NotAfter, pair.Chain[1].NotAfter)
+		require.Len(t, pair.Skipped, 1)
+		require.ErrorContains(t, pair.Skipped[0], want)
+	}
 }
 
 func TestOrder(t *testing.T) {
@@ -153,15 +154,32 @@ func TestSeveralKeys(t *testing.T) {
 	requireServes(t, pemOf(h.root, h.mid, h.leaf), keys, h.leaf, h.mid, h.root)
 }
 
-func TestTrustSettingsAreDroppedFromAChain(t *testing.T) {
+func TestPairWarnings(t *testing.T) {
 	h := newHierarchy()
-	trusted := armor("TRUSTED CERTIFICATE", []byte(derOf(h.mid)+"\x30\x03\x0c\x01a"))
-	requireServes(t, pemOf(h.leaf)+trusted, keyOf(h.leaf), h.leaf, h.mid)
+	leaf, mid, key := pemOf(h.leaf), pemOf(h.mid), keyOf(h.leaf)
+	for name, test := range map[string]struct {
+		cert, key, want string
+		served          int
+	}{
+		"text before BEGIN":  {leaf + "# revoked " + mid, key, "^tls.crt: block 2 .*text before it", 1},
+		"trusted":            {leaf + armor("TRUSTED CERTIFICATE", h.mid.X509.Raw), key, "^tls.crt: block 2 .*openssl x509 -in FILE", 1},
+		"PKCS7":              {leaf + armor("PKCS7", []byte("x")) + mid, key, "^tls.crt: block 2 .*openssl pkcs7", 2},
+		"cat with a comment": {strings.TrimSpace(leaf) + "# issuer\n" + mid, key, "^tls.crt: block 1 has text after its END", 2},
+		"text after the key": {leaf, strings.TrimSpace(key) + "%", "^tls.key: block 1 has text after its END", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pair, err := readPair(test.cert, test.key)
+			require.NoError(t, err)
+			require.Len(t, pair.Chain, test.served)
+			require.Len(t, pair.Skipped, 1)
+			require.Regexp(t, test.want, pair.Skipped[0].Error())
+		})
+	}
 }
 
 func TestResultDoesNotShareTheInput(t *testing.T) {
 	h := newHierarchy()
-	in := pemread.Input{Data: []byte(derOf(h.leaf) + keyOf(h.leaf))}
+	in := pemread.Input{Data: append([]byte(derOf(h.leaf)), keyBlocks(t, h.leaf.Key)[0].Bytes...)}
 	pair, err := pemread.KeyPair(in, in)
 	require.NoError(t, err)
 	clear(in.Data)
@@ -170,7 +188,7 @@ func TestResultDoesNotShareTheInput(t *testing.T) {
 
 func TestUntidyPairCompletesAHandshake(t *testing.T) {
 	h := newHierarchy()
-	file := encodings()[2].apply(pemOf(h.mid)) + keyOf(h.leaf) + derOf(h.leaf)
+	file := encodings()[2].apply(layouts()[1].apply(pemOf(h.mid) + keyOf(h.leaf) + pemOf(h.leaf)))
 	pair, err := readPair(file, file)
 	require.NoError(t, err)
 

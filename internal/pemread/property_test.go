@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,19 +26,31 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// pick draws an index, not a value, because rapid prints what it draws.
+func pick[T any](t *rapid.T, from []T, label string) T {
+	return from[rapid.IntRange(0, len(from)-1).Draw(t, label)]
+}
+
 // drawFile saves each block in its own mix of forms, and joins them as cat does.
 func drawFile(t *rapid.T, blocks []pem.Block) string {
+	binary := rapid.IntRange(0, 5).Draw(t, "DER if 5") == 5
+	encoding := pick(t, encodings(), "encoding")
 	var file strings.Builder
 	for _, b := range blocks {
-		if rapid.IntRange(0, 5).Draw(t, "DER if 5") == 5 {
+		if binary {
 			file.Write(b.Bytes)
 			continue
 		}
-		text := armor(b.Type, b.Bytes)
-		for _, group := range formGroups() {
-			text = group[rapid.IntRange(0, len(group)-1).Draw(t, "form")].apply(text)
+		// Text on a marker's line disables a block, so text comes with lines.
+		groups := [][]form{layouts(), slices.Concat(lineEndings(), flattenings())}
+		if rapid.Bool().Draw(t, "with text") {
+			groups = [][]form{surroundings(), {{"new line", around("\n", "")}}, layouts(), lineEndings()[:4]}
 		}
-		file.WriteString(text)
+		text := armor(b.Type, b.Bytes)
+		for _, group := range groups {
+			text = pick(t, group, "form").apply(text)
+		}
+		file.WriteString(encoding.apply(text))
 	}
 	return file.String()
 }
@@ -54,9 +67,8 @@ func TestAnyMixOfFormsGivesTheCleanResult(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		which := rapid.IntRange(0, len(leaves)-1).Draw(t, "leaf")
 		chain := []*testcerts.Cert{leaves[which], h.mid, h.root}
-		key := keys[which][rapid.IntRange(0, len(keys[which])-1).Draw(t, "key format")]
+		key := pick(t, keys[which], "key format")
 
-		// Indexes are drawn, not blocks, because rapid prints what it draws.
 		const theKey = 3
 		extras := rapid.SliceOfN(rapid.IntRange(0, theKey), 0, 3).Draw(t, "repeats and keys")
 		var blocks []pem.Block
@@ -90,10 +102,8 @@ func TestAnyMixOfFormsGivesTheCleanResult(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	leaf, ca := smallChain()
 	chain, key := pemOf(leaf, ca), keyOf(leaf)
-	for _, group := range formGroups() {
-		for _, form := range group {
-			f.Add([]byte(form.apply(chain)), []byte(form.apply(key)))
-		}
+	for _, form := range allForms() {
+		f.Add([]byte(form.apply(chain)), []byte(form.apply(key)))
 	}
 	f.Add([]byte(derOf(ca, leaf)), keyBlocks(f, leaf.Key)[0].Bytes)
 	f.Add([]byte(key+chain[:700]), []byte(inBase64(key)))
@@ -125,9 +135,10 @@ func checkBundle(t *testing.T, data []byte) {
 	t.Helper()
 	salvaged, clean := pemread.Salvage(data)
 	cas, skipped, err := readBundle(string(data))
-	if err == nil {
+	if err == nil && len(skipped) == 0 {
 		require.Equal(t, raw(cas), raw(salvaged))
 	}
+	require.Subset(t, raw(salvaged), trustedByGo(string(data)))
 	if !clean || len(data) == 0 {
 		return
 	}
