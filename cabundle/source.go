@@ -1,6 +1,7 @@
 package cabundle
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -8,8 +9,6 @@ import (
 	"slices"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/internal/kubewatch"
@@ -33,24 +32,23 @@ type Options struct {
 // or [provider.SelectOptions]. It needs list and watch on that one object, and
 // makes no request before Start.
 //
-// Of a webhook configuration it publishes the CAs that all entries trust; use
-// [Target.Entries] if some belong to other servers. If the target is deleted or
+// Of several bundles it publishes the CAs that all trust; use [Target.Entries]
+// if some belong to other servers. If the target is deleted or
 // its bundle broken, the last good CAs stay and the snapshot's LoadErr says why.
 func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 	if cfg == nil {
 		return nil, errors.New("cabundle: the rest.Config is nil")
 	}
-	spec := target.Spec(opts.Target)
-	if err := spec.Validate(); err != nil {
+	specs, err := target.Append(nil, target.Spec(opts.Target))
+	if err != nil {
 		return nil, fmt.Errorf("cabundle: Target: %w", err)
 	}
-	cfg, disconnect := kubewatch.RESTConfig(cfg)
-	client, err := dynamic.NewForConfig(cfg)
+	client, disconnect, err := target.Connect(cfg)
 	if err != nil {
-		return nil, fmt.Errorf("cabundle: make a client: %w", err)
+		return nil, fmt.Errorf("cabundle: %w", err)
 	}
-	s := &source{spec: spec, disconnect: disconnect}
-	s.watcher = kubewatch.Add(&s.group, target.NewClient(client, spec).WatchConfig())
+	s := &source{spec: specs[0], disconnect: disconnect}
+	s.targets = client.Watch(&s.group, s.spec)
 	p, err := provider.New(s, provider.Options{Logger: opts.Logger, OnError: opts.OnError})
 	if err != nil {
 		return nil, err
@@ -61,7 +59,7 @@ func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 type source struct {
 	spec       target.Spec
 	group      kubewatch.Group
-	watcher    *kubewatch.Watcher[*unstructured.Unstructured]
+	targets    *target.Set
 	disconnect func()
 }
 
@@ -78,26 +76,28 @@ func (s *source) Load(context.Context) (provider.Content, error) {
 }
 
 func (s *source) bundle() ([]byte, error) {
-	object, presence := s.watcher.Get()
-	switch presence {
-	case kubewatch.Unread:
-		return nil, fmt.Errorf("%s has not been read yet", s.spec)
-	case kubewatch.Absent:
-		return nil, fmt.Errorf("%s does not exist", s.spec)
-	case kubewatch.Present:
+	var slots []target.Slot
+	for _, m := range s.targets.Members() {
+		switch {
+		case m.ReadErr != nil:
+			return nil, fmt.Errorf("%s has not been read yet", m.Spec)
+		case m.Object == nil:
+			return nil, m.Spec.Missing()
+		}
+		selected, err := m.Spec.Select(m.Object, func(string) bool { return true })
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", m.Spec, err)
+		}
+		slots = append(slots, selected...)
 	}
-	slots, err := s.spec.Select(s.spec.Parse(object), func(string) bool { return true })
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.spec, err)
-	}
-	if slots[0].Host == "" {
+	if len(slots) == 1 && slots[0].Host == "" {
 		return slots[0].Data, nil // People fill ConfigMaps, so be as lenient as with a file.
 	}
 	// Elsewhere the question is what the API server trusts, on every entry.
 	common := slots[0].Trusted
 	for _, slot := range slots {
 		if len(slot.Trusted) == 0 {
-			return nil, fmt.Errorf("%s: the caBundle for %s holds no PEM certificate (has it been injected?)", s.spec, slot.Host)
+			return nil, fmt.Errorf("%s: the caBundle for %s holds no PEM certificate (has it been injected?)", s.spec, cmp.Or(slot.Host, slot.Name, "one of its objects"))
 		}
 		common = slices.DeleteFunc(slices.Clone(common), func(ca *x509.Certificate) bool { return !slices.ContainsFunc(slot.Trusted, ca.Equal) })
 	}

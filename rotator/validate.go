@@ -150,17 +150,11 @@ func invalid(option, value string, check func(string) []string) error {
 	return nil
 }
 
-func (o Options) setTargets(c *protocol.Config) error {
+func (o Options) setTargets(c *protocol.Config) (err error) {
 	for i, t := range o.Targets {
-		spec := target.Spec(t)
-		err := spec.Validate()
-		if err == nil && slices.ContainsFunc(c.Targets, func(other target.Spec) bool { return other.String() == spec.String() }) {
-			err = fmt.Errorf("%s is listed twice", spec)
-		}
-		if err != nil {
+		if c.Targets, err = target.Append(c.Targets, target.Spec(t)); err != nil {
 			return fmt.Errorf("in Targets[%d]: %w", i, err)
 		}
-		c.Targets = append(c.Targets, spec)
 	}
 	return nil
 }

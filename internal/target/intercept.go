@@ -14,7 +14,7 @@ import (
 // to at least some Secrets.
 func (s Slot) GuardsSecrets() bool {
 	w := s.webhook
-	if w == nil || w.FailurePolicy != nil && *w.FailurePolicy == admissionv1.Ignore {
+	if w == nil || s.FailOpen {
 		return false
 	}
 	return slices.ContainsFunc(w.Rules, func(rule admissionv1.RuleWithOperations) bool {

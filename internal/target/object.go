@@ -2,51 +2,72 @@ package target
 
 import (
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/pemread"
 )
 
-// An Object is one version of a target.
+// Reasons for an object to be unusable.
+var (
+	// ErrNoWebhook is for an object that needs no bundle, since nobody is called through it.
+	ErrNoWebhook = errors.New("it has no place for a CA bundle")
+	// ErrInsecure is for an APIService that is called without verification.
+	ErrInsecure = errors.New("spec.insecureSkipTLSVerify is set, which rules out a caBundle: remove it")
+)
+
+// An Object is one version of an object that holds bundles.
 type Object struct {
 	ResourceVersion string
+	Annotations     map[string]string
 	// LastWrites changes with the object, but not with its status, which for an
 	// APIService changes with each restart. It is empty without managed fields.
 	LastWrites string
 	Slots      []Slot
 	// Unusable says why the object has no place for a bundle.
 	Unusable error
+
+	// sameSpec is set for the kinds that keep the bundle in a spec, beside a status.
+	sameSpec []operation
 }
 
 // A Slot is one bundle field.
 type Slot struct {
-	// Name is the webhook entry's name, and empty for other kinds.
+	// Name is that of a webhook entry, or the path to the item of a list. It is
+	// empty where an object has only one bundle.
 	Name string
-	// Host is the name that callers verify, and empty for a ConfigMap.
-	Host string
+	// Host is the name that callers verify. It comes from Service or URL, and is
+	// empty for a ConfigMap or a Field.
+	Host    string
+	Service *Service
+	URL     string
+	// FailOpen is set for a webhook entry whose failures are ignored.
+	FailOpen bool
+
 	Data []byte
 	// Trusted are the CAs that the API server finds in Data.
 	Trusted []*x509.Certificate
 	// Recovered also has those that only a more lenient reader finds.
 	Recovered []*x509.Certificate
 
-	// pointer is the field's JSON pointer.
-	pointer string
-	// noParent is set for a ConfigMap that has no data at all.
-	noParent bool
-	// sameSpec is set for the kinds that keep the bundle in a spec, beside a status.
-	sameSpec []operation
-	webhook  *admissionv1.ValidatingWebhook
+	field   field
+	webhook *admissionv1.ValidatingWebhook
+}
+
+// A Service is one that the API server calls.
+type Service struct {
+	Namespace, Name string
+	Port            int32
 }
 
 // NewSlot returns a slot that holds data.
@@ -68,7 +89,7 @@ func strictlyParsed(data []byte, certs []*x509.Certificate) []*x509.Certificate 
 
 // Parse finds the bundles in u.
 func (s Spec) Parse(u *unstructured.Unstructured) *Object {
-	o := &Object{ResourceVersion: u.GetResourceVersion()}
+	o := &Object{ResourceVersion: u.GetResourceVersion(), Annotations: u.GetAnnotations()}
 	for _, write := range u.GetManagedFields() {
 		if write.Subresource == "" && write.Time != nil {
 			o.LastWrites += fmt.Sprintf("%s@%d ", write.Manager, write.Time.Unix())
@@ -82,9 +103,14 @@ func (s Spec) Parse(u *unstructured.Unstructured) *Object {
 	case APIService:
 		o.Slots, o.Unusable = apiServiceSlots(u)
 	case Provider:
-		o.Slots = []Slot{encodedSlot(u, hostOfURL(text(u, "spec", "url")), "spec", "caBundle")}
+		o.Slots, o.Unusable = clientSlots(u, "spec")
 	case ConfigMap:
-		o.Slots, o.Unusable = configMapSlots(u, s.key)
+		o.Slots, o.Unusable = configMapSlots(u, s.path[1])
+	case anyResource:
+		o.Slots, o.Unusable = fieldSlots(u.Object, nil, s.path, s.plain)
+	}
+	if len(o.Slots) > 0 && o.Slots[0].field.path[0] == "spec" {
+		o.sameSpec = specTests(u)
 	}
 	return o
 }
@@ -96,116 +122,68 @@ func webhookSlots(u *unstructured.Unstructured) ([]Slot, error) {
 		return nil, fmt.Errorf("its webhooks cannot be read: %w", err)
 	}
 	if len(config.Webhooks) == 0 {
-		return nil, errors.New("it has no webhook entries")
+		return nil, fmt.Errorf("%w: it has no webhook entries", ErrNoWebhook)
 	}
 	slots := make([]Slot, len(config.Webhooks))
 	for i := range config.Webhooks {
 		webhook := &config.Webhooks[i]
-		var host string
-		if service := webhook.ClientConfig.Service; service != nil {
-			host = hostOfService(service.Name, service.Namespace)
-		} else if webhook.ClientConfig.URL != nil {
-			host = hostOfURL(*webhook.ClientConfig.URL)
-		}
-		slots[i] = NewSlot(webhook.Name, host, webhook.ClientConfig.CABundle)
-		slots[i].pointer, slots[i].webhook = fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), webhook
+		slot := NewSlot(webhook.Name, "", webhook.ClientConfig.CABundle)
+		slot.setServer(webhook.ClientConfig)
+		slot.FailOpen = ptr.Deref(webhook.FailurePolicy, admissionv1.Fail) == admissionv1.Ignore
+		slot.field, slot.webhook = field{path: []string{"webhooks", strconv.Itoa(i), "clientConfig", "caBundle"}}, webhook
+		slots[i] = slot
 	}
 	return slots, nil
 }
 
 func conversionSlots(u *unstructured.Unstructured) ([]Slot, error) {
-	if text(u, "spec", "conversion", "strategy") != "Webhook" {
-		return nil, errors.New("it has no conversion webhook: spec.conversion.strategy is not Webhook")
+	if strategy, _, _ := unstructured.NestedString(u.Object, "spec", "conversion", "strategy"); strategy != "Webhook" {
+		return nil, fmt.Errorf("%w: it has no conversion webhook (spec.conversion.strategy is not Webhook)", ErrNoWebhook)
 	}
-	field := func(path ...string) []string {
-		return append([]string{"spec", "conversion", "webhook", "clientConfig"}, path...)
-	}
-	host := hostOfURL(text(u, field("url")...))
-	if name := text(u, field("service", "name")...); name != "" {
-		host = hostOfService(name, text(u, field("service", "namespace")...))
-	}
-	return []Slot{encodedSlot(u, host, field("caBundle")...)}, nil
+	return clientSlots(u, "spec", "conversion", "webhook", "clientConfig")
 }
 
 func apiServiceSlots(u *unstructured.Unstructured) ([]Slot, error) {
 	if insecure, _, _ := unstructured.NestedBool(u.Object, "spec", "insecureSkipTLSVerify"); insecure {
-		return nil, errors.New("spec.insecureSkipTLSVerify is set, which rules out a caBundle: remove it")
+		return nil, ErrInsecure
 	}
-	name := text(u, "spec", "service", "name")
-	if name == "" {
-		return nil, errors.New("it is served locally: spec.service is not set")
+	if name, _, _ := unstructured.NestedString(u.Object, "spec", "service", "name"); name == "" {
+		return nil, fmt.Errorf("%w: it is served locally (spec.service is not set)", ErrNoWebhook)
 	}
-	return []Slot{encodedSlot(u, hostOfService(name, text(u, "spec", "service", "namespace")), "spec", "caBundle")}, nil
+	return clientSlots(u, "spec")
+}
+
+// clientSlots reads the caBundle under path, and the service or url beside it.
+func clientSlots(u *unstructured.Unstructured, path ...string) ([]Slot, error) {
+	slots, err := fieldSlots(u.Object, nil, append(path, "caBundle"), false)
+	if err != nil {
+		return nil, err
+	}
+	fields, _, _ := unstructured.NestedMap(u.Object, path...)
+	delete(fields, "caBundle") // A Provider's may be a placeholder, which is no base64.
+	var client admissionv1.WebhookClientConfig
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &client); err != nil {
+		return nil, fmt.Errorf("%s cannot be read: %w", strings.Join(path, "."), err)
+	}
+	slots[0].setServer(client)
+	return slots, nil
+}
+
+func (s *Slot) setServer(client admissionv1.WebhookClientConfig) {
+	if service := client.Service; service != nil {
+		s.Service = &Service{Namespace: service.Namespace, Name: service.Name, Port: ptr.Deref(service.Port, 443)}
+		s.Host = service.Name + "." + service.Namespace + ".svc"
+		return
+	}
+	s.URL = ptr.Deref(client.URL, "")
+	if parsed, err := url.Parse(s.URL); err == nil {
+		s.Host = parsed.Hostname()
+	}
 }
 
 func configMapSlots(u *unstructured.Unstructured, key string) ([]Slot, error) {
 	if _, found, _ := unstructured.NestedString(u.Object, "binaryData", key); found {
 		return nil, fmt.Errorf("key %s is in binaryData: move it to data", key)
 	}
-	slot := NewSlot("", "", []byte(text(u, "data", key)))
-	slot.pointer = "/data/" + key // A valid key needs no escaping.
-	_, hasData := u.Object["data"]
-	slot.noParent = !hasData
-	return []Slot{slot}, nil
-}
-
-func encodedSlot(u *unstructured.Unstructured, host string, path ...string) Slot {
-	data, err := base64.StdEncoding.DecodeString(text(u, path...))
-	if err != nil {
-		data = nil // A Provider's field is a plain string, so it can hold a placeholder.
-	}
-	slot := NewSlot("", host, data)
-	slot.pointer, slot.sameSpec = "/"+strings.Join(path, "/"), specTests(u)
-	return slot
-}
-
-func text(u *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(u.Object, path...)
-	return value
-}
-
-func hostOfService(name, namespace string) string { return name + "." + namespace + ".svc" }
-
-func hostOfURL(raw string) string {
-	parsed, err := url.Parse(raw)
-	if err != nil {
-		return ""
-	}
-	return parsed.Hostname()
-}
-
-// Select returns the slots of o that s means. Unless s says otherwise, those
-// of a webhook configuration are the entries whose host is covered. The error
-// says what s asked for in vain; there may be slots beside it.
-func (s Spec) Select(o *Object, covered func(host string) bool) ([]Slot, error) {
-	if o.Unusable != nil || !s.kind.hasEntries() || s.allEntries {
-		return o.Slots, o.Unusable
-	}
-	var chosen []Slot
-	if s.entries != nil {
-		var missing []string
-		for _, name := range s.entries {
-			if i := slices.IndexFunc(o.Slots, func(slot Slot) bool { return slot.Name == name }); i >= 0 {
-				chosen = append(chosen, o.Slots[i])
-			} else {
-				missing = append(missing, name)
-			}
-		}
-		if missing != nil {
-			return chosen, fmt.Errorf("it has no webhook entry named %s", strings.Join(missing, " or "))
-		}
-		return chosen, nil
-	}
-	var hosts []string
-	for _, slot := range o.Slots {
-		if covered(slot.Host) {
-			chosen = append(chosen, slot)
-		} else if !slices.Contains(hosts, slot.Host) {
-			hosts = append(hosts, slot.Host)
-		}
-	}
-	if chosen == nil {
-		return nil, fmt.Errorf("the certificate covers none of its webhook entries, which call %s: add that name to DNSNames or IPAddresses, or choose entries with Target.Entries", strings.Join(hosts, ", "))
-	}
-	return chosen, nil
+	return fieldSlots(u.Object, nil, []string{"data", key}, true)
 }

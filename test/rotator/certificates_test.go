@@ -63,7 +63,7 @@ func TestRSA(t *testing.T) {
 	s.requireNoFailure(2)
 }
 
-func withFurtherCertificates(o *rotator.Options) {
+func withExtraCertificates(o *rotator.Options) {
 	o.Certificates = []rotator.Certificate{
 		{Secret: types.NamespacedName{Name: "metrics"}, DNSNames: []string{"metrics.test"}},
 		{Secret: types.NamespacedName{Name: "client"}, CommonName: "agent", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}},
@@ -96,7 +96,7 @@ func (s *scene) asAgent(certs provider.CertificateProvider, serverName string) f
 }
 
 func TestMutualTLSThroughRotations(t *testing.T) {
-	s := parallelScene(t, withFurtherCertificates)
+	s := parallelScene(t, withExtraCertificates)
 	for range 3 {
 		r := s.startUnlisted()
 		var err error
@@ -121,8 +121,8 @@ func TestMutualTLSThroughRotations(t *testing.T) {
 	s.requireNoFailure(3)
 }
 
-func TestCAIsKeptWhileAFurtherCertificateNeedsIt(t *testing.T) {
-	s := parallelScene(t, quickly, withFurtherCertificates)
+func TestCAIsKeptWhileAExtraCertificateNeedsIt(t *testing.T) {
+	s := parallelScene(t, quickly, withExtraCertificates)
 	r := s.startReady(1)
 	s.refuseWrites("secrets", "client", forbidden("not today"))
 	old := s.request(rotator.RotateAnnotation)

@@ -82,7 +82,7 @@ func TestAPIServerRestart(t *testing.T) {
 }
 
 func TestStopLeavesNoGoroutine(t *testing.T) {
-	s := newScene(t, quickly, withFurtherCertificates)
+	s := newScene(t, quickly, withExtraCertificates)
 	var reports conformance.Reports
 	s.options.Logger = reports.Logger()
 	var hang, hanging atomic.Bool

@@ -35,7 +35,7 @@ func (s *scene) startDuring(lose func()) {
 	lose()
 	newcomer := s.start()
 	newcomer.proxy.Intercept(func(ctx context.Context, r testcluster.Request) *metav1.Status {
-		// On a slow machine its patience could run out, which is another test.
+		// On a slow machine its waitLimit could run out, which is another test.
 		if r.IsWrite() && r.Resource == "secrets" {
 			<-ctx.Done()
 		}

@@ -38,8 +38,8 @@ const (
 	settle  = time.Second
 	overlap = 6 * time.Second
 	// quiet is how long to watch for something that must not happen.
-	quiet    = 2 * time.Second
-	patience = 2 * time.Minute
+	quiet     = 2 * time.Second
+	waitLimit = 2 * time.Minute
 )
 
 // quickly is for tests that count no failures, and so need no margins.
@@ -52,7 +52,7 @@ func await(t *testing.T, what string, done func() bool) {
 
 func awaitEvery(t *testing.T, pause time.Duration, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(pause) {
+	for deadline := time.Now().Add(waitLimit); !done(); time.Sleep(pause) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting for "+what)
 	}
 }

@@ -25,7 +25,7 @@ func (s *scene) runAs(rbac testcluster.RBAC) {
 }
 
 func TestLeastRBAC(t *testing.T) {
-	s := parallelScene(t, quickly, withFurtherCertificates)
+	s := parallelScene(t, quickly, withExtraCertificates)
 	rbac := testcluster.RBAC{Rules: []rbacv1.PolicyRule{
 		rule("", "secrets", []string{secretName, "metrics", "client"}, "get", "list", "watch", "update"),
 		rule("", "secrets", nil, "create"),

@@ -21,8 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
-// patience bounds every wait. It is generous, for loaded machines.
-const patience = 2 * time.Minute
+// waitLimit bounds every wait. It is generous, for loaded machines.
+const waitLimit = 2 * time.Minute
 
 // A Cluster is one etcd and its first API server, whose Config, Client and
 // Clientset it shares.
@@ -66,8 +66,8 @@ func Start() (*Cluster, error) {
 		UseExistingCluster:       ptr.To(false),
 		ControlPlane:             envtest.ControlPlane{APIServer: process, Etcd: &envtest.Etcd{Path: filepath.Join(assets, "etcd")}},
 		BinaryAssetsDirectory:    assets,
-		ControlPlaneStartTimeout: patience,
-		ControlPlaneStopTimeout:  patience,
+		ControlPlaneStartTimeout: waitLimit,
+		ControlPlaneStopTimeout:  waitLimit,
 	}}
 	cfg, err := c.env.Start()
 	if err == nil {
@@ -111,7 +111,7 @@ func (c *Cluster) AddServer() (*Server, error) {
 }
 
 func newProcess(path, certDir string) *envtest.APIServer {
-	process := &envtest.APIServer{Path: path, CertDir: certDir, StartTimeout: patience, StopTimeout: patience}
+	process := &envtest.APIServer{Path: path, CertDir: certDir, StartTimeout: waitLimit, StopTimeout: waitLimit}
 	process.Configure().
 		// Without these two, open watches can hold up a stop for a minute.
 		Set("shutdown-watch-termination-grace-period", "1s").
@@ -176,7 +176,7 @@ func (s *Server) awaitReady() error {
 // Await calls try until it returns nil. It gives up, with try's last error,
 // when ctx ends or after two minutes.
 func Await(ctx context.Context, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	for {
 		err := try(ctx)

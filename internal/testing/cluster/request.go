@@ -19,7 +19,9 @@ type Request struct {
 }
 
 // IsWrite says whether the request asks for a change, accepted or not.
-func (r Request) IsWrite() bool { return r.Verb != "get" && r.Verb != "list" && r.Verb != "watch" }
+func (r Request) IsWrite() bool {
+	return r.Verb != "get" && r.Verb != "list" && r.Verb != "watch" && r.Resource != "selfsubjectaccessreviews"
+}
 
 // Accepted says whether the request was answered with success.
 func (r Request) Accepted() bool { return r.Code >= 200 && r.Code < 300 }

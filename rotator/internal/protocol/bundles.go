@@ -3,28 +3,14 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
-	"slices"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/inject"
 )
 
 func (d *decision) planBundles(s *State) {
-	published := s.Published()
-	obsolete := func(ca *x509.Certificate) bool { return !contains(published, ca) && d.obsolete(s, ca) }
+	obsolete := func(ca *x509.Certificate) bool { return d.obsolete(s, ca) }
 	for i, t := range d.targets {
-		var changes []target.Change
-		for _, slot := range t.slots {
-			// A bundle that works is left alone, whatever its order or comments,
-			// so that we do not fight with whoever else writes it.
-			complete := !slices.ContainsFunc(published, func(ca *x509.Certificate) bool { return !contains(slot.Trusted, ca) })
-			if complete && !slices.ContainsFunc(slot.Recovered, obsolete) {
-				continue
-			}
-			others := filter(slot.Recovered, func(ca *x509.Certificate) bool { return !contains(published, ca) && !obsolete(ca) })
-			changes = append(changes, target.Change{Slot: slot, Data: pemread.EncodeCertificates(slices.Concat(published, others)...)})
-		}
-		if changes != nil {
+		if changes := inject.Merge(t.slots, s.Published(), obsolete); changes != nil {
 			d.plan.Bundles[i] = &BundleWrite{
 				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.Spec, s.Generation, s.Phase())},
 				ResourceVersion: t.Object.ResourceVersion,

@@ -1,14 +1,10 @@
 package protocol
 
 import (
-	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 )
-
-// ErrFight is wrapped by an Access.WriteErr that says writes keep being undone.
-var ErrFight = errors.New("another writer keeps undoing our writes")
 
 // A decision holds the inputs of one call of Decide, and the plan so far.
 type decision struct {

@@ -144,12 +144,13 @@ func TestRestoredSecretGetsTheOwnerThatIsAlive(t *testing.T) {
 		return c
 	}
 	w, _ := started(t, ownedBy("dead"))
+	w.store(mainName, ownedBy("dead").WithOwner(w.secrets[mainName]))
 	r := w.replica(ownedBy("alive"))
 	require.Empty(t, w.after(0, r))
 	delete(w.secrets, mainName)
 	w.sync(r)
 	w.after(time.Second, r)
-	require.Equal(t, []metav1.OwnerReference{*r.config.Owner}, w.secrets[mainName].OwnerReferences)
+	require.Equal(t, []metav1.OwnerReference{*r.config.Owner}, r.config.WithOwner(w.secrets[mainName]).OwnerReferences)
 }
 
 func TestFirstInstallWithAnUnreadableTargetHasLostNothing(t *testing.T) {

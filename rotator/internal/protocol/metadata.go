@@ -3,13 +3,14 @@ package protocol
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// secretWith returns a copy of base with data and any missing metadata. A nil
+// secretWith returns a copy of base with data and any missing labels and annotations. A nil
 // base stands for a new Secret. The copy keeps base's resourceVersion, which
 // makes the write conditional, and everything else that is not ours.
 func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data map[string][]byte) *corev1.Secret {
@@ -33,13 +34,6 @@ func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data
 		// A remembered owner may be an earlier incarnation of ours, and gone.
 		secret.OwnerReferences = slices.DeleteFunc(secret.OwnerReferences, c.isOwner)
 	}
-	if c.lacksOwner(secret) {
-		owner := *c.Owner
-		if metav1.GetControllerOfNoCopy(secret) != nil {
-			owner.Controller = nil // The API server allows only one.
-		}
-		secret.OwnerReferences = append(secret.OwnerReferences, owner)
-	}
 	return secret
 }
 
@@ -51,21 +45,51 @@ func recreated(deleted *corev1.Secret) *corev1.Secret {
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: deleted.Namespace, Name: deleted.Name,
-			Labels: deleted.Labels, Annotations: deleted.Annotations, OwnerReferences: deleted.OwnerReferences,
+			Labels: untracked(deleted.Labels), Annotations: untracked(deleted.Annotations), OwnerReferences: deleted.OwnerReferences,
 		},
 		Type: deleted.Type,
 		Data: deleted.Data,
 	}
 }
 
-func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
-	return lacksKey(secret.Labels, c.Labels) || lacksKey(secret.Annotations, c.Annotations) || c.lacksOwner(secret)
+// trackingKeys begin the labels and annotations by which Argo CD, kubectl and
+// kapp know what they have applied. They prune whatever has one and is not in
+// their manifests, and would do so again after each restore.
+var trackingKeys = []string{
+	"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "app.kubernetes.io/instance",
+	corev1.LastAppliedConfigAnnotation, "applyset.kubernetes.io/", "kapp.k14s.io/",
 }
 
-// lacksOwner is false outside the main Secret's namespace, where the garbage
+func untracked(metadata map[string]string) map[string]string {
+	metadata = maps.Clone(metadata)
+	maps.DeleteFunc(metadata, func(key, _ string) bool {
+		return slices.ContainsFunc(trackingKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	return metadata
+}
+
+func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
+	return lacksKey(secret.Labels, c.Labels) || lacksKey(secret.Annotations, c.Annotations)
+}
+
+// LacksOwner is false outside the main Secret's namespace, where the garbage
 // collector would not find the owner and would delete the Secret.
-func (c *Config) lacksOwner(secret *corev1.Secret) bool {
+func (c *Config) LacksOwner(secret *corev1.Secret) bool {
 	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace && !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
+}
+
+// WithOwner returns a copy of secret that does not lack the owner. No plan adds
+// it, because whether that is safe and allowed shows only when it is written.
+func (c *Config) WithOwner(secret *corev1.Secret) *corev1.Secret {
+	secret = secret.DeepCopy()
+	if c.LacksOwner(secret) {
+		owner := *c.Owner
+		if metav1.GetControllerOfNoCopy(secret) != nil {
+			owner.Controller = nil // The API server allows only one.
+		}
+		secret.OwnerReferences = append(secret.OwnerReferences, owner)
+	}
+	return secret
 }
 
 // isOwner is true of other incarnations too, so that replicas do not fight over them.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
 )
@@ -23,7 +24,7 @@ func (d *decision) reportAccess(subject Subject, secret SecretView) {
 }
 
 func writeReason(err error, otherwise Reason) Reason {
-	if errors.Is(err, ErrFight) {
+	if errors.Is(err, inject.ErrFight) {
 		return ReasonWriteFight
 	}
 	return otherwise

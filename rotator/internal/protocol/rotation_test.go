@@ -345,7 +345,7 @@ func TestMetadataIsAddedAndNeverFoughtOver(t *testing.T) {
 	assert.Equal(t, c.Annotations, secret.Annotations)
 	assert.Equal(t, corev1.SecretTypeOpaque, secret.Type)
 	assert.Equal(t, "theirs", string(secret.Data["password"]))
-	assert.Equal(t, metav1.OwnerReference{Kind: "Deployment", Name: "operator", UID: "1"}, secret.OwnerReferences[1])
+	assert.Equal(t, metav1.OwnerReference{Kind: "Deployment", Name: "operator", UID: "1"}, c.WithOwner(secret).OwnerReferences[1])
 
 	w.edit(mainName, func(s *corev1.Secret) { s.Annotations = nil })
 	require.Equal(t, reasons{updated}, w.after(0, r))

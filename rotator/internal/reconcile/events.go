@@ -13,6 +13,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
@@ -45,6 +46,7 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 	}
 }
 
+// wrote may be called from any goroutine.
 func (e *events) wrote(secret *corev1.Secret, notice protocol.Notice) {
 	e.log.Info(notice.Message, "reason", string(notice.Reason), "secret", e.secret.String())
 	e.record(secret, corev1.EventTypeNormal, notice)
@@ -91,7 +93,7 @@ func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, erro
 }
 
 func (s eventSink) send(event *corev1.Event, request func(context.Context, *corev1.Event) (*corev1.Event, error)) (*corev1.Event, error) {
-	ctx, cancel := context.WithTimeout(logr.NewContext(s.ctx, logr.Discard()), requestTimeout)
+	ctx, cancel := context.WithTimeout(logr.NewContext(s.ctx, logr.Discard()), readTimeout)
 	defer cancel()
 	stored, err := request(ctx, event)
 	switch {
@@ -100,6 +102,6 @@ func (s eventSink) send(event *corev1.Event, request func(context.Context, *core
 	case errors.As(err, new(*apierrors.StatusError)):
 		return nil, err // The recorder goes by its type, to see whether to retry.
 	default:
-		return stored, reportable(err)
+		return stored, inject.Reportable(err)
 	}
 }

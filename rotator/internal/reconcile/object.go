@@ -5,59 +5,85 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/livecert/livecert/rotator/internal/protocol"
+	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/inject"
 )
 
-// An object is one Secret or target.
-type object struct {
-	get    func(context.Context) reading
-	access *protocol.Access
-	pace   *pace
+const (
+	readTimeout = 15 * time.Second
+	firstRetry  = 100 * time.Millisecond
+	maxRetry    = 2 * time.Second
+	// lateAfter is the least time that a read gets before we go on without it.
+	lateAfter = 2 * time.Second
+)
 
-	// watched returns the resourceVersion that the watch saw last.
+// An object is what one request reads: a Secret, or the members of a target.
+type object struct {
+	// get changes nothing, so it may run beside a decision.
+	get func(context.Context) reading
+	// watched returns the version that the watch saw last.
 	watched func() string
-	// announced is set by the watch. disturbed means that it failed or recovered.
+	// announced is set by a watch event. disturbed is set when the watch fails
+	// or recovers, and by our own writes, which it may be slow to show.
 	announced, disturbed atomic.Bool
 
-	version string
+	// last is the reading that the View has.
+	last    reading
 	stale   bool
-	retry   retrier
-	// hangs is set if the last read timed out. The next is then made in the
-	// background, and aside gets its result.
-	hangs bool
-	aside chan reading
+	retry   backoff.Delay
+	retryAt time.Time
+
+	// pending gets the result of the read under way, if there is one.
+	pending      chan reading
+	pendingSince time.Time
 }
 
 // A reading is the result of one live read.
 type reading struct {
 	// version is empty if the object is absent.
-	version  string
-	err      error
-	timedOut bool
-	// keep puts the result into the View.
-	keep func()
+	version string
+	err     error
+	// keep puts a successful result into the View.
+	keep  func()
+	began time.Time
+	took  time.Duration
 }
 
+func newObject(get func(context.Context) reading) *object {
+	return &object{get: get, stale: true, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
+}
+
+// due says whether a read should start.
 func (obj *object) due(now time.Time) bool {
+	if obj.pending != nil {
+		return false
+	}
 	announced, disturbed := obj.announced.Swap(false), obj.disturbed.Swap(false)
-	obj.stale = obj.stale || disturbed || announced && obj.watched() != obj.version
-	return obj.stale && obj.retry.due(now)
+	hasNews := announced && obj.watched() != obj.last.version
+	obj.stale = obj.stale || disturbed || hasNews
+	return obj.stale && !now.Before(obj.retryAt)
 }
 
-// read changes nothing, so it may run beside a decision.
+// isLate allows for an object that is always slow, such as a long list.
+func (obj *object) isLate() bool {
+	return obj.pending != nil && time.Since(obj.pendingSince) > max(lateAfter, 3*obj.last.took)
+}
+
 func (obj *object) read(ctx context.Context) reading {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	began := time.Now()
 	r := obj.get(ctx)
-	r.err, r.timedOut = reportable(r.err), r.err != nil && ctx.Err() != nil
+	r.err, r.began, r.took = inject.Reportable(r.err), began, time.Since(began)
 	return r
 }
 
 func (obj *object) take(r reading) {
-	r.keep()
-	obj.version, obj.stale, obj.hangs, obj.access.ReadErr = r.version, r.err != nil, r.timedOut, r.err
-	obj.retry.record(r.err)
-	if r.err == nil {
-		obj.pace.saw(r.version)
+	obj.last, obj.stale, obj.pending = r, r.err != nil, nil
+	if r.err != nil {
+		obj.retryAt = time.Now().Add(obj.retry.Next())
+		return
 	}
+	obj.retry.Reset()
+	r.keep()
 }

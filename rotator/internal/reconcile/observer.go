@@ -2,7 +2,9 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,75 +17,90 @@ import (
 )
 
 const (
-	requestTimeout = 15 * time.Second
+	// batchWait is how long one round waits for its reads. A later round takes the rest.
+	batchWait = 250 * time.Millisecond
 	// skewRecheck is how often a wrong clock is compared with the server's again.
 	skewRecheck = 2 * time.Second
 )
 
-// An observer keeps the View. Watches only say when to look: everything in the
+var errLate = errors.New("the API server answers other requests, but has not answered this one")
+
+// An observer does the reading. Watches only say when to look: everything in the
 // View was read live, so it never goes back in time, and its order is known.
 type observer struct {
 	config *protocol.Config
 	api    *api
-	view   protocol.View
 
 	watches kubewatch.Group
-	// wake receives a value when a watch has news.
-	wake         chan struct{}
-	readingAside sync.WaitGroup
+	// wake receives a value when there is news.
+	wake    chan struct{}
+	reading sync.WaitGroup
 
-	main            *object
-	extras, targets []*object
-	clients         []*target.Client
-	mainReadAt      time.Time
+	main    *secretObject
+	extras  []*secretObject
+	targets []*targetObject
+	// others are the objects of extras and targets.
+	others          []*object
+	skew            time.Duration
+	namespaceLabels map[string]string
+}
+
+type secretObject struct {
+	*object
+	name   types.NamespacedName
+	stored *protocol.Stored
+	writer *secretWriter
+}
+
+func (s *secretObject) String() string { return "secret " + s.name.String() }
+
+type targetObject struct {
+	*object
+	members []target.Member
 }
 
 func newObserver(config *protocol.Config, api *api) *observer {
 	o := &observer{config: config, api: api, wake: make(chan struct{}, 1)}
-	o.view.Extras = make([]protocol.SecretView, len(config.Extras))
-	o.view.Targets = make([]protocol.TargetView, len(config.Targets))
-	o.main = o.addSecret(config.Main.Secret, &o.view.Main, config.ReadMain)
-	for i, subject := range config.Extras {
-		o.extras = append(o.extras, o.addSecret(subject.Secret, &o.view.Extras[i], protocol.ReadExtra))
+	o.main = o.watchSecret(config.Main.Secret, config.ReadMain)
+	for _, subject := range config.Extras {
+		extra := o.watchSecret(subject.Secret, protocol.ReadExtra)
+		o.extras, o.others = append(o.extras, extra), append(o.others, extra.object)
 	}
-	for i, spec := range config.Targets {
-		o.view.Targets[i].Spec = spec
-		client := target.NewClient(api.dynamic, spec)
-		o.clients, o.targets = append(o.clients, client), append(o.targets, o.addTarget(client, &o.view.Targets[i]))
+	for _, spec := range config.Targets {
+		t := o.watchTarget(spec)
+		o.targets, o.others = append(o.targets, t), append(o.others, t.object)
 	}
 	return o
 }
 
-func (o *observer) addSecret(name types.NamespacedName, view *protocol.SecretView, parse func(*corev1.Secret) *protocol.Stored) *object {
-	view.Stored = parse(nil)
-	return watch(o, o.api.secretWatch(name), &view.Access, func(ctx context.Context) reading {
+func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Secret) *protocol.Stored) *secretObject {
+	s := &secretObject{name: name, stored: parse(nil), writer: newSecretWriter(o.config, o.api)}
+	s.object = watch(o, o.api.secretWatch(name), func(ctx context.Context) reading {
 		secret, err := o.api.getSecret(ctx, name)
-		r := reading{err: err, keep: func() {
-			if err == nil && (secret == nil || view.Object == nil || view.Object.ResourceVersion != secret.ResourceVersion) {
-				view.Stored = parse(secret)
+		if secret == nil {
+			return reading{err: err, keep: func() { s.stored = parse(nil) }}
+		}
+		return reading{version: secret.ResourceVersion, keep: func() {
+			if s.stored.Object == nil || s.stored.Object.ResourceVersion != secret.ResourceVersion {
+				s.stored = parse(secret)
 			}
 		}}
-		if secret != nil {
-			r.version = secret.ResourceVersion
-		}
-		return r
 	})
+	return s
 }
 
-func (o *observer) addTarget(client *target.Client, view *protocol.TargetView) *object {
-	return watch(o, client.WatchConfig(), &view.Access, func(ctx context.Context) reading {
-		object, err := client.Get(ctx)
-		r := reading{err: err, keep: func() { view.Object = object }}
-		if object != nil {
-			r.version = object.ResourceVersion
-		}
-		return r
+func (o *observer) watchTarget(spec target.Spec) *targetObject {
+	t := &targetObject{members: spec.Members(nil)}
+	t.object = watch(o, o.api.targets.WatchConfig(spec), func(ctx context.Context) reading {
+		objects, err := o.api.targets.Read(ctx, spec)
+		members := spec.Members(objects)
+		return reading{version: versionOf(objects), err: err, keep: func() { t.members = members }}
 	})
+	return t
 }
 
-func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], access *protocol.Access, get func(context.Context) reading) *object {
-	obj := &object{get: get, access: access, pace: newPace(), stale: true}
-	healthy := true
+func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], get func(context.Context) reading) *object {
+	obj, healthy := newObject(get), true
 	cfg.OnChange = func() {
 		obj.announced.Store(true)
 		o.wakeUp()
@@ -97,12 +114,19 @@ func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], access *pro
 	}
 	watcher := kubewatch.Add(&o.watches, cfg)
 	obj.watched = func() string {
-		if current, presence := watcher.Get(); presence == kubewatch.Present {
-			return current.GetResourceVersion()
-		}
-		return ""
+		objects, _ := watcher.All()
+		return versionOf(objects)
 	}
 	return obj
+}
+
+func versionOf[T kubewatch.Object](objects []T) string {
+	versions := make([]string, len(objects))
+	for i, object := range objects {
+		versions[i] = object.GetResourceVersion()
+	}
+	slices.Sort(versions)
+	return strings.Join(versions, ",")
 }
 
 func (o *observer) wakeUp() {
@@ -112,64 +136,105 @@ func (o *observer) wakeUp() {
 	}
 }
 
-func (o *observer) others() []*object { return slices.Concat(o.targets, o.extras) }
-
-// refresh reads what may have changed, the CA's Secret last. It says whether it
-// read that Secret, and whether it read everything.
-func (o *observer) refresh(ctx context.Context) (readMain, readAll bool) {
+// refresh reads what may have changed, the CA's Secret last. Only that read can
+// hold it up for long.
+func (o *observer) refresh(ctx context.Context) {
 	now := time.Now()
-	others := o.others()
-	var due []*object
-	for _, obj := range others {
-		if obj.hangs {
-			o.readAside(ctx, obj, now)
-		}
-		if !obj.hangs && obj.due(now) {
-			due = append(due, obj)
-		}
+	if now.Before(o.main.retryAt) {
+		return
 	}
-	if o.view.Skew.Abs() > protocol.Backdate && now.Sub(o.mainReadAt) > skewRecheck {
+	if o.skew.Abs() > protocol.Backdate && now.Sub(o.main.last.began) > skewRecheck {
 		o.main.stale = true
 	}
-	if !o.main.due(now) && (len(due) == 0 || !o.main.retry.due(now)) {
-		return false, false
+	if o.readOthers(ctx, now) {
+		o.main.stale = true
+		o.readNamespace(ctx)
+		o.wakeUp() // They may have changed again while they were read.
 	}
+	if o.main.due(now) {
+		o.main.take(o.main.read(ctx))
+		o.skew = time.Duration(o.api.skew.Load())
+	}
+}
 
-	var reads sync.WaitGroup
-	for _, obj := range due {
-		reads.Go(func() { obj.take(obj.read(ctx)) })
-	}
-	reads.Wait()
-	if len(due) > 0 && o.anyWebhookGuardsSecrets() {
-		if labels := o.api.namespaceLabels(ctx, o.config.Main.Secret.Namespace); labels != nil {
-			o.view.NamespaceLabels = labels
+// readOthers starts the reads that are due, and says whether it took any result.
+func (o *observer) readOthers(ctx context.Context, now time.Time) (took bool) {
+	var started []chan struct{}
+	for _, obj := range o.others {
+		if obj.due(now) {
+			result, done := make(chan reading, 1), make(chan struct{})
+			obj.pending, obj.pendingSince, started = result, now, append(started, done)
+			o.reading.Go(func() {
+				result <- obj.read(ctx)
+				close(done)
+				o.wakeUp()
+			})
 		}
 	}
-	o.main.take(o.main.read(ctx))
-	o.mainReadAt, o.view.Skew = time.Now(), time.Duration(o.api.skew.Load())
-	return true, len(due) == len(others)
+	batch, cancel := context.WithTimeout(ctx, batchWait)
+	defer cancel()
+	for _, done := range started {
+		select {
+		case <-done:
+		case <-batch.Done():
+		}
+	}
+	for _, obj := range o.others {
+		if len(obj.pending) > 0 {
+			obj.take(<-obj.pending)
+			took = true
+		}
+	}
+	return took
 }
 
-// readAside keeps an object whose reads time out from holding up the rest.
-func (o *observer) readAside(ctx context.Context, obj *object, now time.Time) {
-	select {
-	case r := <-obj.aside:
-		obj.aside, o.main.stale = nil, true
-		obj.take(r)
-	default:
+func (o *observer) readNamespace(ctx context.Context) {
+	guardsSecrets := func(m target.Member) bool {
+		return m.Object != nil && slices.ContainsFunc(m.Object.Slots, target.Slot.GuardsSecrets)
 	}
-	if obj.hangs && obj.aside == nil && obj.due(now) {
-		aside := make(chan reading, 1)
-		obj.aside = aside
-		o.readingAside.Go(func() {
-			aside <- obj.read(ctx)
-			o.wakeUp()
-		})
+	if slices.ContainsFunc(o.members(), guardsSecrets) {
+		if labels := o.api.namespaceLabels(ctx, o.main.name.Namespace); labels != nil {
+			o.namespaceLabels = labels
+		}
 	}
 }
 
-func (o *observer) anyWebhookGuardsSecrets() bool {
-	return slices.ContainsFunc(o.view.Targets, func(t protocol.TargetView) bool {
-		return t.Object != nil && slices.ContainsFunc(t.Object.Slots, target.Slot.GuardsSecrets)
-	})
+// readSince says whether each of objects has been read since then, or is known
+// to be unreadable. If not, it arranges for that. A read that is late counts as
+// failed until its answer comes, so that one object cannot hold up the rest.
+func (o *observer) readSince(then time.Time, objects ...*object) bool {
+	all := true
+	for _, obj := range objects {
+		if obj.last.err != nil || !obj.last.began.Before(then) {
+			continue
+		}
+		all, obj.stale = false, true
+		if obj.isLate() {
+			obj.last.err = errLate
+		} else if obj.pending != nil {
+			continue
+		}
+		o.wakeUp()
+	}
+	return all
+}
+
+func (o *observer) members() []target.Member {
+	targets := make([][]target.Member, len(o.targets))
+	for i, t := range o.targets {
+		targets[i] = t.members
+		if t.last.err != nil {
+			targets[i] = nil
+			for _, m := range t.members {
+				targets[i] = append(targets[i], target.Member{Spec: m.Spec, ReadErr: t.last.err})
+			}
+		}
+	}
+	return target.Join(targets...)
+}
+
+// targetOf returns the target that a member belongs to.
+func (o *observer) targetOf(member target.Spec) *targetObject {
+	isMember := func(m target.Member) bool { return m.Spec.String() == member.String() }
+	return o.targets[slices.IndexFunc(o.targets, func(t *targetObject) bool { return slices.ContainsFunc(t.members, isMember) })]
 }

@@ -3,11 +3,15 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -16,15 +20,22 @@ const (
 	// day, because timers stop while a machine is suspended.
 	slowestTick = time.Second
 	fastestTick = 10 * time.Millisecond
-	// busyTick applies while a write or a restore is waiting for its turn.
+	// busyTick applies during a wait that is shorter than a tick, as before a restore.
 	busyTick = 50 * time.Millisecond
 	maxSteps = 16
+)
+
+// The reasons for the findings that this package adds to a plan's.
+const (
+	reasonPermissionMissing protocol.Reason = "PermissionMissing"
+	reasonOwnerNotSet       protocol.Reason = "OwnerNotSet"
 )
 
 // A reconciler does one replica's reading, deciding and writing.
 type reconciler struct {
 	*observer
-	writer *writer
+	writer *inject.Writer
+	access *inject.Access
 	events *events
 	// publish gets what to serve and to report, after every decision.
 	publish func(protocol.Served, protocol.Plan)
@@ -34,108 +45,106 @@ type reconciler struct {
 	// steps are the latest that the CAs have taken. To come back to one, as when
 	// an old copy of the Secret keeps being applied, is a fight and not progress.
 	steps []protocol.Progress
+	// planned is the write to the CA's Secret that waits for its reads, if any.
+	planned plannedWrite
+}
+
+func newReconciler(config *protocol.Config, api *api, events *events, publish func(protocol.Served, protocol.Plan)) *reconciler {
+	o := newObserver(config, api)
+	return &reconciler{
+		observer: o, events: events, publish: publish,
+		writer: inject.NewWriter(o.wakeUp),
+		access: inject.NewAccess(api.targets, o.wakeUp, writePermissions(config)...),
+	}
+}
+
+// writePermissions leaves out create, which Secrets that are shipped do not need.
+func writePermissions(config *protocol.Config) []target.Permission {
+	var needs []target.Permission
+	for _, subject := range slices.Concat([]protocol.Subject{config.Main}, config.Extras) {
+		needs = append(needs, target.Permission{
+			Verb: "update", Resource: corev1.Resource("secrets"), Namespace: subject.Secret.Namespace, Name: subject.Secret.Name,
+		})
+	}
+	for _, spec := range config.Targets {
+		needs = append(needs, spec.PatchPermission())
+	}
+	return needs
 }
 
 func (r *reconciler) run(ctx context.Context) {
-	defer r.writer.sending.Wait()
-	defer r.readingAside.Wait()
+	var reviewing sync.WaitGroup
+	reviewing.Go(func() { r.access.Run(ctx) })
+	defer reviewing.Wait()
+	defer r.writer.Wait()
+	defer r.reading.Wait()
+
 	r.started = time.Now()
 	tick := min(slowestTick, max(fastestTick, min(r.config.Settle/4, r.config.Overlap/4, r.config.LeafLifetime/20, r.config.CALifetime/50)))
-	timer := time.NewTimer(tick)
-	defer timer.Stop()
 	for ctx.Err() == nil {
-		if waiting := r.reconcile(ctx); waiting {
-			timer.Reset(min(tick, busyTick))
-		} else {
-			timer.Reset(tick)
+		pause := tick
+		if busy := r.reconcile(ctx); busy {
+			pause = min(tick, busyTick)
 		}
 		select {
-		case result := <-r.writer.results:
-			r.finish(ctx, result)
 		case <-r.wake:
-		case <-timer.C:
+		case <-time.After(pause):
 		case <-ctx.Done():
 		}
 	}
 }
 
-// reconcile says whether something is waiting for its turn.
-func (r *reconciler) reconcile(ctx context.Context) (waiting bool) {
-	readMain, readAll := r.refresh(ctx)
-	plan, writes, waiting := r.decide()
-
-	// A watch may lag, so nothing is written on the word of an earlier read.
-	// A write to the CA's Secret depends on the other objects too.
-	if len(writes) > 0 && !readMain {
-		r.main.stale = true
-		r.refresh(ctx)
-		plan, writes, waiting = r.decide()
+// reconcile is one round. It says whether the next should come soon.
+func (r *reconciler) reconcile(ctx context.Context) (busy bool) {
+	round := time.Now()
+	r.refresh(ctx)
+	if ctx.Err() != nil || !r.readSince(r.started, r.others...) {
+		return true // Reads fail when we stop, and the first ones may be under way.
 	}
-	if len(writes) > 0 && writes[0].object == r.main && !readAll {
-		for _, obj := range append(r.others(), r.main) {
-			obj.stale = true
-		}
-		r.refresh(ctx)
-		plan, writes, waiting = r.decide()
-	}
-	if ctx.Err() != nil {
-		return false // The reads failed because we are stopping.
-	}
+	r.noteProgress()
+	view, now := r.view(), time.Now()
+	plan := protocol.Decide(r.config, view, &r.memory, protocol.Time{Wall: now.Round(0), Mono: now.Sub(r.started)})
+	plan.Findings = append(plan.Findings, r.warnings()...)
 	r.publish(r.memory.Served(), plan)
-	r.events.findings(r.view.Main.Object, plan.Findings)
-	for _, w := range writes {
-		r.writer.start(ctx, w)
-	}
-	return waiting
+	r.events.findings(view.Main.Object, plan.Findings)
+	r.write(ctx, view, plan, round)
+	return plan.Recheck || !view.Main.Recorded && view.Main.Refusal == nil
 }
 
-func (r *reconciler) finish(ctx context.Context, result result) {
-	result.object.pace.wrote(result.err)
-	result.object.stale = true
-	if result.err != nil || ctx.Err() != nil || result.notice.Reason == protocol.ReasonCheckpoint {
-		return
-	}
-	if result.notice.Reason != protocol.ReasonIssued { // Renewals recur with no rival.
-		result.object.pace.repaired(time.Now())
-	}
-	r.events.wrote(cmp.Or(result.stored, r.view.Main.Object), result.notice)
-}
-
-// decide returns the plan, those of its writes that may go out now, and whether
-// something is waiting. A write to the CA's Secret comes first.
-func (r *reconciler) decide() (plan protocol.Plan, writes []write, waiting bool) {
-	now := time.Now()
-	objects := append(r.others(), r.main)
-	if step := r.view.Main.Progress(); step != (protocol.Progress{}) && !slices.Contains(r.steps, step) {
+func (r *reconciler) noteProgress() {
+	if step := r.main.stored.Progress(); step != (protocol.Progress{}) && !slices.Contains(r.steps, step) {
 		r.steps = append(r.steps[max(0, len(r.steps)-maxSteps):], step)
-		for _, obj := range objects {
-			obj.pace.progress()
-		}
+		r.writer.Progress()
 	}
-	for _, obj := range objects {
-		obj.access.WriteErr = obj.pace.err(now)
-	}
-	at := protocol.Time{Wall: now.Round(0), Mono: now.Sub(r.started)}
-	plan = protocol.Decide(r.config, &r.view, &r.memory, at)
+}
 
-	consider := func(obj *object, w *write) {
-		switch {
-		case obj.pace.writing:
-		case w == nil:
-			obj.pace.idle()
-		case obj.pace.allows(now):
-			w.object = obj
-			writes = append(writes, *w)
-		default:
-			waiting = true
+func (r *reconciler) view() *protocol.View {
+	secretView := func(s *secretObject) protocol.SecretView {
+		return protocol.SecretView{Stored: s.stored, Access: protocol.Access{ReadErr: s.last.err, WriteErr: r.writer.Err(s.String())}}
+	}
+	view := &protocol.View{Main: secretView(r.main), Skew: r.skew, NamespaceLabels: r.namespaceLabels}
+	for _, extra := range r.extras {
+		view.Extras = append(view.Extras, secretView(extra))
+	}
+	for _, m := range r.members() {
+		access := protocol.Access{ReadErr: m.ReadErr, WriteErr: r.writer.Err(m.Spec.String())}
+		view.Targets = append(view.Targets, protocol.TargetView{Spec: m.Spec, Object: m.Object, Access: access})
+	}
+	return view
+}
+
+func (r *reconciler) warnings() []protocol.Finding {
+	var findings []protocol.Finding
+	warn := func(reason protocol.Reason, message string) {
+		findings = append(findings, protocol.Finding{Notice: protocol.Notice{Reason: reason, Message: message}})
+	}
+	for _, denied := range r.access.Denied() {
+		warn(reasonPermissionMissing, denied)
+	}
+	for _, s := range slices.Concat([]*secretObject{r.main}, r.extras) {
+		if err := s.writer.ownerErr(); err != nil && r.lacksOwner(s) {
+			warn(reasonOwnerNotSet, s.String()+" has no reference to its owner: "+err.Error())
 		}
 	}
-	consider(r.main, r.writer.secretWrite(plan.Main))
-	for i, extra := range plan.Extras {
-		consider(r.extras[i], r.writer.secretWrite(extra))
-	}
-	for i, bundle := range plan.Bundles {
-		consider(r.targets[i], bundleWrite(r.clients[i], bundle))
-	}
-	return plan, writes, waiting || plan.Recheck || !r.view.Main.Recorded && r.view.Main.Refusal == nil
+	return findings
 }

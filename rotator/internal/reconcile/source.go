@@ -34,7 +34,7 @@ type source struct {
 func NewSource(cfg *rest.Config, config *protocol.Config, log logr.Logger) (provider.Source, error) {
 	api, err := newAPI(cfg)
 	if err != nil {
-		return nil, fmt.Errorf("make a client: %w", err)
+		return nil, err
 	}
 	return &source{config: config, api: api, log: log, published: make(chan struct{})}, nil
 }
@@ -55,16 +55,11 @@ func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 	if log.IsZero() {
 		log = logging.Default(logr.FromContextOrDiscard(ctx))
 	}
-	r := &reconciler{
-		observer: newObserver(s.config, s.api),
-		writer:   newWriter(s.api),
-		events:   newEvents(ctx, s.api, s.config.Main.Secret, log),
-		publish: func(served protocol.Served, plan protocol.Plan) {
-			if s.update(s.contentOf(served, plan)) {
-				n.Changed()
-			}
-		},
-	}
+	r := newReconciler(s.config, s.api, newEvents(ctx, s.api, s.config.Main.Secret, log), func(served protocol.Served, plan protocol.Plan) {
+		if s.update(s.contentOf(served, plan)) {
+			n.Changed()
+		}
+	})
 	// At high verbosity client-go logs request bodies, and so keys, to ctx's logger.
 	ctx = logr.NewContext(ctx, logr.Discard())
 	var watching sync.WaitGroup

@@ -1,9 +1,14 @@
-package reconcile
+package inject
 
 import (
+	"fmt"
 	"regexp"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/kubewatch"
+	"github.com/livecert/livecert/internal/target"
 )
 
 var (
@@ -14,9 +19,9 @@ var (
 	keyLike = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)|[A-Za-z0-9+/]{64,}=*`)
 )
 
-// reportable returns a request's error, which may be nil, with no key bytes
+// Reportable returns a request's error, which may be nil, with no key bytes
 // and with the same text for the same cause, so that it is reported once.
-func reportable(err error) error {
+func Reportable(err error) error {
 	if err = kubewatch.WithoutNoise(err); err == nil {
 		return nil
 	}
@@ -32,3 +37,15 @@ type rewordedError struct {
 func (e rewordedError) Error() string { return e.text }
 
 func (e rewordedError) Unwrap() error { return e.cause }
+
+// OwnWebhook returns the name of the entry among ours that the API server could
+// not call to admit a write, or "" if err has another cause. Such a write needs
+// a ready pod, so readiness must not wait for it.
+func OwnWebhook(err error, ours []target.Slot) string {
+	for _, slot := range ours {
+		if apierrors.IsInternalError(err) && strings.Contains(err.Error(), fmt.Sprintf("failed calling webhook %q", slot.Name)) {
+			return slot.Name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,146 @@
+package reconcile
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+// A secretWriter stores one Secret. Its rule for owner references: one is added
+// only for an owner that is alive, and no write fails for the sake of one.
+type secretWriter struct {
+	config *protocol.Config
+	api    *api
+
+	mu sync.Mutex
+	// err is why the owner could not be added, which is tried again at retryAt.
+	err     error
+	retry   backoff.Delay
+	retryAt time.Time
+}
+
+func newSecretWriter(config *protocol.Config, api *api) *secretWriter {
+	return &secretWriter{config: config, api: api, retry: backoff.Delay{First: time.Second, Max: 5 * time.Minute}}
+}
+
+// put creates or updates secret. isFirstFill says that it has none of our data yet.
+func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (*corev1.Secret, error) {
+	if secret.ResourceVersion == "" {
+		return w.create(ctx, w.config.WithOwner(secret))
+	}
+	if w.config.LacksOwner(secret) && w.mayTryOwner() {
+		if stored, err := w.updateWithOwner(ctx, secret, isFirstFill); err == nil || apierrors.IsConflict(err) {
+			return stored, err
+		}
+	}
+	return w.update(ctx, secret)
+}
+
+func (w *secretWriter) create(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+	// Creating a Secret must not undo an uninstall. If we may not look at an
+	// owner, the garbage collector removes a Secret created in error. The API
+	// server itself refuses if the namespace is gone or terminating.
+	for _, owner := range secret.OwnerReferences {
+		if err := w.api.checkOwner(ctx, secret.Namespace, owner); err != nil && !apierrors.IsForbidden(err) {
+			return nil, fmt.Errorf("it is not created, because %w", err)
+		}
+	}
+	secrets, opts := w.api.core.Secrets(secret.Namespace), metav1.CreateOptions{FieldManager: target.FieldManager}
+	stored, err := secrets.Create(ctx, secret, opts)
+	if apierrors.IsForbidden(err) && len(secret.OwnerReferences) > 0 {
+		secret.OwnerReferences = nil
+		return secrets.Create(ctx, secret, opts)
+	}
+	return stored, err
+}
+
+func (w *secretWriter) update(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+	return w.api.core.Secrets(secret.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: target.FieldManager})
+}
+
+// updateWithOwner takes an owner that we may not look at on trust only at first.
+// Later, the reference may be missing because the owner was deleted with
+// --cascade=orphan, and to put it back would have the Secret deleted.
+func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (stored *corev1.Secret, err error) {
+	err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
+	if err == nil || isFirstFill && apierrors.IsForbidden(err) {
+		if stored, err = w.update(ctx, w.config.WithOwner(secret)); apierrors.IsForbidden(err) {
+			err = fmt.Errorf("to add it takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.retryAt = time.Now().Add(w.retry.Next())
+	if !apierrors.IsConflict(err) && !errors.Is(err, context.Canceled) {
+		w.err = inject.Reportable(err)
+	}
+	return stored, err
+}
+
+func (w *secretWriter) mayTryOwner() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !time.Now().Before(w.retryAt)
+}
+
+func (w *secretWriter) ownerErr() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+// checkOwner fails unless owner is known to be alive.
+func (a *api) checkOwner(ctx context.Context, namespace string, owner metav1.OwnerReference) error {
+	object, err := a.getOwner(ctx, namespace, owner)
+	switch {
+	case err != nil && !apierrors.IsNotFound(err):
+		return fmt.Errorf("its owner %s %s cannot be read: %w", owner.Kind, owner.Name, err)
+	case err != nil || object.GetUID() != owner.UID || object.GetDeletionTimestamp() != nil:
+		return fmt.Errorf("its owner %s %s is gone or terminating", owner.Kind, owner.Name)
+	default:
+		return nil
+	}
+}
+
+func (a *api) getOwner(ctx context.Context, namespace string, owner metav1.OwnerReference) (metav1.Object, error) {
+	version, err := schema.ParseGroupVersion(owner.APIVersion)
+	if err != nil {
+		return nil, err
+	}
+	root := "/apis"
+	if version.Group == "" {
+		root = "/api"
+	}
+	body, err := a.core.RESTClient().Get().AbsPath(path.Join(root, owner.APIVersion)).SetHeader("Accept", "application/json").DoRaw(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list metav1.APIResourceList
+	if err := json.Unmarshal(body, &list); err != nil {
+		return nil, fmt.Errorf("discover %s: %w", owner.APIVersion, err)
+	}
+	i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == owner.Kind && !strings.Contains(r.Name, "/") })
+	if i < 0 {
+		return nil, apierrors.NewNotFound(schema.GroupResource{Group: version.Group, Resource: owner.Kind}, owner.Name)
+	}
+	if !list.APIResources[i].Namespaced {
+		namespace = ""
+	}
+	return a.targets.Dynamic.Resource(version.WithResource(list.APIResources[i].Name)).Namespace(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+}

@@ -1,0 +1,121 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/rotator/internal/protocol"
+)
+
+// A plannedWrite says since when a write has been planned on that version.
+type plannedWrite struct {
+	version string
+	since   time.Time
+}
+
+// write starts those of a plan's writes that are due. A watch may lag, so none
+// goes out on the word of a read from before it was planned. All rest on the
+// CA's Secret, and a write to that Secret rests on every other object too.
+func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protocol.Plan, round time.Time) {
+	if !r.isDue(r.main, plan.Main) {
+		r.planned = plannedWrite{}
+	} else {
+		if r.planned.since.IsZero() || r.planned.version != r.main.last.version {
+			r.planned = plannedWrite{version: r.main.last.version, since: round}
+		}
+		if r.readSince(r.planned.since, r.others...) && r.readSince(round, r.main.object) {
+			r.planned = plannedWrite{}
+			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded)
+		}
+	}
+	r.addOwner(ctx, r.main, plan.Main)
+
+	for i, extra := range r.extras {
+		if w := plan.Extras[i]; r.isDue(extra, w) && r.readSince(round, r.main.object) {
+			r.putSecret(ctx, extra, w, extra.stored.Leaf == nil)
+		}
+		r.addOwner(ctx, extra, plan.Extras[i])
+	}
+
+	for i, t := range view.Targets {
+		if w := plan.Bundles[i]; w == nil {
+			r.writer.Idle(t.Spec.String())
+		} else if r.writer.Due(t.Spec.String(), w.ResourceVersion) && r.readSince(round, r.main.object) {
+			r.patchTarget(ctx, target.Member{Spec: t.Spec, Object: t.Object}, w)
+		}
+	}
+}
+
+func (r *reconciler) isDue(s *secretObject, w *protocol.SecretWrite) bool {
+	if w == nil {
+		r.writer.Idle(s.String())
+		return false
+	}
+	return r.writer.Due(s.String(), s.last.version)
+}
+
+func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *protocol.SecretWrite, isFirstFill bool) {
+	secret, err := w.Build()
+	isCheckpoint := w.Reason == protocol.ReasonCheckpoint
+	r.start(ctx, s.object, inject.Write{
+		Object: s.String(), Version: s.last.version, Routine: isCheckpoint || w.Reason == protocol.ReasonIssued,
+		Send: func(ctx context.Context) error {
+			if err != nil {
+				return err
+			}
+			stored, err := s.writer.put(ctx, secret, isFirstFill)
+			if err == nil && !isCheckpoint {
+				r.events.wrote(stored, w.Notice)
+			}
+			return err
+		},
+	})
+}
+
+// addOwner gives the owner reference a write of its own, if none is planned.
+func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *protocol.SecretWrite) {
+	if planned != nil || !r.lacksOwner(s) || !s.writer.mayTryOwner() || !r.writer.Due(s.String(), s.last.version) {
+		return
+	}
+	secret := s.stored.Object
+	r.start(ctx, s.object, inject.Write{Object: s.String(), Version: s.last.version, Routine: true, Send: func(ctx context.Context) error {
+		if stored, err := s.writer.updateWithOwner(ctx, secret, false); err == nil {
+			r.events.wrote(stored, protocol.Notice{Reason: protocol.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
+		}
+		return nil // A failure is only a warning.
+	}})
+}
+
+func (r *reconciler) lacksOwner(s *secretObject) bool {
+	isManaged := func(s *secretObject) bool {
+		return s.last.err == nil && s.stored.Object != nil && s.stored.Refusal == nil
+	}
+	return isManaged(r.main) && r.main.stored.Recorded && isManaged(s) && r.config.LacksOwner(s.stored.Object)
+}
+
+func (r *reconciler) patchTarget(ctx context.Context, m target.Member, w *protocol.BundleWrite) {
+	secret := r.main.stored.Object
+	r.start(ctx, r.targetOf(m.Spec).object, inject.Write{Object: m.Spec.String(), Version: w.ResourceVersion, Send: func(ctx context.Context) error {
+		err := r.api.targets.Patch(ctx, m, target.Patch{Changes: w.Changes})
+		if err == nil {
+			r.events.wrote(secret, w.Notice)
+		}
+		return err
+	}})
+}
+
+// start sends w, and has obj read again afterwards. While a read of obj is under
+// way it does nothing, since that read may show w to be needless.
+func (r *reconciler) start(ctx context.Context, obj *object, w inject.Write) {
+	if obj.pending != nil {
+		return
+	}
+	send := w.Send
+	w.Send = func(ctx context.Context) error {
+		defer obj.disturbed.Store(true)
+		return send(ctx)
+	}
+	r.writer.Start(ctx, w)
+}
