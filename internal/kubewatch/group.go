@@ -32,6 +32,7 @@ type Group struct {
 	mu       sync.Mutex
 	notifier provider.Notifier
 	health   groupHealth
+	err      error
 	// announced is set once the notifier has heard anything. Changes are held
 	// back until then, so that a healthy start has no half-read first load.
 	announced bool
@@ -80,6 +81,13 @@ func (g *Group) Run(ctx context.Context, n provider.Notifier) {
 	running.Wait()
 }
 
+// Err returns the failure that the notifier heard last, or nil after a recovery.
+func (g *Group) Err() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.err
+}
+
 func (g *Group) stopHoldingBack() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -105,10 +113,10 @@ func (g *Group) setHealth(index int, err error) {
 	g.health.set(index, err)
 	switch {
 	case err != nil:
-		g.announced = true
-		g.notifier.Failed(groupError{text: g.health.summary(), newest: err})
+		g.announced, g.err = true, groupError{text: g.health.summary(), newest: err}
+		g.notifier.Failed(g.err)
 	case len(g.health.healthy) == len(g.runs):
-		g.announced = true
+		g.announced, g.err = true, nil
 		g.notifier.Watching()
 	}
 }

@@ -52,8 +52,7 @@ func (r *reader) read(content *provider.Content, data map[string][]byte) {
 }
 
 // fail lists the Secret's parts with the reason why it cannot be read.
-func (r *reader) fail(content *provider.Content, reason error) {
-	err := fmt.Errorf("%s %w", r.description, reason)
+func (r *reader) fail(content *provider.Content, err error) {
 	if r.wantsPair() {
 		content.Pairs = append(content.Pairs, provider.Pair{
 			Cert: provider.Blob{Name: r.name(r.keys.Cert), Err: err},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,8 +13,6 @@ import (
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
-
-var errAbsent = errors.New("does not exist")
 
 // source is the provider.Source for a list of Secrets. Load makes no request:
 // it takes what the watches have seen.
@@ -57,23 +56,34 @@ func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 
 func (s *source) Load(context.Context) (provider.Content, error) {
 	var content provider.Content
+	var unread []watchedSecret
 	for _, secret := range s.secrets {
 		switch object, presence := secret.watcher.Get(); presence {
 		case kubewatch.Present:
 			secret.reader.read(&content, object.Data)
 		case kubewatch.Absent:
-			secret.reader.fail(&content, errAbsent)
+			secret.reader.fail(&content, fmt.Errorf("%s does not exist", secret.reader.description))
 		case kubewatch.Unread:
-			secret.reader.fail(&content, whyUnread(secret.watcher.Err()))
+			unread = append(unread, secret)
 		}
+	}
+	if len(unread) > 0 {
+		// They have nothing in service to keep, so one can stand for all.
+		unread[0].reader.fail(&content, s.whyUnread(unread))
 	}
 	return content, nil
 }
 
-// whyUnread brings the watch's error into the readiness check's message.
-func whyUnread(watchErr error) error {
-	if watchErr == nil {
-		return errors.New("has not been read yet")
+// whyUnread has the same text while Secrets arrive one by one, since each new
+// text is logged.
+func (s *source) whyUnread(unread []watchedSecret) error {
+	failing := slices.ContainsFunc(unread, func(secret watchedSecret) bool { return secret.watcher.Err() != nil })
+	switch err := s.watches.Err(); {
+	case failing && err != nil:
+		return err
+	case len(unread) == 1:
+		return fmt.Errorf("waiting for the first read of %s", unread[0].reader.description)
+	default:
+		return errors.New("waiting for the first read of several secrets")
 	}
-	return fmt.Errorf("has not been read yet: %w", watchErr)
 }

@@ -167,6 +167,8 @@ func TestProbeFindsRevokedAccess(t *testing.T) {
 	w := start(t, cfg)
 	require.NoError(t, user.Grant(t.Context(), testcluster.RBAC{}))
 	rig.AwaitError(t, "list object: denied", w.latest)
+	ns.Put(t, "ours", nil)
+	w.await(t, kubewatch.Present) // by the watch, which outlives its permission
 }
 
 func TestProbeFindsHeldEvents(t *testing.T) {

@@ -79,7 +79,7 @@ func TestOneBadSecretHoldsBackNoOther(t *testing.T) {
 		secret.Options{Namespace: ns.Name, Names: []string{"denied", "absent", "broken", "a", "b"}})
 	p.awaitServes(t, a, b)
 	require.NoError(t, p.Ready(nil))
-	for _, says := range []string{"/denied has not been read", "/absent does not exist", "/broken[tls.crt]"} {
+	for _, says := range []string{"/denied: denied", "/absent does not exist", "/broken[tls.crt]"} {
 		rig.AwaitError(t, says, p.loadErr)
 	}
 

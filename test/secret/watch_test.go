@@ -97,6 +97,37 @@ func TestLastingCauseIsLoggedOnce(t *testing.T) {
 	require.Equal(t, 1, strings.Count(p.log(), "refused"), p.log())
 }
 
+func TestAnOutageLogsLittleForAnyNumberOfSecrets(t *testing.T) {
+	t.Parallel()
+	ns := rig.NewNamespace(t, &suite)
+	names, leaf := make([]string, 100), newLeaf()
+	for i := range names {
+		names[i] = fmt.Sprint("tls-", i)
+		ns.Put(t, names[i], rig.Pair(leaf))
+	}
+	proxy := rig.Proxy(t, ns.Cluster.Config)
+	proxy.Refuse()
+	p := startWith(t, proxy.Config, secret.Options{Namespace: ns.Name, Names: names})
+	outlast := func() {
+		before := p.Snapshot().Counts.OtherWatchErrors
+		rig.AwaitTrue(t, "repeated failures", func() bool { return p.Snapshot().Counts.OtherWatchErrors > before+300 })
+	}
+	restore := func() {
+		require.NoError(t, proxy.Restore())
+		rig.Await(t, p.watchErr)
+		rig.Await(t, p.loadErr)
+	}
+	outlast()
+	require.Less(t, len(p.log()), 4000, "before the first read:\n%s", p.log())
+	restore()
+
+	before := len(p.log())
+	proxy.Refuse()
+	outlast()
+	restore()
+	require.Less(t, len(p.log())-before, 6000, p.log()[before:])
+}
+
 func TestDenialNamesVerbAndObject(t *testing.T) {
 	t.Parallel()
 	ns := rig.NewNamespace(t, &suite)
@@ -106,7 +137,8 @@ func TestDenialNamesVerbAndObject(t *testing.T) {
 	p := startWith(t, user.Config, secret.Options{Namespace: ns.Name, Names: []string{"tls"}})
 	err := rig.CatchError(t, "list secret "+ns.Name+"/tls: denied", p.watchErr)
 	require.True(t, apierrors.IsForbidden(err))
-	rig.AwaitError(t, "denied", func() error { return p.Ready(nil) })
+	rig.AwaitError(t, "denied", p.loadErr)
+	require.ErrorContains(t, p.Ready(nil), provider.ErrNoCertificate.Error()+": list secret "+ns.Name+"/tls: denied")
 
 	require.NoError(t, user.Grant(t.Context(), ns.Access([]string{"list"}, "tls")))
 	rig.AwaitError(t, "watch secret "+ns.Name+"/tls: denied", p.watchErr)
