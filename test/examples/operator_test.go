@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,11 +19,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
@@ -72,13 +70,8 @@ func (o *operator) webhooks() *admissionregistrationv1.ValidatingWebhookConfigur
 
 func (o *operator) command(t *testing.T, extraArgs ...string) *exec.Cmd {
 	t.Helper()
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	require.NoError(t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: o.account.Host, CertificateAuthorityData: o.account.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: o.account.BearerToken}},
-		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
-		CurrentContext: "test",
-	}, kubeconfig))
+	kubeconfig, err := testcluster.WriteKubeconfig(o.account, t.TempDir())
+	require.NoError(t, err)
 	path := build(t, "operator")
 	o.webhookPort, o.webhookAddr = rig.Port(t)
 	_, o.metricsAddr = rig.Port(t)
