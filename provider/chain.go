@@ -35,13 +35,13 @@ func Chain(providers ...CertificateProvider) (CertificateProvider, error) {
 }
 
 func combineChain(next *Snapshot, children []*Snapshot) time.Time {
-	next.caOnly = true
+	next.CAOnly = true
 	var unready []Certificate
 	var notReady []error
 	var caSource *Snapshot
 	tier := 0
 	for _, s := range children {
-		next.caOnly = next.caOnly && s.caOnly
+		next.CAOnly = next.CAOnly && s.CAOnly
 		if caSource == nil && len(s.CAs) > 0 {
 			caSource, next.CAs = s, s.CAs
 		}
@@ -61,7 +61,7 @@ func combineChain(next *Snapshot, children []*Snapshot) time.Time {
 	next.Certificates = append(next.Certificates, unready...)
 
 	next.notReady = joinErrors(notReady...)
-	if next.caOnly && caSource != nil {
+	if next.CAOnly && caSource != nil {
 		next.notReady = caSource.notReady
 	}
 	return time.Time{}

@@ -48,7 +48,7 @@ func TestChain(t *testing.T) {
 		requireAnswer(t, p, brief)
 		advance(time.Second)
 		requireAnswer(t, p, fallback)
-		assert.Same(t, before, p.Snapshot())
+		assert.Equal(t, before.Counts, p.Snapshot().Counts)
 
 		renewed := newLeaf()
 		m.set(renewed)

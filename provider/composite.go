@@ -3,28 +3,21 @@ package provider
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
-
-	"github.com/livecert/livecert/internal/logging"
 )
 
 // A composite runs other providers and serves a combination of their
 // snapshots. A handshake never calls a child, so a hung one delays nobody.
 type composite struct {
-	serving
+	publisher
 	children []*child
 	combine  combineFunc
-	started  atomic.Bool
-
-	// mu guards publishing, reviewAt, and the children's latest and startErr.
-	mu       sync.Mutex
-	reviewAt time.Time
 }
 
 // A combineFunc sets the certificates and CAs of next, and returns when it must
@@ -34,7 +27,10 @@ type combineFunc func(next *Snapshot, children []*Snapshot) (reviewAt time.Time)
 type child struct {
 	provider CertificateProvider
 	// label introduces the child's errors; it may be empty.
-	label    string
+	label string
+	// following keeps the child's snapshots in order.
+	following sync.Mutex
+	// The publisher's lock guards the rest.
 	latest   *Snapshot
 	startErr error
 }
@@ -43,67 +39,32 @@ func newComposite(children []*child, combine combineFunc) *composite {
 	c := &composite{children: children, combine: combine}
 	for _, ch := range children {
 		ch.latest = adopt(ch.provider.Snapshot(), nil)
+		if inner := ch.latest.publisher; inner != nil {
+			inner.nested.Store(true)
+		}
 	}
-	c.rebuild()
+	c.report.muted = true
+	c.init(c)
 	return c
 }
 
 // Start runs the children until ctx ends.
 func (c *composite) Start(ctx context.Context) error {
-	if !c.started.CompareAndSwap(false, true) {
-		return errStartedTwice
-	}
-	var running sync.WaitGroup
-	for _, ch := range c.children {
-		running.Go(func() { c.run(ctx, ch) })
-		running.Go(func() { c.follow(ctx, ch) })
-	}
-	for ctx.Err() == nil {
-		c.awaitReview(ctx)
-	}
-	awaitStop(&running)
-	return nil
-}
-
-// awaitReview rebuilds the snapshot if it is still current when its review is due.
-func (c *composite) awaitReview(ctx context.Context) {
-	c.mu.Lock()
-	s, reviewAt := c.Snapshot(), c.reviewAt
-	c.mu.Unlock()
-
-	var due <-chan time.Time
-	if !reviewAt.IsZero() {
-		wait := reviewAt.Sub(s.clock.Now())
-		if wait <= 0 {
-			c.edit(func() {})
-			return
+	return c.run(ctx, func(running *sync.WaitGroup) {
+		for _, ch := range c.children {
+			running.Go(func() {
+				if err := ch.provider.Start(ctx); err != nil && ctx.Err() == nil {
+					c.update(func() { ch.startErr = err })
+				}
+			})
+			running.Go(func() { c.follow(ctx, ch) })
 		}
-		// Timers stop while a machine is suspended, and certificates age on.
-		timer := s.clock.NewTimer(min(wait, time.Minute))
-		defer timer.Stop()
-		due = timer.C()
-	}
-	select {
-	case <-due:
-	case <-s.Changed():
-	case <-ctx.Done():
-	}
-}
-
-func (c *composite) run(ctx context.Context, ch *child) {
-	if err := ch.provider.Start(ctx); err != nil && ctx.Err() == nil {
-		c.edit(func() { ch.startErr = err })
-		logging.Default(logr.FromContextOrDiscard(ctx)).Error(ch.labelled(err), "Could not start a certificate provider")
-	}
+	})
 }
 
 func (c *composite) follow(ctx context.Context, ch *child) {
 	for {
-		// Only this goroutine writes latest.
-		raw := ch.provider.Snapshot()
-		if s := adopt(raw, ch.latest); s != ch.latest {
-			c.edit(func() { ch.latest = s })
-		}
+		raw := c.catchUp(ch)
 		var changed <-chan struct{}
 		var poll <-chan time.Time
 		if raw.published() {
@@ -120,26 +81,85 @@ func (c *composite) follow(ctx context.Context, ch *child) {
 	}
 }
 
-func (c *composite) edit(change func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	change()
-	c.rebuild()
+// catchUp takes the child's snapshot, and returns it as the child gave it.
+func (c *composite) catchUp(ch *child) *Snapshot {
+	ch.following.Lock()
+	defer ch.following.Unlock()
+	raw := ch.provider.Snapshot()
+	if s := adopt(raw, ch.latest); s != ch.latest {
+		c.update(func() { ch.latest = s })
+	}
+	return raw
 }
 
-func (c *composite) rebuild() {
-	var next Snapshot
-	var loadErrs, watchErrs, lastWatchErrs []error
+func (c *composite) neverStarted() {
+	if c.started.Load() {
+		return
+	}
+	for _, ch := range c.children {
+		if inner := publisherOf(ch.provider); inner != nil {
+			inner.owner.neverStarted()
+			c.catchUp(ch)
+		}
+	}
+	c.update(func() { c.report.muted = false })
+}
+
+func (c *composite) build(r *review) (Snapshot, news) {
+	next, own := c.gather()
+	r.now = next.clock.Now()
 	snapshots := make([]*Snapshot, len(c.children))
+	var logged []string
+	reviewed := map[*tls.Certificate]bool{}
 	for i, ch := range c.children {
+		if snapshots[i] = ch.latest; ch.latest.publisher != nil {
+			logged = append(logged, ch.latest.Warnings...)
+			for _, cert := range ch.latest.Certificates {
+				reviewed[cert.TLS] = true
+			}
+		}
+	}
+	if reviewAt := c.combine(&next, snapshots); !reviewAt.IsZero() {
+		r.next = reviewAt
+	}
+	// Nobody else minds the dates of a static, foreign or replaced certificate.
+	for i := range next.Certificates {
+		if cert := &next.Certificates[i]; !reviewed[cert.TLS] {
+			r.certificate(cert, false)
+		}
+	}
+	for _, warning := range r.list() {
+		if !slices.Contains(next.Warnings, warning) {
+			next.Warnings = append(next.Warnings, warning)
+		}
+	}
+	own.warnings = slices.DeleteFunc(slices.Clone(next.Warnings), func(warning string) bool { return slices.Contains(logged, warning) })
+	if len(next.Certificates) > 0 {
+		c.report.inherited = next.Certificates[0].log
+	}
+	if previous := c.Snapshot(); previous != nil {
+		if next.ChangedAt = previous.ChangedAt; changeBetween(previous, &next) == changedContent {
+			next.ChangedAt = r.now
+		}
+	}
+	return next, own
+}
+
+// gather adds up the children's reports. own has the errors that they do not log.
+func (c *composite) gather() (next Snapshot, own news) {
+	var loadErrs, watchErrs, lastWatchErrs []error
+	for _, ch := range c.children {
 		s := ch.latest
-		snapshots[i] = s
 		loadErrs = append(loadErrs, ch.labelled(s.LoadErr))
 		watchErrs = append(watchErrs, ch.labelled(s.WatchErr), ch.labelled(ch.startErr))
 		lastWatchErrs = append(lastWatchErrs, ch.labelled(cmp.Or(s.LastWatchErr, ch.startErr)))
 		next.Counts.add(s.Counts)
 		if ch.startErr != nil {
 			next.Counts.addWatchError(ch.startErr)
+			own.watchErr = joinErrors(own.watchErr, ch.labelled(ch.startErr))
+		}
+		if s.publisher == nil {
+			own.loadErr, own.watchErr = joinErrors(own.loadErr, ch.labelled(s.LoadErr)), joinErrors(own.watchErr, ch.labelled(s.WatchErr))
 		}
 		next.Warnings = append(next.Warnings, s.Warnings...)
 		next.Rotations = append(next.Rotations, s.Rotations...)
@@ -156,15 +176,7 @@ func (c *composite) rebuild() {
 		next.clock = clock.RealClock{}
 	}
 	next.LoadErr, next.WatchErr, next.LastWatchErr = joinErrors(loadErrs...), joinErrors(watchErrs...), joinErrors(lastWatchErrs...)
-	c.reviewAt = c.combine(&next, snapshots)
-	switch previous := c.Snapshot(); {
-	case previous == nil:
-	case sameContent(previous, &next):
-		next.ChangedAt = previous.ChangedAt
-	default:
-		next.ChangedAt = next.clock.Now()
-	}
-	c.publish(next)
+	return next, own
 }
 
 func (ch *child) labelled(err error) error {

@@ -137,7 +137,7 @@ func TestWarnings(t *testing.T) {
 			require.NoError(t, p.Reload(t.Context()))
 			require.Len(t, p.Snapshot().Warnings, 1)
 			assert.Contains(t, p.Snapshot().Warnings[0], c.want)
-			assert.Len(t, reports.Lines("Loaded with a warning"), 1)
+			assert.Len(t, reports.Lines("need attention"), 1)
 		})
 	}
 	assert.Empty(t, loaded(t, newMemory("m").setCAs(oldCA, ca)).Snapshot().Warnings, "one expired root among others is usual")

@@ -29,14 +29,14 @@ func adopt(s, previous *Snapshot) *Snapshot {
 	next := &Snapshot{
 		CAs: previous.CAs, ChangedAt: s.ChangedAt, Counts: s.Counts,
 		LoadErr: s.LoadErr, WatchErr: s.WatchErr, LastWatchErr: s.LastWatchErr,
-		Warnings: s.Warnings, Rotations: s.Rotations,
-		caOnly: len(s.Certificates) == 0 && len(s.CAs) > 0, notReady: s.notReady, clock: s.clock,
+		Warnings: s.Warnings, Rotations: s.Rotations, Verdicts: s.Verdicts,
+		CAOnly: len(s.Certificates) == 0 && (s.CAOnly || len(s.CAs) > 0), notReady: s.notReady, clock: s.clock, publisher: s.publisher,
 	}
 	if !slices.EqualFunc(s.CAs, previous.CAs, (*x509.Certificate).Equal) {
 		next.CAs = s.CAs
 	}
 	next.adoptCertificates(s.Certificates, previous.Certificates)
-	if sameState(previous, next) {
+	if changeBetween(previous, next) == unchanged && previous.publisher == next.publisher {
 		return previous
 	}
 	return next
@@ -61,19 +61,12 @@ func (s *Snapshot) adoptCertificates(certs, known []Certificate) {
 			}
 		}
 		if good.TLS != nil {
-			good.standing = cert.standing // It is set if cert came from one of our providers.
-			s.Certificates = append(s.Certificates, good)
+			good.standing, good.log = cert.standing, cert.log // These are set if cert came from one of our providers.
+			s.Certificates = append(s.Certificates, good.verifiedBy(s.CAs))
 		}
 	}
 }
 
 func sameServed(a, b Certificate) bool {
 	return slices.EqualFunc(a.TLS.Certificate, b.TLS.Certificate, bytes.Equal) && bytes.Equal(a.TLS.OCSPStaple, b.TLS.OCSPStaple)
-}
-
-func sameState(a, b *Snapshot) bool {
-	return slices.Equal(a.CAs, b.CAs) && sameCertificates(a.Certificates, b.Certificates) && a.Counts == b.Counts &&
-		errorText(a.LoadErr) == errorText(b.LoadErr) && errorText(a.WatchErr) == errorText(b.WatchErr) &&
-		errorText(a.LastWatchErr) == errorText(b.LastWatchErr) && errorText(a.notReady) == errorText(b.notReady) &&
-		slices.Equal(a.Warnings, b.Warnings) && slices.EqualFunc(a.Rotations, b.Rotations, sameRotation)
 }

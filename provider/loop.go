@@ -17,26 +17,18 @@ const (
 	stallLimit = time.Minute
 	// abandonLimit is how long a read may take before its context is cancelled.
 	abandonLimit = 10 * time.Minute
-	// stopLimit is how long Start waits for code that ignores its context.
-	stopLimit = 2 * time.Second
 )
 
 // Start watches the source and reads it after every change, until ctx ends.
 // It then returns nil, and the last certificates stay in service.
 func (r *Reloader) Start(ctx context.Context) error {
-	if !r.started.CompareAndSwap(false, true) {
-		return errStartedTwice
-	}
-	r.report.adoptLogger(ctx)
-
-	var running sync.WaitGroup
-	n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
-	running.Go(func() { r.keepWatching(ctx, n) })
-	if r.awaitWatch(ctx, n) {
-		r.keepReading(ctx, &running)
-	}
-	awaitStop(&running)
-	return nil
+	return r.run(ctx, func(running *sync.WaitGroup) {
+		n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
+		running.Go(func() { r.keepWatching(ctx, n) })
+		if r.awaitWatch(ctx, n) {
+			r.keepReading(ctx, running)
+		}
+	})
 }
 
 // awaitWatch holds back the first read, since a change between it and the
@@ -88,7 +80,7 @@ func (r *Reloader) keepReading(ctx context.Context, running *sync.WaitGroup) {
 		switch result := r.readOrStall(ctx, running); {
 		case result.heldFor > 0:
 			pause = result.heldFor
-		case result.err != nil:
+		case result.retry:
 			pause = retry.Next()
 		default:
 			pause = 0
@@ -133,26 +125,13 @@ func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) rea
 				continue
 			}
 			stall.Reset(abandonLimit - stallLimit)
-			r.failRead(fmt.Errorf("reading the source has not finished after %s", stallLimit))
-			r.lookAgain() // in case it finished just now, and this error landed last
+			r.update(func() {
+				r.readErr, r.justRead = fmt.Errorf("reading the source has not finished after %s", stallLimit), true
+			})
+			signal(r.look) // in case it finished just now, and this error landed last
 		case <-ctx.Done():
 			return readResult{err: ctx.Err()}
 		}
-	}
-}
-
-// awaitStop waits in real time, because nobody steps a fake clock at shutdown.
-func awaitStop(running *sync.WaitGroup) {
-	stopped := make(chan struct{})
-	go func() {
-		running.Wait()
-		close(stopped)
-	}()
-	limit := time.NewTimer(stopLimit)
-	defer limit.Stop()
-	select {
-	case <-stopped:
-	case <-limit.C:
 	}
 }
 
@@ -168,7 +147,7 @@ type notifier struct {
 }
 
 func (n *notifier) Changed() {
-	n.reloader.lookAgain()
+	signal(n.reloader.look)
 	n.heardOnce.Do(func() { close(n.heard) })
 }
 
@@ -198,13 +177,6 @@ func (n *notifier) setHealth(err error) {
 		return // A watch that is being torn down has nothing to report.
 	default:
 	}
-	n.reloader.update(n.reloader.report.watch, func(s *Snapshot) bool {
-		changed := err != nil || s.WatchErr != nil
-		if s.WatchErr = err; err != nil {
-			s.LastWatchErr = err
-			s.Counts.addWatchError(err)
-		}
-		return changed
-	})
+	n.reloader.update(func() { n.reloader.setWatchErr(err) })
 	n.Changed()
 }

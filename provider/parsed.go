@@ -7,22 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/livecert/livecert/internal/pemread"
 )
 
-// maxListed bounds the errors and warnings of one read, so that a lost volume
-// of a thousand pairs does not make a thousand-line error.
-const maxListed = 16
-
-// parsed is a source's content after parsing, with the last good version
+// parsed is a source's content after parsing, with the last version that parsed
 // standing in for each part that failed. It is not modified once built.
 type parsed struct {
-	pairs   []parsedPair
-	bundles []parsedBundle
-	// cas is the union of the bundles.
-	cas []*x509.Certificate
+	pairs   []*parsedPair
+	bundles []*parsedBundle
 	// The signs of a write in progress: a part fails in a new way, or a chain or
 	// bundle is shorter than before, as when its writer pauses between blocks.
 	newlyFailed, shrank bool
@@ -31,130 +24,98 @@ type parsed struct {
 type parsedPair struct {
 	name string
 	raw  Pair
-	// good has a nil TLS until the pair has loaded once.
-	good Certificate
-	err  error
+	// cert has a nil TLS until the pair has parsed once.
+	cert    Certificate
+	skipped []error
+	err     error
 }
 
 type parsedBundle struct {
 	name    string
 	raw     Blob
-	good    []*x509.Certificate
+	cas     []*x509.Certificate
 	skipped []error
+	// damaged is how many damaged blocks it had when it last hid no CA.
+	damaged int
 	err     error
 }
 
 // next parses the parts of content whose bytes differ from those behind p.
 func (p *parsed) next(content Content) *parsed {
-	next := &parsed{pairs: make([]parsedPair, 0, len(content.Pairs)), cas: p.cas}
-
-	oldPairs := make(map[string]parsedPair, len(p.pairs))
-	for _, pair := range p.pairs {
-		oldPairs[pair.name] = pair
-	}
+	next := &parsed{pairs: make([]*parsedPair, len(content.Pairs)), bundles: make([]*parsedBundle, len(content.CAs))}
 	names := make(uniqueNames, len(content.Pairs))
+	oldPair := finder(p.pairs, func(pair *parsedPair) string { return pair.name }, &parsedPair{})
 	for i, raw := range content.Pairs {
 		name := names.take(raw.Cert.Name, "certificate", i)
-		old := oldPairs[name]
+		old := oldPair(i, name)
 		pair := old.next(name, raw)
 		next.newlyFailed = next.newlyFailed || failsAnew(old.err, pair.err)
-		next.shrank = next.shrank || len(pair.good.chain) < len(old.good.chain)
-		next.pairs = append(next.pairs, pair)
+		next.shrank = next.shrank || len(pair.cert.chain) < len(old.cert.chain)
+		next.pairs[i] = pair
 	}
 
-	oldBundles := make(map[string]parsedBundle, len(p.bundles))
-	for _, bundle := range p.bundles {
-		oldBundles[bundle.name] = bundle
-	}
 	clear(names)
+	oldBundle := finder(p.bundles, func(bundle *parsedBundle) string { return bundle.name }, &parsedBundle{})
 	for i, raw := range content.CAs {
 		name := names.take(raw.Name, "CA bundle", i)
-		old := oldBundles[name]
+		old := oldBundle(i, name)
 		bundle := old.next(name, raw)
 		next.newlyFailed = next.newlyFailed || failsAnew(old.err, bundle.err)
-		next.shrank = next.shrank || len(bundle.good) < len(old.good)
-		next.bundles = append(next.bundles, bundle)
-	}
-	if !slices.EqualFunc(p.bundles, next.bundles, func(a, b parsedBundle) bool { return slices.Equal(a.good, b.good) }) {
-		next.cas = unionUnlessSame(next.bundles, p.cas)
+		next.shrank = next.shrank || len(bundle.cas) < len(old.cas)
+		next.bundles[i] = bundle
 	}
 	return next
 }
 
-func (p parsedPair) next(name string, raw Pair) parsedPair {
+func (p *parsedPair) next(name string, raw Pair) *parsedPair {
 	if p.name != "" && sameData(p.raw.Cert, raw.Cert) && sameData(p.raw.Key, raw.Key) {
 		return p
 	}
-	next := parsedPair{name: name, raw: raw, good: p.good, err: cmp.Or(raw.Cert.Err, raw.Key.Err)}
+	next := &parsedPair{name: name, raw: raw, cert: p.cert, skipped: p.skipped, err: cmp.Or(raw.Cert.Err, raw.Key.Err)}
 	if next.err != nil {
 		return next
 	}
 	keyName := cmp.Or(raw.Key.Name, "key of "+name)
 	pair, err := pemread.KeyPair(pemread.Input{Name: name, Data: raw.Cert.Data}, pemread.Input{Name: keyName, Data: raw.Key.Data})
-	switch {
-	case err != nil:
-		next.err = err
-	case !slices.EqualFunc(pair.Chain, p.good.chain, (*x509.Certificate).Equal):
-		// Equal chains have equal keys, however the files are spelled.
-		next.good = Certificate{TLS: &pair.TLS, Source: name, chain: pair.Chain}
+	if next.err = err; err != nil {
+		return next
+	}
+	next.skipped = pair.Skipped
+	// Equal chains have equal keys, however the files are spelled.
+	if !slices.EqualFunc(pair.Chain, p.cert.chain, (*x509.Certificate).Equal) {
+		next.cert = newCertificate(&pair.TLS, pair.Chain, name)
 	}
 	return next
 }
 
-func (b parsedBundle) next(name string, raw Blob) parsedBundle {
+func (b *parsedBundle) next(name string, raw Blob) *parsedBundle {
 	if b.name != "" && sameData(b.raw, raw) {
 		return b
 	}
-	next := parsedBundle{name: name, raw: raw, good: b.good, skipped: b.skipped, err: raw.Err}
+	next := &parsedBundle{name: name, raw: raw, cas: b.cas, skipped: b.skipped, damaged: b.damaged, err: raw.Err}
 	if next.err != nil {
 		return next
 	}
 	cas, skipped, err := pemread.Bundle(pemread.Input{Name: name, Data: raw.Data})
-	if next.err = err; err == nil {
-		next.good, next.skipped = cas, skipped
+	if next.err = err; err != nil {
+		return next
 	}
+	next.cas, next.skipped = cas, skipped
+
+	// Damage is not removal: a newly damaged block may be any CA that has gone.
+	damaged := slices.DeleteFunc(slices.Clone(skipped), func(err error) bool { return !errors.Is(err, pemread.ErrDamaged) })
+	if len(damaged) > b.damaged {
+		if all := union(cas, b.cas); len(all) > len(cas) {
+			next.cas = all
+			next.err = fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w", name, nameOf(all[len(cas)]), damaged[0])
+			return next
+		}
+	}
+	next.damaged = len(damaged)
 	return next
 }
 
-func failsAnew(before, after error) bool {
-	return after != nil && after.Error() != errorText(before)
-}
-
-func sameData(a, b Blob) bool {
-	return a.Err == nil && b.Err == nil && bytes.Equal(a.Data, b.Data)
-}
-
-// unionUnlessSame compares as sets, because the kubelet shuffles trust bundles.
-func unionUnlessSame(bundles []parsedBundle, previous []*x509.Certificate) []*x509.Certificate {
-	var union []*x509.Certificate
-	seen := map[string]bool{}
-	for _, bundle := range bundles {
-		for _, ca := range bundle.good {
-			if !seen[string(ca.Raw)] {
-				seen[string(ca.Raw)] = true
-				union = append(union, ca)
-			}
-		}
-	}
-	if len(union) == len(previous) && !slices.ContainsFunc(previous, func(ca *x509.Certificate) bool { return !seen[string(ca.Raw)] }) {
-		return previous
-	}
-	return union
-}
-
-func (p *parsed) certificates(unready bool) []Certificate {
-	certs := make([]Certificate, 0, len(p.pairs))
-	for _, pair := range p.pairs {
-		if pair.good.TLS != nil {
-			pair.good.standing.Unready = unready
-			certs = append(certs, pair.good)
-		}
-	}
-	return certs
-}
-
-func (p *parsed) errors() []error {
-	var errs []error
+func (p *parsed) errors() (errs []error) {
 	for _, pair := range p.pairs {
 		if pair.err != nil {
 			errs = append(errs, pair.err)
@@ -165,40 +126,47 @@ func (p *parsed) errors() []error {
 			errs = append(errs, bundle.err)
 		}
 	}
-	if len(errs) > maxListed {
-		errs = append(errs[:maxListed], fmt.Errorf("and %d more errors", len(errs)-maxListed))
-	}
 	return errs
 }
 
-func (p *parsed) warnings(now time.Time) []string {
-	var warnings []string
-	total := 0
-	warn := func(text func() string) {
-		if total++; total <= maxListed {
-			warnings = append(warnings, text())
+func failsAnew(before, after error) bool {
+	return after != nil && after.Error() != errorText(before)
+}
+
+func sameData(a, b Blob) bool {
+	return a.Err == nil && b.Err == nil && bytes.Equal(a.Data, b.Data)
+}
+
+// union keeps the order, and drops repeats.
+func union(lists ...[]*x509.Certificate) (all []*x509.Certificate) {
+	seen := map[string]bool{}
+	for _, ca := range slices.Concat(lists...) {
+		if !seen[string(ca.Raw)] {
+			seen[string(ca.Raw)] = true
+			all = append(all, ca)
 		}
 	}
-	for _, pair := range p.pairs {
-		for _, cert := range pair.good.chain {
-			if !inDate(cert, now) {
-				warn(func() string { return dateProblem(pair.name, cert, now) })
+	return all
+}
+
+// finder looks parts up by name. Most are where they were, which needs no map.
+func finder[T any](parts []T, nameOf func(T) string, none T) func(position int, name string) T {
+	var byName map[string]T
+	return func(position int, name string) T {
+		if position < len(parts) && nameOf(parts[position]) == name {
+			return parts[position]
+		}
+		if byName == nil {
+			byName = make(map[string]T, len(parts))
+			for _, part := range parts {
+				byName[nameOf(part)] = part
 			}
 		}
-	}
-	for _, bundle := range p.bundles {
-		for _, skipped := range bundle.skipped {
-			warn(skipped.Error)
+		if part, ok := byName[name]; ok {
+			return part
 		}
-		// System bundles always hold a few expired roots; only all of them is news.
-		if len(bundle.good) > 0 && !slices.ContainsFunc(bundle.good, func(ca *x509.Certificate) bool { return inDate(ca, now) }) {
-			warn(func() string { return dateProblem(bundle.name, bundle.good[0], now) })
-		}
+		return none
 	}
-	if total > maxListed {
-		warnings = append(warnings, fmt.Sprintf("and %d more warnings", total-maxListed))
-	}
-	return warnings
 }
 
 // uniqueNames counts the uses of each name within one read.
@@ -213,20 +181,4 @@ func (u uniqueNames) take(name, kind string, position int) string {
 		name = fmt.Sprintf("%s (%d)", name, u[name])
 	}
 	return name
-}
-
-// joinErrors leaves a lone error bare, for os.IsNotExist and the like.
-func joinErrors(errs ...error) error {
-	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	if len(errs) == 1 {
-		return errs[0]
-	}
-	return errors.Join(errs...)
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }

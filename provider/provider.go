@@ -36,7 +36,7 @@ type CertificateProvider interface {
 	// Snapshot returns the current state. It is never nil.
 	Snapshot() *Snapshot
 	// Ready is a controller-runtime healthz.Checker. It fails only when
-	// nothing in date can be served: a bad update reaches all replicas
+	// nothing that can work is in service: a bad update reaches all replicas
 	// together, and must not take them all out of service.
 	Ready(*http.Request) error
 	// Start follows the source until the context ends, then returns nil. No

@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
+
+	"github.com/livecert/livecert/internal/serial"
 )
 
 // Options configures [New]. The zero value is ready to use.
+//
+// A panic in a hook, a logger or a [Source] is not recovered. It ends the
+// program, or reaches the caller of Reload.
 type Options struct {
 	// Logger gets each change, and each distinct error once. If it is unset,
 	// the logger in Start's context is used, or else slog's default.
@@ -38,27 +42,36 @@ type Options struct {
 
 // A Reloader is the [CertificateProvider] for a [Source].
 type Reloader struct {
-	serving
+	publisher
 	source Source
 	opts   Options
-	report *reporter
-
-	started atomic.Bool
-	// look holds a pending request for a read, so that bursts coalesce.
+	hook   serial.Queue
+	// look holds a pending request for a read.
 	look chan struct{}
+	// reloaded is set if the program itself keeps the provider current.
+	reloaded atomic.Bool
 
 	// reading is a lock that allows one read at a time, so that an old read
-	// cannot land last. It guards the fields below it.
+	// cannot land last. It guards heldSince, and is needed to write parsed.
 	reading   chan struct{}
-	parsed    *parsed
 	heldSince heldSince
 
-	// publishing makes each change to the snapshot build on the one before,
-	// and be reported in the same order.
-	publishing sync.Mutex
+	// The publisher's lock guards the rest.
+	parsed *parsed
+	// notes is the last content, without its pairs and CAs.
+	notes   Content
+	service service
+	// readErr fails the whole of the last read, and justRead counts its outcome.
+	readErr                error
+	justRead               bool
+	watchErr, lastWatchErr error
+	counts                 Counts
 }
 
-var errEmptyContent = errors.New("the source returned no certificate and no CA")
+var (
+	errEmptyContent = errors.New("the source returned no certificate and no CA")
+	errPairsGone    = errors.New("the source returned CAs but no certificate, although it had one before")
+)
 
 // New returns a provider for source. It has nothing to serve until Start or
 // Reload has read the source.
@@ -75,27 +88,37 @@ func New(source Source, opts Options) (*Reloader, error) {
 	r := &Reloader{
 		source:  source,
 		opts:    opts,
-		report:  newReporter(opts.Logger, opts.OnError),
 		look:    make(chan struct{}, 1),
 		reading: make(chan struct{}, 1),
 		parsed:  &parsed{},
 	}
-	r.publish(Snapshot{clock: opts.Clock})
+	r.report.log = opts.Logger
+	r.init(r)
 	return r, nil
 }
 
 // Reload reads the source once, now, and returns what became
 // [Snapshot.LoadErr]. It works with or without Start, and ignores WriteGrace.
 func (r *Reloader) Reload(ctx context.Context) error {
-	err := r.read(ctx, 0).err
-	if err != nil {
-		r.lookAgain() // A running loop takes over the retries.
+	if r.handshaken.Load() && !r.reloaded.Swap(true) {
+		r.update(func() {
+			if errors.Is(r.watchErr, errNeverStarted) {
+				r.watchErr = nil
+			}
+		})
 	}
-	return err
+	result := r.read(ctx, 0)
+	if result.retry {
+		signal(r.look) // A running loop takes over the retries.
+	}
+	return result.err
 }
 
 type readResult struct {
 	err error
+	// retry is not set for a renewal that is held back. It enters by itself, and
+	// a source that issues on every read would replace it before it could.
+	retry bool
 	// heldFor is what remains of the grace, if the content was not believed.
 	heldFor time.Duration
 }
@@ -105,49 +128,67 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 	case r.reading <- struct{}{}:
 		defer func() { <-r.reading }()
 	case <-ctx.Done():
-		return readResult{err: ctx.Err()}
+		return readResult{err: ctx.Err(), retry: true}
 	}
 	began := r.opts.Clock.Now()
 	content, err := r.source.Load(ctx)
 	if ctx.Err() != nil {
 		// Being told to stop is not the source's failure.
-		return readResult{err: ctx.Err()}
+		return readResult{err: ctx.Err(), retry: true}
 	}
 	if r.opts.OnRead != nil {
 		defer func() { r.opts.OnRead(result.err) }()
 	}
 
-	listsSomething := len(content.Pairs)+len(content.CAs) > 0
-	if err == nil && !listsSomething && content.Problem == nil {
-		if content.NotReady == nil && content.Rotation == nil {
-			err = errEmptyContent
-		} else {
-			content.Problem = errEmptyContent // The source's news is still published.
-		}
-	}
-	next, loadErr := r.parsed, err
-	var newlyFailed, shrank bool
+	next, newlyFailed, shrank := r.parsed, false, false
+	missing := r.missingFrom(content)
 	switch {
 	case err != nil:
-		newlyFailed = failsAnew(r.Snapshot().LoadErr, err)
-	case listsSomething:
+	case missing == nil:
 		next = r.parsed.next(content)
-		loadErr = joinErrors(append(next.errors(), content.Problem)...)
 		newlyFailed, shrank = next.newlyFailed, next.shrank
+	case content.Problem != nil: // The source says why itself.
+	case content.NotReady != nil || content.Rotation != nil:
+		content.Problem = missing // The source's news is still published.
 	default:
-		loadErr = content.Problem
+		err = missing
 	}
-
+	if err != nil {
+		newlyFailed = failsAnew(r.Snapshot().LoadErr, err)
+	}
 	if wait := r.hold(newlyFailed, shrank, began, grace); wait > 0 {
 		return readResult{heldFor: wait}
 	}
-	r.parsed = next
-	if err != nil {
-		r.failRead(err)
-	} else {
-		r.publishContent(content, loadErr)
+	s := r.update(func() {
+		if r.parsed, r.readErr, r.justRead = next, err, true; err == nil {
+			r.notes = notesOf(content)
+		}
+	})
+	return readResult{err: s.LoadErr, retry: err != nil || content.Problem != nil || len(next.errors()) > 0}
+}
+
+// missingFrom refuses content that would empty the service.
+func (r *Reloader) missingFrom(content Content) error {
+	_, watchOnly := r.source.(interface{ WatchOnly() }) // as the targets of a Guard are
+	switch {
+	case len(content.Pairs)+len(content.CAs) == 0 && !watchOnly:
+		return errEmptyContent
+	case len(content.Pairs) == 0 && len(r.Snapshot().Certificates) > 0:
+		return errPairsGone
+	default:
+		return nil
 	}
-	return readResult{err: loadErr}
+}
+
+// notesOf copies what the source may go on to modify.
+func notesOf(content Content) Content {
+	notes := Content{Problem: content.Problem, NotReady: content.NotReady, Warnings: slices.Clone(content.Warnings), Verdicts: slices.Clone(content.Verdicts)}
+	if content.Rotation != nil {
+		rotation := *content.Rotation
+		rotation.Targets = slices.Clone(rotation.Targets)
+		notes.Rotation = &rotation
+	}
+	return notes
 }
 
 // heldSince times the two signs of a write in progress apart, so that waiting
@@ -173,61 +214,67 @@ func (r *Reloader) hold(newlyFailed, shrank bool, began time.Time, grace time.Du
 	return 0
 }
 
-func (r *Reloader) publishContent(content Content, loadErr error) {
-	now := r.opts.Clock.Now()
-	r.update(r.report.read, func(s *Snapshot) bool {
-		old := *s
-		s.Certificates, s.notReady = r.parsed.certificates(content.NotReady != nil), content.NotReady
-		s.CAs = r.parsed.cas
-		s.caOnly = len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0
-		s.Warnings = append(r.parsed.warnings(now), content.Warnings...)
-		s.Rotations, s.Verdicts = nil, slices.Clone(content.Verdicts)
-		if content.Rotation != nil {
-			s.Rotations = []Rotation{*content.Rotation}
-			s.Rotations[0].Targets = slices.Clone(content.Rotation.Targets)
+func (r *Reloader) build(rev *review) (Snapshot, news) {
+	rev.now = r.opts.Clock.Now()
+	// A source with a Rotation has a schedule of its own, and reports on that.
+	selfRenewing := r.notes.Rotation != nil
+	held := r.service.admit(r.parsed, selfRenewing, rev)
+	r.service.warn(selfRenewing, rev)
+
+	next := Snapshot{
+		Certificates: make([]Certificate, 0, len(r.service.slots)),
+		CAs:          r.service.published.cas,
+		CAOnly:       len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0,
+		LoadErr:      r.readErr, WatchErr: r.watchErr, LastWatchErr: r.lastWatchErr,
+		Warnings: slices.Concat(rev.list(), r.notes.Warnings),
+		Verdicts: r.notes.Verdicts, notReady: r.notes.NotReady, clock: r.opts.Clock,
+	}
+	for _, slot := range r.service.slots {
+		if cert := slot.serving; cert.TLS != nil {
+			cert.standing.Unready, cert.log = r.notes.NotReady != nil, r.opts.Logger
+			next.Certificates = append(next.Certificates, cert)
 		}
-		if s.LoadErr = loadErr; loadErr != nil {
-			s.Counts.LoadErrors++
+	}
+	if selfRenewing {
+		next.Rotations = []Rotation{*r.notes.Rotation}
+	}
+	if r.readErr == nil {
+		next.LoadErr = joinErrors(slices.Concat([]error{r.notes.Problem}, r.parsed.errors(), held)...)
+	}
+	if r.justRead && next.LoadErr != nil {
+		r.counts.LoadErrors++
+		r.callHook(next.LoadErr)
+	}
+	r.justRead = false
+	if previous := r.Snapshot(); previous != nil {
+		if next.ChangedAt = previous.ChangedAt; changeBetween(previous, &next) == changedContent {
+			next.ChangedAt = rev.now
+			r.counts.Reloads++
 		}
-		if !sameContent(&old, s) {
-			s.ChangedAt = now
-			s.Counts.Reloads++
+	}
+	next.Counts = r.counts
+	return next, news{loadErr: next.LoadErr, watchErr: next.WatchErr, warnings: next.Warnings, cas: next.CAs}
+}
+
+func (r *Reloader) neverStarted() {
+	r.update(func() {
+		if !r.started.Load() && !r.reloaded.Load() && r.watchErr == nil {
+			r.setWatchErr(errNeverStarted)
 		}
-		return s.Counts != old.Counts || old.LoadErr != nil || old.caOnly != s.caOnly ||
-			errorText(old.notReady) != errorText(s.notReady) ||
-			!sameCertificates(old.Certificates, s.Certificates) ||
-			!slices.Equal(old.Warnings, s.Warnings) || !slices.Equal(old.Verdicts, s.Verdicts) ||
-			!slices.EqualFunc(old.Rotations, s.Rotations, sameRotation)
 	})
 }
 
-func (r *Reloader) failRead(err error) {
-	r.update(r.report.read, func(s *Snapshot) bool {
-		s.LoadErr = err
-		s.Counts.LoadErrors++
-		return true
-	})
-}
-
-// update publishes and reports an edited copy of the snapshot, if edit says
-// that it differs.
-func (r *Reloader) update(report func(before, after *Snapshot), edit func(*Snapshot) bool) {
-	r.publishing.Lock()
-	defer r.publishing.Unlock()
-	before := r.Snapshot()
-	if next := *before; edit(&next) {
-		r.publish(next)
-		report(before, r.Snapshot())
+// setWatchErr needs the publisher's lock.
+func (r *Reloader) setWatchErr(err error) {
+	if r.watchErr = err; err != nil {
+		r.lastWatchErr = err
+		r.counts.addWatchError(err)
+		r.callHook(err)
 	}
 }
 
-func (r *Reloader) lookAgain() {
-	select {
-	case r.look <- struct{}{}:
-	default:
+func (r *Reloader) callHook(err error) {
+	if r.opts.OnError != nil {
+		r.hook.Add(func() { r.opts.OnError(err) })
 	}
-}
-
-func sameRotation(a, b Rotation) bool {
-	return a.Secret == b.Secret && a.Phase == b.Phase && a.Overdue == b.Overdue && a.CANotAfter.Equal(b.CANotAfter) && slices.Equal(a.Targets, b.Targets)
 }

@@ -3,79 +3,114 @@ package provider
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/go-logr/logr"
 
 	"github.com/livecert/livecert/internal/logging"
-	"github.com/livecert/livecert/internal/serial"
+	"github.com/livecert/livecert/internal/trust"
 )
 
-// A reporter tells the log and the OnError hook how two snapshots differ.
+// maxListed bounds the errors and warnings of one read, so that a lost volume
+// of a thousand pairs does not make a thousand-line error.
+const maxListed = 16
+
+// news is the part of a snapshot that arose in this provider, not in a child
+// that logs it already.
+type news struct {
+	loadErr, watchErr error
+	warnings          []string
+	cas               []*x509.Certificate
+}
+
+// A reporter logs each cause once. The publisher's lock guards it.
 type reporter struct {
-	onError func(error)
-	hook    serial.Queue
-
-	mu  sync.Mutex
 	log logr.Logger
-	// The causes logged since the last recovery.
+	// inherited stands in if neither an option nor Start's context has a logger.
+	inherited logr.Logger
+	// muted is set while a composite waits for Start to bring its logger.
+	muted bool
+
+	// What has been logged, and is still so.
+	told                    news
 	loadCauses, watchCauses causes
+	served                  map[*tls.Certificate]bool
+	inService               int
+	snapshot                *Snapshot
 }
 
-func newReporter(log logr.Logger, onError func(error)) *reporter {
-	return &reporter{log: log, onError: onError}
-}
-
-func (r *reporter) adoptLogger(ctx context.Context) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.log.IsZero() {
+func (r *reporter) start(ctx context.Context) {
+	if r.muted = false; r.log.IsZero() {
 		r.log = logr.FromContextOrDiscard(ctx)
 	}
 }
 
 func (r *reporter) logger() logr.Logger {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return logging.Default(r.log)
+	if r.log.IsZero() {
+		return logging.Default(r.inherited)
+	}
+	return r.log
 }
 
-func (r *reporter) read(before, after *Snapshot) {
-	log := r.logger()
-	if before.Counts.Reloads != after.Counts.Reloads {
-		logChanges(log, before, after)
+// tell logs what is new. Only the outermost provider knows what is served.
+func (r *reporter) tell(s *Snapshot, own news, outermost bool) {
+	if r.snapshot == nil {
+		// Children have logged what they served before they were wrapped.
+		r.snapshot, r.served, r.inService = s, s.index.Served(), len(s.Certificates)
 	}
-	for _, warning := range after.Warnings {
-		if !slices.Contains(before.Warnings, warning) {
-			log.Info("Loaded with a warning", "warning", warning)
+	if r.muted {
+		return
+	}
+	log := r.logger()
+	if outermost && s != r.snapshot {
+		r.tellServed(s)
+	}
+	if !slices.Equal(r.told.cas, own.cas) {
+		log.Info("Updated CA certificates", "count", len(own.cas))
+	}
+	for _, warning := range own.warnings {
+		if !slices.Contains(r.told.warnings, warning) {
+			log.Info("Certificates need attention", "warning", warning)
 		}
 	}
 	switch {
-	case r.isNews(&r.loadCauses, after.LoadErr):
-		log.Error(after.LoadErr, "Could not bring certificates up to date", "stillInService", len(after.Certificates))
-	case after.LoadErr == nil && before.LoadErr != nil:
+	case r.loadCauses.add(own.loadErr):
+		log.Error(own.loadErr, "Could not bring certificates up to date", "stillInService", len(s.Certificates))
+	case own.loadErr == nil && r.told.loadErr != nil:
 		log.Info("Certificates are up to date again")
 	}
-}
-
-func (r *reporter) watch(before, after *Snapshot) {
 	switch {
-	case r.isNews(&r.watchCauses, after.WatchErr):
-		r.logger().Error(after.WatchErr, "Certificate changes may be noticed late")
-	case after.WatchErr == nil && before.WatchErr != nil:
-		r.logger().Info("Watching for certificate changes again")
+	case r.watchCauses.add(own.watchErr):
+		log.Error(own.watchErr, "Certificate changes may be noticed late")
+	case own.watchErr == nil && r.told.watchErr != nil:
+		log.Info("Watching for certificate changes again")
 	}
+	r.told, r.snapshot = own, s
 }
 
-// isNews hands err to the hook, and says whether it still has to be logged.
-func (r *reporter) isNews(logged *causes, err error) bool {
-	if err != nil && r.onError != nil {
-		r.hook.Add(func() { r.onError(err) })
+func (r *reporter) tellServed(s *Snapshot) {
+	served, fresh := s.index.Served(), 0
+	for i := range s.Certificates {
+		c := &s.Certificates[i]
+		if r.served[c.TLS] || !served[c.TLS] {
+			continue
+		}
+		if fresh++; fresh <= maxListed {
+			log, leaf := c.log, c.chain[0]
+			if log.IsZero() {
+				log = r.logger()
+			}
+			log.Info("Updated current TLS certificate", "source", c.Source, "names", unquoted(quoted(hostsOf(leaf))),
+				"issuer", unquoted(trust.Quote(leaf.Issuer.String())), "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
+		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return logged.add(err)
+	if removed := len(s.Certificates) < r.inService; removed && fresh == 0 || fresh > maxListed {
+		r.logger().Info("Updated the set of TLS certificates", "updated", fresh, "inService", len(s.Certificates))
+	}
+	r.served, r.inService = served, len(s.Certificates)
 }
 
 // causes remembers the most recent distinct errors, until a nil one.
@@ -93,25 +128,21 @@ func (c *causes) add(err error) (isNew bool) {
 	return true
 }
 
-func logChanges(log logr.Logger, before, after *Snapshot) {
-	known := make(map[*tls.Certificate]bool, len(before.Certificates))
-	for _, cert := range before.Certificates {
-		known[cert.TLS] = true
+// joinErrors leaves a lone error bare, for os.IsNotExist and the like.
+func joinErrors(errs ...error) error {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	switch {
+	case len(errs) == 1:
+		return errs[0]
+	case len(errs) > maxListed:
+		errs = append(errs[:maxListed], fmt.Errorf("and %d more errors", len(errs)-maxListed))
 	}
-	fresh := 0
-	for _, cert := range after.Certificates {
-		if known[cert.TLS] {
-			continue
-		}
-		if fresh++; fresh <= maxListed {
-			leaf := cert.TLS.Leaf
-			log.Info("Updated current TLS certificate", "source", cert.Source, "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
-		}
+	return errors.Join(errs...)
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
 	}
-	if removed := len(before.Certificates) > len(after.Certificates); removed || fresh > maxListed {
-		log.Info("Updated the set of TLS certificates", "updated", fresh, "inService", len(after.Certificates))
-	}
-	if !slices.Equal(before.CAs, after.CAs) {
-		log.Info("Updated CA certificates", "count", len(after.CAs))
-	}
+	return err.Error()
 }

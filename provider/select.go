@@ -80,7 +80,7 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 	var live liveTrust
 	return newComposite(children, func(next *Snapshot, children []*Snapshot) (reviewAt time.Time) {
 		source := children[0]
-		next.CAs, next.caOnly, next.notReady = source.CAs, source.caOnly, source.notReady
+		next.CAs, next.CAOnly, next.notReady = source.CAs, source.CAOnly, source.notReady
 		switch {
 		case opts.TrustedBy != nil:
 			reviewAt = live.rank(next, source.Certificates, children[len(children)-1].CAs)

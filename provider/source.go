@@ -33,7 +33,7 @@ type Notifier interface {
 
 // Content is everything that a [Source] holds at one moment. A pair or CA
 // bundle that it no longer lists leaves service, but content that lists
-// nothing at all is a failed read.
+// nothing at all, or no pair where it had some, is a failed read.
 type Content struct {
 	// Pairs are the certificates, most preferred first.
 	Pairs []Pair
@@ -47,7 +47,9 @@ type Content struct {
 	Warnings []string
 	// NotReady fails the readiness check although the pairs are served.
 	NotReady error
-	// Rotation is published in [Snapshot.Rotations].
+	// Rotation is published in [Snapshot.Rotations]. A source that sets it renews
+	// by its own schedule: its certificates are never called overdue, nor held
+	// back for being early.
 	Rotation *Rotation
 	// Verdicts are published in [Snapshot.Verdicts].
 	Verdicts []Verdict

@@ -25,16 +25,11 @@ func Static(certs ...tls.Certificate) (CertificateProvider, error) {
 	}
 	return newComposite(nil, func(next *Snapshot, _ []*Snapshot) time.Time {
 		next.Certificates, next.ChangedAt = checked, next.clock.Now()
-		for _, cert := range checked {
-			if !inDate(cert.TLS.Leaf, next.ChangedAt) {
-				next.Warnings = append(next.Warnings, dateProblem(cert.Source, cert.TLS.Leaf, next.ChangedAt))
-			}
-		}
 		return time.Time{}
 	}), nil
 }
 
-// checkedCertificate returns a copy of cert that is sure to work in a handshake.
+// checkedCertificate returns a copy of cert whose chain parses and whose key matches.
 func checkedCertificate(cert tls.Certificate, source string) (Certificate, error) {
 	if len(cert.Certificate) == 0 {
 		return Certificate{}, fmt.Errorf("%s: the chain is empty", source)
@@ -58,5 +53,5 @@ func checkedCertificate(cert tls.Certificate, source string) (Certificate, error
 	if !ok || !public.Equal(signer.Public()) {
 		return Certificate{}, fmt.Errorf("%s: the private key does not match the first certificate of the chain", source)
 	}
-	return Certificate{TLS: &cert, Source: source, chain: chain}, nil
+	return newCertificate(&cert, chain, source), nil
 }

@@ -10,19 +10,19 @@ import (
 // holds 64 KiB with its signature algorithms.
 const maxCANames = 1<<16 - 256
 
-// trust is a set of CAs, prepared for handshakes.
-type trust struct {
+// A caPool is a set of CAs, prepared for handshakes.
+type caPool struct {
 	pool *x509.CertPool
 	// tooManyToList is set if their names overflow a CertificateRequest.
 	tooManyToList bool
 }
 
-func newTrust(cas []*x509.Certificate) trust {
+func newCAPool(cas []*x509.Certificate) caPool {
 	size := 0
 	for _, ca := range cas {
 		size += 2 + len(ca.RawSubject)
 	}
-	return trust{pool: newPool(cas), tooManyToList: size > maxCANames}
+	return caPool{pool: newPool(cas), tooManyToList: size > maxCANames}
 }
 
 // newPool never returns nil, which crypto/x509 would take for the system roots.
@@ -35,19 +35,19 @@ func newPool(cas []*x509.Certificate) *x509.CertPool {
 }
 
 // trusted returns the snapshot's CAs, or the reason why there are none.
-func (s *Snapshot) trusted() (trust, error) {
+func (s *Snapshot) trusted() (caPool, error) {
 	switch {
 	case s == nil:
-		return trust{}, fmt.Errorf("no CA to verify the peer with: %w", errNotRead)
+		return caPool{}, fmt.Errorf("no CA to verify the peer with: %w", errNotRead)
 	case len(s.CAs) == 0:
 		why := s.whyEmpty()
 		if errors.Is(why, errSourceHasNone) {
 			why = fmt.Errorf("%w; give the provider a CA file, or put ca.crt in its Secret", why)
 		}
-		return trust{}, fmt.Errorf("no CA to verify the peer with: %w", why)
+		return caPool{}, fmt.Errorf("no CA to verify the peer with: %w", why)
 	case s.published():
-		return s.trust, nil
+		return s.pool, nil
 	default:
-		return newTrust(s.CAs), nil
+		return newCAPool(s.CAs), nil
 	}
 }

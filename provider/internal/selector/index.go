@@ -27,7 +27,7 @@ type Index struct {
 	clock        clock.PassiveClock
 }
 
-// New indexes candidates, which are listed most preferred first.
+// New indexes candidates, which are listed most preferred first. It keeps them.
 func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 	x := &Index{
 		exact:    make(map[string]*ranking, len(candidates)),
@@ -36,8 +36,8 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 		clock:    clk,
 	}
 	entries := make([]*entry, len(candidates))
-	for i, c := range candidates {
-		entries[i] = &entry{Candidate: c, key: keyTypeOf(c.TLS), position: i}
+	for i := range candidates {
+		entries[i] = &entry{Candidate: &candidates[i], key: keyTypeOf(candidates[i].TLS), position: i}
 	}
 	slices.SortStableFunc(entries, func(a, b *entry) int {
 		return cmp.Or(a.Standing.Preference-b.Standing.Preference, a.Standing.Tier-b.Standing.Tier)
@@ -175,4 +175,37 @@ func parentDomain(name string) string {
 func addrOf(ip net.IP) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)
 	return addr.Unmap()
+}
+
+// Served returns the candidates that a peer can get now, leaving out those that
+// others outrank for every name.
+func (x *Index) Served() map[*tls.Certificate]bool {
+	now := x.clock.Now()
+	served := make(map[*tls.Certificate]bool, len(x.exact))
+	// Each key type has its own winner, since a peer may support only that one.
+	addWinners := func(r *ranking) {
+		for _, g := range r.groups {
+			s := g.fittest(now)
+			outranked := slices.ContainsFunc(r.wildcards, func(w group) bool {
+				rival := w.fittest(now)
+				rival.wildcard = true
+				return rival.key == s.key && rival.beats(s)
+			})
+			if !outranked {
+				served[s.TLS] = true
+			}
+		}
+	}
+	for _, names := range [...]map[string]*ranking{x.exact, x.wildcard} {
+		for _, r := range names {
+			addWinners(r)
+		}
+	}
+	// A client certificate has no name to win.
+	for _, e := range x.clients {
+		if leaf := e.TLS.Leaf; len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 || !Allows(leaf, x509.ExtKeyUsageServerAuth) {
+			served[e.TLS] = true
+		}
+	}
+	return served
 }

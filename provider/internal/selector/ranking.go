@@ -45,7 +45,7 @@ func (s score) beats(other score) bool {
 
 // An entry is a candidate in an index.
 type entry struct {
-	Candidate
+	*Candidate
 	key      keyType
 	position int
 }

@@ -1,0 +1,12 @@
+package trust
+
+import (
+	"crypto/x509"
+	"time"
+)
+
+// OverdueAt returns when the renewal of cert is clearly late. Issuers renew with
+// a half to a sixth of the life left, so that is when a tenth is.
+func OverdueAt(cert *x509.Certificate) time.Time {
+	return cert.NotAfter.Add(-cert.NotAfter.Sub(cert.NotBefore) / 10)
+}

@@ -1,0 +1,151 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"k8s.io/utils/clock"
+
+	"github.com/livecert/livecert/internal/managed"
+	"github.com/livecert/livecert/internal/trust"
+)
+
+const (
+	// wiringLimit is how long a program gets to finish starting. A manager
+	// serves webhooks while its caches sync, and only then starts plain runnables.
+	wiringLimit = time.Minute
+	// uncoveredNotice is how long a warning outlasts the last uncovered name.
+	uncoveredNotice = time.Hour
+)
+
+var errNeverStarted = errors.New("the provider serves handshakes but has not been started, so it will miss every renewal: " +
+	"give it to livecert.AddToManager or mgr.Add, or run its Start method")
+
+// wiring is what a provider has learnt about the program around it, so that it
+// can say when that is put together wrongly.
+type wiring struct {
+	handshaken atomic.Bool
+	// used is set once something may serve or dial with it.
+	used atomic.Bool
+	// nested is set if another provider decides what of this one is served.
+	nested    atomic.Bool
+	uncovered uncoveredNames
+}
+
+// markUsed notes that providers have been given to a server or a client.
+func markUsed(providers ...CertificateProvider) {
+	for _, p := range providers {
+		if inner := publisherOf(p); inner != nil {
+			inner.used.Store(true)
+		}
+	}
+}
+
+// publisherOf sees through wrappers. It returns nil for a nil or foreign provider.
+func publisherOf(p CertificateProvider) *publisher {
+	if p != nil {
+		if s := p.Snapshot(); s != nil {
+			return s.publisher
+		}
+	}
+	return nil
+}
+
+func (p *publisher) noteUse(isHandshake bool) {
+	if p.handshaken.Load() {
+		return
+	}
+	p.used.Store(true)
+	if !isHandshake || p.handshaken.Swap(true) || p.started.Load() {
+		return
+	}
+	afterFunc := clock.RealClock{}.AfterFunc
+	if own, ok := p.Snapshot().clock.(clock.WithDelayedExecution); ok {
+		afterFunc = own.AfterFunc
+	}
+	ref := weak.Make(p) // One that has been dropped has nothing to say.
+	afterFunc(wiringLimit, func() {
+		if p := ref.Value(); p != nil {
+			go p.owner.neverStarted() // A fake clock holds its lock here.
+		}
+	})
+}
+
+// expectUse also speaks at an early stop, because a webhook server without
+// TLSOpts stops the manager when it finds no files.
+func (p *publisher) expectUse(ctx context.Context) {
+	if !managed.Is(ctx) || p.nested.Load() {
+		return
+	}
+	limit := p.Snapshot().clock.NewTimer(wiringLimit)
+	defer limit.Stop()
+	select {
+	case <-limit.C():
+	case <-ctx.Done():
+	}
+	if !p.used.Load() && !p.Snapshot().CAOnly {
+		p.update(func() {
+			p.report.logger().Info("Nothing serves or dials with this certificate provider so far",
+				"cure", "put provider.ServerTLS(p) in the server's TLSOpts, unless p only keeps Secrets for others")
+		})
+	}
+}
+
+// uncoveredNames follows the clients that ask for a name no certificate covers.
+type uncoveredNames struct {
+	count atomic.Uint64
+	// latest has room for one name. A send to it while it is full takes no lock.
+	latest chan string
+
+	// The rest is guarded by the publisher's lock.
+	published uint64
+	// example is the first such name. Anyone can send one, so it is the only one kept.
+	example string
+	seenAt  time.Time
+}
+
+func (u *uncoveredNames) note(name string) {
+	u.count.Add(1)
+	select {
+	case u.latest <- name:
+	default:
+	}
+}
+
+// countUncovered publishes at most once a second, however many clients there are.
+func (p *publisher) countUncovered(ctx context.Context) {
+	u := &p.uncovered
+	for {
+		select {
+		case name := <-u.latest:
+			p.update(func() {
+				if u.example == "" {
+					u.example = name
+				}
+				u.published, u.seenAt = u.count.Load(), p.Snapshot().clock.Now()
+			})
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// review adds the count to next, and returns a warning until the name is
+// covered or the clients have stopped.
+func (u *uncoveredNames) review(next *Snapshot, r *review) string {
+	next.Counts.UncoveredNames += u.published
+	covers := func(c Certificate) bool { return c.chain[0].VerifyHostname(u.example) == nil }
+	if u.example == "" || r.passed(u.seenAt.Add(uncoveredNotice)) || slices.ContainsFunc(next.Certificates, covers) {
+		u.example = ""
+		return ""
+	}
+	return "a client asked for " + trust.Quote(u.example) + ", which no certificate covers: add that name to a certificate, or correct the client"
+}
