@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/livecert/livecert/internal/metrics"
+	"github.com/livecert/livecert/internal/registry"
+	"github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -26,9 +29,12 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 type Option func(*options)
 
 type options struct {
-	name     string
-	named    bool
-	registry prometheus.Registerer
+	name          string
+	named         bool
+	registry      prometheus.Registerer
+	noReadiness   bool
+	serveWebhooks bool
+	serverOptions []provider.ServerOption
 }
 
 // WithName names the provider in logs, in the "provider" label of its metrics,
@@ -47,6 +53,19 @@ func WithRegistry(reg prometheus.Registerer) Option {
 	return func(o *options) { o.registry = reg }
 }
 
+// WithoutReadiness adds no readiness check. Use it for a certificate, such as the
+// metrics server's, whose expiry should not take the pod out of its Service.
+func WithoutReadiness() Option {
+	return func(o *options) { o.noReadiness = true }
+}
+
+// WithWebhookServer also has the manager's webhook server serve the provider, as
+// if its TLSOpts ended with [provider.ServerTLS] and these options. Like
+// registering a webhook, it makes the manager run that server.
+func WithWebhookServer(opts ...provider.ServerOption) Option {
+	return func(o *options) { o.serveWebhooks, o.serverOptions = true, opts }
+}
+
 // AddToManager has mgr run p, adds p's readiness check, and exports its metrics
 // until mgr stops. Call it before mgr starts, and do not start p yourself.
 //
@@ -54,7 +73,7 @@ func WithRegistry(reg prometheus.Registerer) Option {
 // starts before the manager's caches do, whereas mgr.Add would start it after
 // they sync: never, if they need a conversion webhook that waits for p.
 //
-// Giving p to a server is a separate step: see [provider.ServerTLS].
+// Giving p to a server is a separate step: see [WithWebhookServer] and [provider.ServerTLS].
 func AddToManager(mgr manager.Manager, p provider.CertificateProvider, opts ...Option) error {
 	o := options{name: defaultName, registry: ctrlmetrics.Registry}
 	for _, opt := range opts {
@@ -77,27 +96,48 @@ func AddToManager(mgr manager.Manager, p provider.CertificateProvider, opts ...O
 }
 
 func add(mgr manager.Manager, p provider.CertificateProvider, o options) error {
+	if !o.serveWebhooks {
+		return run(mgr, p, o)
+	}
+	server, ok := mgr.GetWebhookServer().(*webhook.DefaultServer)
+	if !ok {
+		return errors.New("WithWebhookServer needs a server from webhook.NewServer: put provider.ServerTLS in the TLSOpts of your own")
+	}
+	if err := run(mgr, p, o); err != nil {
+		return err
+	}
+	// kubebuilder's scaffold shares this slice with the metrics server.
+	server.Options.TLSOpts = append(slices.Clip(server.Options.TLSOpts), provider.ServerTLS(p, o.serverOptions...))
+	return nil
+}
+
+func run(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 	name, freeName, err := claimName(mgr, o)
 	if err != nil {
 		return err
 	}
-	label, unregister, err := metrics.Register(o.registry, name, p.Snapshot)
+	series, label, err := registry.Register(o.registry, name, func(label string) prometheus.Collector { return metrics.NewCollector(label, p) })
 	if err != nil {
 		freeName()
 		return err
 	}
 	release := func() {
-		unregister()
+		registry.Unregister(series)
 		freeName()
 	}
-	if err := mgr.AddReadyzCheck(checkPrefix+name, p.Ready); err != nil {
-		release()
-		return fmt.Errorf("add the readiness check (has the manager started already?): %w", err)
+	if !o.noReadiness {
+		if err := mgr.AddReadyzCheck(checkPrefix+name, p.Ready); err != nil {
+			release()
+			return fmt.Errorf("add the readiness check (has the manager started already?): %w", err)
+		}
 	}
 	log := mgr.GetLogger().WithName("livecert").WithValues("provider", label)
 	if err := mgr.Add(&earlyRunnable{provider: p, log: log, release: release}); err != nil {
 		release()
 		return fmt.Errorf("add the provider to the manager: %w", err)
+	}
+	if own, ok := p.(registry.Registered); ok {
+		registry.Unregister(own) // A certwatcher has exported itself so far.
 	}
 	return nil
 }

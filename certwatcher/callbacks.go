@@ -43,12 +43,16 @@ func (c *callbacks) register(callback func(tls.Certificate), current func() *tls
 	callback(*first)
 }
 
-// offer queues cert unless it is the one that the callback got last.
-func (c *callbacks) offer(cert *tls.Certificate) {
+// offer queues the current certificate, unless the callback got that one last.
+func (c *callbacks) offer(current func() *tls.Certificate) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := c.active
-	if r == nil || r.newest == cert {
+	if r == nil {
+		return
+	}
+	cert := current()
+	if r.newest == cert {
 		return
 	}
 	r.newest = cert

@@ -19,11 +19,14 @@ import (
 	"time"
 	"weak"
 
+	"github.com/prometheus/client_golang/prometheus"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/livecert/livecert/certwatcher/metrics"
-	livemetrics "github.com/livecert/livecert/internal/metrics"
+	"github.com/livecert/livecert/internal/managed"
+	"github.com/livecert/livecert/internal/registry"
+	livemetrics "github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )
@@ -33,14 +36,17 @@ import (
 type CertWatcher struct {
 	// RWMutex is here for source compatibility. The watcher never takes it.
 	sync.RWMutex
+	ownSeries
 
 	files     *file.Provider
 	callbacks callbacks
 
-	started           atomic.Bool
-	stopped           chan struct{}
-	unregisterMetrics func()
+	started atomic.Bool
+	stopped chan struct{}
 }
+
+// ownSeries is embedded so that AddToManager can take them over.
+type ownSeries = registry.Registration
 
 var _ provider.CertificateProvider = (*CertWatcher)(nil)
 
@@ -62,38 +68,43 @@ func New(certPath, keyPath string) (*CertWatcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cw.unregisterMetrics, err = cw.registerMetrics(certPath); err != nil {
+	if err := cw.registerMetrics(certPath); err != nil {
 		log.Error(err, "Could not register certificate metrics")
 	}
+	// Programs hand over the method itself, which no provider can see. This
+	// keeps it from reporting that nothing serves with it.
+	_, _ = cw.files.GetCertificate(nil)
 	return cw, nil
 }
 
 var errEmptyPath = errors.New("certwatcher: the certificate path and the key path must both be set")
 
-// registerMetrics refers to the watcher weakly, so that the global registry
-// does not keep one that was never started from being collected.
-func (cw *CertWatcher) registerMetrics(name string) (unregister func(), err error) {
-	ref := weak.Make(cw)
-	_, unregister, err = livemetrics.Register(ctrlmetrics.Registry, name, func() *provider.Snapshot {
-		if cw := ref.Value(); cw != nil {
-			return cw.Snapshot()
-		}
-		return nil
+func (cw *CertWatcher) registerMetrics(name string) (err error) {
+	ref := weakWatcher{watcher: weak.Make(cw)}
+	cw.ownSeries, _, err = registry.Register(ctrlmetrics.Registry, name, func(name string) prometheus.Collector {
+		return livemetrics.NewCollector(name, ref)
 	})
-	if err != nil {
-		return func() {}, err
+	runtime.AddCleanup(cw, func(series registry.Registration) { registry.Unregister(series) }, cw.ownSeries)
+	return err
+}
+
+// weakWatcher is as much of a provider as a collector needs. With it, the global
+// registry does not keep a watcher that was never started from being collected.
+type weakWatcher struct {
+	provider.CertificateProvider
+	watcher weak.Pointer[CertWatcher]
+}
+
+func (w weakWatcher) Snapshot() *provider.Snapshot {
+	if cw := w.watcher.Value(); cw != nil {
+		return cw.Snapshot()
 	}
-	// A second call could remove the metrics of a later watcher of the same path.
-	unregister = sync.OnceFunc(unregister)
-	runtime.AddCleanup(cw, func(unregister func()) { unregister() }, unregister)
-	return unregister, nil
+	return nil
 }
 
 func (cw *CertWatcher) onRead(err error) {
 	countRead(err)
-	if cw.files != nil { // It is nil during New's own read.
-		cw.callbacks.offer(cw.current())
-	}
+	cw.callbacks.offer(cw.current)
 }
 
 func countRead(err error) {
@@ -122,9 +133,8 @@ func (cw *CertWatcher) RegisterCallback(callback func(tls.Certificate)) {
 }
 
 // GetCertificate returns the current certificate. The hello may be nil.
-func (cw *CertWatcher) GetCertificate(_ *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	// With one pair there is nothing to choose, and this form needs no further call.
-	return cw.current(), nil
+func (cw *CertWatcher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return cw.files.GetCertificate(hello)
 }
 
 // GetClientCertificate returns the current certificate, for use on a client.
@@ -139,8 +149,26 @@ func (cw *CertWatcher) Start(ctx context.Context) error {
 		return errors.New("certwatcher: watcher was already started")
 	}
 	defer close(cw.stopped)
-	defer cw.unregisterMetrics()
+	defer registry.Unregister(cw)
+	if managed.Is(ctx) {
+		registry.Unregister(cw) // The manager exports the provider around this one.
+	}
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { cw.follow(ctx) })
 	return cw.files.Start(ctx)
+}
+
+// follow is for a renewal that was held back, which enters with no read.
+func (cw *CertWatcher) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := cw.Snapshot().Changed()
+		cw.callbacks.offer(cw.current)
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Watch blocks until Start has returned. There is no need to call it, because
@@ -154,7 +182,7 @@ func (cw *CertWatcher) ReadCertificate() error { return cw.files.Reload(context.
 // Snapshot returns the current state, with any load or watch error.
 func (cw *CertWatcher) Snapshot() *provider.Snapshot { return cw.files.Snapshot() }
 
-// Ready is a healthz.Checker that fails if the certificate is not in date.
+// Ready is a healthz.Checker that fails if the certificate cannot work.
 func (cw *CertWatcher) Ready(request *http.Request) error { return cw.files.Ready(request) }
 
 // NeedLeaderElection is false, because every replica serves.

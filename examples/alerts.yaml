@@ -7,16 +7,16 @@ groups:
   - name: livecert
     rules:
       - alert: LivecertCertificateExpiresSoon
-        expr: livecert_certificate_expiration_timestamp_seconds - time() < 7 * 86400
+        expr: livecert_chain_expiration_timestamp_seconds - time() < 7 * 86400
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.source }} has under 7 days left on {{ $labels.instance }}"
-          description: It has not been renewed, or the renewal has not arrived. A subPath mount never updates.
+          description: It or an issuer that it depends on has not been renewed, or the renewal has not arrived. A subPath mount never updates.
 
       - alert: LivecertCertificateAboutToExpire
-        expr: livecert_certificate_expiration_timestamp_seconds - time() < 86400
+        expr: livecert_chain_expiration_timestamp_seconds - time() < 86400
         for: 5m
         labels:
           severity: critical
@@ -24,24 +24,50 @@ groups:
           summary: "{{ $labels.source }} has under a day left on {{ $labels.instance }}"
           description: Handshakes fail once it expires, unless another certificate takes over.
 
-      # A source that holds only CAs has no certificates, but loads without error.
-      - alert: LivecertNothingToServe
-        expr: livecert_certificates == 0 and livecert_load_healthy == 0
-        for: 5m
-        labels:
-          severity: critical
-        annotations:
-          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has no certificate and cannot load its source"
-          description: The log gives the cause.
-
-      - alert: LivecertLoadFailing
-        expr: livecert_load_healthy == 0 and livecert_certificates > 0
+      - alert: LivecertTrustedCAsExpireSoon
+        expr: livecert_ca_expiration_timestamp_seconds - time() < 7 * 86400 and livecert_ca_only == 1
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} cannot load its source"
-          description: The last good certificates are still served, but a restart would lose them. The log gives the cause.
+          summary: "Every CA of provider {{ $labels.provider }} on {{ $labels.instance }} has under 7 days left"
+          description: No peer can be verified once they expire.
+
+      - alert: LivecertNothingToServe
+        expr: livecert_certificates == 0 and livecert_ca_only == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has no certificate"
+          description: Its readiness check and the log give the cause.
+
+      - alert: LivecertLoadFailing
+        expr: livecert_load_healthy == 0 and (livecert_certificates > 0 or livecert_ca_only == 1)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} cannot use what its source holds"
+          description: The last good content is still served, but a restart would lose it. The log gives the cause.
+
+      - alert: LivecertWarnings
+        expr: livecert_warnings > 0
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has warnings"
+          description: The log has them, under "Certificates need attention".
+
+      - alert: LivecertUncoveredNames
+        expr: increase(livecert_uncovered_name_handshakes_total[10m]) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Clients ask {{ $labels.instance }} for a name that provider {{ $labels.provider }} does not cover"
+          description: The log has the name. On a public address, scanners do this all the time.
 
       - alert: LivecertWatchFailing
         expr: livecert_watch_healthy == 0
@@ -61,6 +87,15 @@ groups:
           summary: "The watch of provider {{ $labels.provider }} on {{ $labels.instance }} keeps breaking ({{ $labels.reason }})"
           description: It recovers each time. A proxy with a short timeout is a common cause.
 
+      - alert: LivecertTargetRefuses
+        expr: livecert_target_accepts{optional="false"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.target }} does not accept the certificate of {{ $labels.instance }}"
+          description: Calls through it fail. The log has the entry, the cause and the cure.
+
   - name: livecert-rotator
     rules:
       # A CA of the default one-year life is replaced with four months left.
@@ -73,14 +108,13 @@ groups:
           summary: "The CA in {{ $labels.secret }} has under 30 days left"
           description: It should have been replaced by now. The Secret's Events and the log say what the rotation waits for.
 
-      # Keep "for" above the rotator's Overlap, an hour by default.
       - alert: LivecertRotationStuck
-        expr: livecert_rotator_phase{phase!="steady"} == 1
-        for: 3h
+        expr: livecert_rotator_rotation_overdue == 1
+        for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "The rotation of {{ $labels.secret }} has been {{ $labels.phase }} for 3 hours"
+          summary: "The rotation of {{ $labels.secret }} is overdue"
           description: A required target probably cannot be written.
 
       - alert: LivecertTargetNotInjected

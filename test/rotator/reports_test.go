@@ -18,8 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/metrics"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )
@@ -28,7 +28,7 @@ import (
 func scrape(t *testing.T, p provider.CertificateProvider) map[string]float64 {
 	t.Helper()
 	registry := prometheus.NewRegistry()
-	_, _, err := metrics.Register(registry, "p", p.Snapshot)
+	err := registry.Register(metrics.NewCollector("p", p))
 	require.NoError(t, err)
 	families, err := registry.Gather()
 	require.NoError(t, err)

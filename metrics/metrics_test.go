@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/livecert/livecert/internal/metrics"
+	"github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -26,21 +26,32 @@ func expiring(source string, unix int64) provider.Certificate {
 }
 
 func everything() *provider.Snapshot {
+	underIntermediate := expiring("a.crt", 200)
+	underIntermediate.ChainNotAfter = time.Unix(150, 0)
 	return &provider.Snapshot{
-		Certificates: []provider.Certificate{expiring("a.crt", 100), expiring("a.crt", 200)},
-		Counts:       provider.Counts{Reloads: 1, LoadErrors: 2, Overflows: 3, WatchCloses: 4, OtherWatchErrors: 5},
+		Certificates: []provider.Certificate{expiring("a.crt", 100), underIntermediate},
+		CANotAfter:   time.Unix(250, 0),
+		Counts:       provider.Counts{Reloads: 1, LoadErrors: 2, Overflows: 3, WatchCloses: 4, OtherWatchErrors: 5, UncoveredNames: 6},
 		WatchErr:     errors.New("refused"),
+		Warnings:     []string{"one", "two"},
+		Verdicts:     []provider.Verdict{{Target: "hooks"}, {Target: "extra", Optional: true, Accepts: true}},
 		Rotations: []provider.Rotation{{
-			Secret: "ns/ca", Phase: provider.PhaseStaged, CANotAfter: time.Unix(300, 0),
+			Secret: "ns/ca", Phase: provider.PhaseStaged, CANotAfter: time.Unix(300, 0), Overdue: true,
 			Targets: []provider.TargetStatus{{Name: "hooks", State: provider.TargetMissing}},
 		}},
 	}
 }
 
+type fixed struct {
+	provider.CertificateProvider
+	snapshot *provider.Snapshot
+}
+
+func (f fixed) Snapshot() *provider.Snapshot { return f.snapshot }
+
 func registryOf(t require.TestingT, s *provider.Snapshot) *prometheus.Registry {
 	reg := prometheus.NewPedanticRegistry()
-	_, _, err := metrics.Register(reg, "p", func() *provider.Snapshot { return s })
-	require.NoError(t, err)
+	require.NoError(t, reg.Register(metrics.NewCollector("p", fixed{snapshot: s})))
 	return reg
 }
 
@@ -64,9 +75,13 @@ func scrape(t require.TestingT, reg prometheus.Gatherer) []string {
 func TestEverySeries(t *testing.T) {
 	reg := registryOf(t, everything())
 	require.Equal(t, []string{
+		`livecert_ca_expiration_timestamp_seconds provider="p" 250`,
+		`livecert_ca_only provider="p" 0`,
 		`livecert_certificate_expiration_timestamp_seconds provider="p" source="a.crt" 100`,
 		`livecert_certificate_expiration_timestamp_seconds provider="p" source="a.crt (2)" 200`,
 		`livecert_certificates provider="p" 2`,
+		`livecert_chain_expiration_timestamp_seconds provider="p" source="a.crt" 100`,
+		`livecert_chain_expiration_timestamp_seconds provider="p" source="a.crt (2)" 150`,
 		`livecert_load_healthy provider="p" 1`,
 		`livecert_reloads_total provider="p" result="error" 2`,
 		`livecert_reloads_total provider="p" result="success" 1`,
@@ -74,11 +89,16 @@ func TestEverySeries(t *testing.T) {
 		`livecert_rotator_phase phase="promoted" provider="p" secret="ns/ca" 0`,
 		`livecert_rotator_phase phase="staged" provider="p" secret="ns/ca" 1`,
 		`livecert_rotator_phase phase="steady" provider="p" secret="ns/ca" 0`,
+		`livecert_rotator_rotation_overdue provider="p" secret="ns/ca" 1`,
 		`livecert_rotator_target_state optional="false" provider="p" secret="ns/ca" state="failed" target="hooks" 0`,
 		`livecert_rotator_target_state optional="false" provider="p" secret="ns/ca" state="injected" target="hooks" 0`,
 		`livecert_rotator_target_state optional="false" provider="p" secret="ns/ca" state="missing" target="hooks" 1`,
 		`livecert_rotator_target_state optional="false" provider="p" secret="ns/ca" state="pending" target="hooks" 0`,
 		`livecert_rotator_target_state optional="false" provider="p" secret="ns/ca" state="unusable" target="hooks" 0`,
+		`livecert_target_accepts optional="false" provider="p" target="hooks" 0`,
+		`livecert_target_accepts optional="true" provider="p" target="extra" 1`,
+		`livecert_uncovered_name_handshakes_total provider="p" 6`,
+		`livecert_warnings provider="p" 2`,
 		`livecert_watch_errors_total provider="p" reason="closed" 4`,
 		`livecert_watch_errors_total provider="p" reason="other" 5`,
 		`livecert_watch_errors_total provider="p" reason="overflow" 3`,
@@ -108,6 +128,7 @@ func TestNoSnapshotFailsAScrape(t *testing.T) {
 		s := &provider.Snapshot{}
 		for _, name := range names.Draw(t, "sources") {
 			s.Certificates = append(s.Certificates, expiring(name, 1))
+			s.Verdicts = append(s.Verdicts, provider.Verdict{Target: name})
 		}
 		for _, name := range names.Draw(t, "secrets") {
 			rotation := provider.Rotation{Secret: name, CANotAfter: time.Unix(1, 0)}
@@ -123,37 +144,17 @@ func TestNoSnapshotFailsAScrape(t *testing.T) {
 	})
 }
 
-func TestTakenNamesAreNumberedAndFreed(t *testing.T) {
-	reg := prometheus.NewPedanticRegistry()
-	register := func(name, want string) func() {
-		got, unregister, err := metrics.Register(reg, name, everything)
-		require.NoError(t, err)
-		require.Equal(t, want, got)
-		return unregister
-	}
-	unregisterFirst := register("p", "p")
-	register("p", "p-2")
-	register("p", "p-3")
-	register("/tls/\xff", "/tls/\uFFFD")
-	unregisterFirst()
-	register("p", "p")
-	unregisterFirst()
-	require.Contains(t, scrape(t, reg), `livecert_certificates provider="p" 2`)
-}
-
-func TestRefusals(t *testing.T) {
+func TestNames(t *testing.T) {
 	reg := prometheus.NewRegistry()
-	_, _, err := metrics.Register(nil, "p", everything)
-	require.ErrorContains(t, err, "registry is nil")
-	_, _, err = metrics.Register(reg, "", everything)
-	require.ErrorContains(t, err, "name is empty")
-	_, _, err = metrics.Register(reg, "p", nil)
-	require.ErrorContains(t, err, "snapshot function is nil")
+	require.ErrorContains(t, reg.Register(metrics.NewCollector("", fixed{})), "needs a name and a provider")
+	require.ErrorContains(t, reg.Register(metrics.NewCollector("p", nil)), "needs a name and a provider")
+	require.NoError(t, reg.Register(metrics.NewCollector("/tls/\xff", fixed{snapshot: everything()})))
+	require.Contains(t, scrape(t, reg), "livecert_certificates provider=\"/tls/\uFFFD\" 2")
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
-	text, err := os.ReadFile("../../" + path)
+	text, err := os.ReadFile("../" + path)
 	require.NoError(t, err)
 	return string(text)
 }
