@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"

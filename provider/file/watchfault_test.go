@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/provider/internal/fswatch/fswatchtest"
