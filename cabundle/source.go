@@ -80,7 +80,7 @@ func (s *source) bundle() ([]byte, error) {
 	for _, m := range s.targets.Members() {
 		switch {
 		case m.ReadErr != nil:
-			return nil, fmt.Errorf("%s has not been read yet", m.Spec)
+			return nil, fmt.Errorf("%s: %w", m.Spec, m.ReadErr)
 		case m.Object == nil:
 			return nil, m.Spec.Missing()
 		}

@@ -121,7 +121,7 @@ func TestMutualTLSThroughRotations(t *testing.T) {
 	s.requireNoFailure(3)
 }
 
-func TestCAIsKeptWhileAExtraCertificateNeedsIt(t *testing.T) {
+func TestCAIsKeptWhileAnExtraCertificateNeedsIt(t *testing.T) {
 	s := parallelScene(t, quickly, withExtraCertificates)
 	r := s.startReady(1)
 	s.refuseWrites("secrets", "client", forbidden("not today"))

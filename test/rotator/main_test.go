@@ -20,7 +20,8 @@ import (
 	"github.com/livecert/livecert/rotator"
 )
 
-var suite testcluster.Suite
+// OpenShift has this plugin, and what works with it works without.
+var suite = testcluster.Suite{Flags: []string{"enable-admission-plugins=OwnerReferencesPermissionEnforcement"}}
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait out Settle and Overlap, so more of them can run at

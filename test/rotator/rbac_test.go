@@ -16,12 +16,26 @@ func rule(group, resource string, names []string, verbs ...string) rbacv1.Policy
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: names, Verbs: verbs}
 }
 
-func (s *scene) runAs(rbac testcluster.RBAC) {
+func (s *scene) runAs(rbac testcluster.RBAC) *testcluster.User {
 	s.t.Helper()
 	rbac.Namespace = s.ns
 	user, err := s.cluster.User(s.t.Context(), rbac)
 	require.NoError(s.t, err)
 	s.config = user.Config
+	return user
+}
+
+// documentedRBAC is the least that the manual asks for, for the scene's Secret and webhook.
+func (s *scene) documentedRBAC() testcluster.RBAC {
+	return testcluster.RBAC{
+		Namespace: s.ns,
+		Rules: []rbacv1.PolicyRule{
+			rule("", "secrets", []string{secretName}, "get", "list", "watch", "update"),
+			rule("", "secrets", nil, "create"),
+			rule("", "events", nil, "create", "patch"),
+		},
+		ClusterRules: []rbacv1.PolicyRule{rule("admissionregistration.k8s.io", webhookResource, []string{s.ns}, "get", "list", "watch", "patch")},
+	}
 }
 
 func TestLeastRBAC(t *testing.T) {
@@ -53,10 +67,9 @@ func TestLeastRBAC(t *testing.T) {
 // With the Secret in the manifests, nothing has to be granted without a name.
 func TestWithoutCreateOrEvents(t *testing.T) {
 	s := parallelScene(t, quickly)
-	s.runAs(testcluster.RBAC{
-		Rules:        []rbacv1.PolicyRule{rule("", "secrets", []string{secretName}, "get", "list", "watch", "update")},
-		ClusterRules: []rbacv1.PolicyRule{rule("admissionregistration.k8s.io", webhookResource, []string{s.ns}, "get", "list", "watch", "patch")},
-	})
+	rbac := s.documentedRBAC()
+	rbac.Rules = rbac.Rules[:1]
+	s.runAs(rbac)
 	r := s.start()
 	s.awaitProblem(r, `cannot create resource "secrets"`)
 

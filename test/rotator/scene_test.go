@@ -207,6 +207,16 @@ func (s *scene) awaitWarning(p provider.CertificateProvider, text string) {
 	await(s.t, "the warning "+text, func() bool { return strings.Contains(strings.Join(p.Snapshot().Warnings, "\n"), text) })
 }
 
+func (s *scene) awaitNoWarning(p provider.CertificateProvider) {
+	s.t.Helper()
+	awaitNoError(s.t, func(context.Context) error {
+		if warnings := p.Snapshot().Warnings; len(warnings) > 0 {
+			return fmt.Errorf("still warned: %q", warnings)
+		}
+		return nil
+	})
+}
+
 func (s *scene) awaitHealthy(p provider.CertificateProvider) {
 	s.t.Helper()
 	awaitNoError(s.t, func(context.Context) error {

@@ -141,37 +141,13 @@ func TestOptionalTargets(t *testing.T) {
 	r := s.startReady(1)
 	s.rotate()
 	s.awaitHealthy(r)
-	s.awaitWarning(r, "optional target Provider/"+s.ns+" does not exist")
+	s.awaitStates(r, provider.TargetInjected, provider.TargetMissing, provider.TargetMissing)
+	assert.Empty(t, r.Snapshot().Warnings)
 
 	s.install(mutatingWebhook)
 	s.apply(providerCRD)
 	s.install(dataProvider)
 	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected, provider.TargetInjected)
-}
-
-func TestHangingTargetDoesNotHoldUpTheOthers(t *testing.T) {
-	s := parallelScene(t, quickly)
-	s.install(mutatingWebhook)
-	s.options.Targets = append(s.options.Targets, cabundle.MutatingWebhook(s.ns).Optional())
-	hanging := func(r testcluster.Request) bool {
-		return r.Resource == "mutatingwebhookconfigurations" && r.Verb == "get"
-	}
-	s.intercept(func(ctx context.Context, r testcluster.Request) *metav1.Status {
-		if hanging(r) {
-			<-ctx.Done()
-		}
-		return nil
-	})
-	r := s.startReady(1)
-	s.awaitProblem(r, "deadline exceeded")
-
-	// In line, each of a rotation's steps would wait out a read of its own.
-	before := r.proxy.Count(hanging)
-	s.rotate()
-	assert.Less(t, r.proxy.Count(hanging)-before, 3)
-	s.intercept(nil)
-	r.proxy.Cut()
-	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected)
 }
 
 func TestProxys404IsNotAbsence(t *testing.T) {

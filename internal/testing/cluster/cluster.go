@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,8 +50,9 @@ type Server struct {
 	process *envtest.APIServer
 }
 
-// Start starts a control plane from the binaries that [Assets] finds.
-func Start() (*Cluster, error) {
+// Start starts a control plane from the binaries that [Assets] finds. Each of
+// flags, as "name=value", goes to its first API server.
+func Start(flags ...string) (*Cluster, error) {
 	assets, err := Assets()
 	if err != nil {
 		return nil, err
@@ -61,6 +63,10 @@ func Start() (*Cluster, error) {
 		return nil, err
 	}
 	process := newProcess(filepath.Join(assets, "kube-apiserver"), dir)
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		process.Configure().Set(name, value)
+	}
 	c := &Cluster{dir: dir, env: &envtest.Environment{
 		// Whatever the environment says, tests never touch another cluster.
 		UseExistingCluster:       ptr.To(false),

@@ -24,6 +24,9 @@ import (
 //
 // Tests that stop the API server must not be parallel.
 type Suite struct {
+	// Flags are as for [Start].
+	Flags []string
+
 	once    sync.Once
 	cluster *Cluster
 	err     error
@@ -50,7 +53,7 @@ func (s *Suite) Run(m *testing.M) int {
 // fails it if CI is true.
 func (s *Suite) Cluster(t testing.TB) *Cluster {
 	t.Helper()
-	s.once.Do(func() { s.cluster, s.err = Start() })
+	s.once.Do(func() { s.cluster, s.err = Start(s.Flags...) })
 	switch {
 	case errors.Is(s.err, ErrNoAssets) && os.Getenv("CI") != "true":
 		t.Skip(s.err)

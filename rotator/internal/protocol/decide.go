@@ -56,12 +56,17 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	return d.plan
 }
 
+// base returns what a write to the CA's Secret starts from, or nil for a new one.
+func (d *decision) base() *corev1.Secret {
+	if d.view.Main.Object == nil && d.memory.stored != nil {
+		return recreated(d.memory.stored.Object)
+	}
+	return d.view.Main.Object
+}
+
 // write plans a step on the CA's Secret.
 func (d *decision) write(next step, reason Reason, message string) {
-	base := d.view.Main.Object
-	if base == nil && d.memory.stored != nil {
-		base = recreated(d.memory.stored.Object)
-	}
+	base := d.base()
 	d.plan.Main = &SecretWrite{Notice: Notice{reason, message}, Build: func() (*corev1.Secret, error) {
 		s, err := next()
 		if err != nil {
@@ -80,10 +85,7 @@ func (d *decision) write(next step, reason Reason, message string) {
 
 // annotations are those that the Secret will have after our write.
 func (d *decision) annotations() map[string]string {
-	secret := d.view.Main.Object
-	if secret == nil && d.memory.stored != nil {
-		secret = d.memory.stored.Object
-	}
+	secret := d.base()
 	if secret == nil {
 		return d.Annotations
 	}

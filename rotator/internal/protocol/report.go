@@ -80,8 +80,8 @@ func (d *decision) reportTargets() {
 			if slot.Host != "" && !covered(slot.Host) {
 				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", t.Spec, slot.Host))
 			}
-			d.reportInterception(t, slot)
 		}
+		d.reportInterception(t)
 		d.reportLeftBehind(t, covered)
 	}
 }
@@ -104,7 +104,6 @@ func (d *decision) reportLeftBehind(t resolvedTarget, covered func(host string) 
 }
 
 func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
-	// An optional target may well be missing or unusable.
 	report := d.problem
 	if t.Spec.Optional() {
 		report = func(reason Reason, err error) { d.warn(reason, "optional target "+err.Error()) }
@@ -114,7 +113,9 @@ func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.T
 		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
 		return provider.TargetFailed
 	case t.Object == nil:
-		report(ReasonTargetMissing, fmt.Errorf("%s does not exist", t.Spec))
+		if !t.Spec.Optional() {
+			d.problem(ReasonTargetMissing, t.Spec.Missing())
+		}
 		return provider.TargetMissing
 	case t.WriteErr != nil:
 		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
@@ -126,13 +127,5 @@ func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.T
 		return provider.TargetPending
 	default:
 		return provider.TargetInjected
-	}
-}
-
-func (d *decision) reportInterception(t resolvedTarget, slot target.Slot) {
-	if secret := d.view.Main; secret.ReadErr == nil && secret.Object != nil && slot.MayIntercept(secret.Object, d.view.NamespaceLabels) {
-		d.warn(ReasonSelfInterception, fmt.Sprintf(
-			"webhook %s of %s may intercept writes to secret %s, which would block every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
-			slot.Name, t.Spec, d.Main.Secret))
 	}
 }

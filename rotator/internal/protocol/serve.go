@@ -119,7 +119,7 @@ func (d *decision) whyNotReady(served Served) error {
 	}
 	var waiting []string
 	for _, t := range d.targets {
-		if !t.Spec.Optional() && !t.verifies(served.Leaf, d.now.Wall) {
+		if !t.Spec.Optional() && d.blockingWebhook(t) == "" && !t.verifies(served.Leaf, d.now.Wall) {
 			waiting = append(waiting, t.Spec.String())
 		}
 	}

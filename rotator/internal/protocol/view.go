@@ -73,9 +73,13 @@ type resolvedTarget struct {
 
 func (c *Config) resolveTargets(v *View) []resolvedTarget {
 	covered := c.coverage(v)
-	targets := make([]resolvedTarget, len(v.Targets))
+	members := make([]target.Member, len(v.Targets))
 	for i, view := range v.Targets {
-		t := resolvedTarget{TargetView: view}
+		members[i] = target.Member{Spec: view.Spec, Object: view.Object}
+	}
+	targets := make([]resolvedTarget, len(v.Targets))
+	for i, m := range target.ExcuseForeign(members, covered) {
+		t := resolvedTarget{TargetView: TargetView{Spec: m.Spec, Object: m.Object, Access: v.Targets[i].Access}}
 		if t.ReadErr == nil && t.Object != nil {
 			t.slots, t.unusable = t.Spec.Select(t.Object, covered)
 		}

@@ -1,0 +1,37 @@
+package protocol
+
+import (
+	"fmt"
+
+	"github.com/livecert/livecert/internal/inject"
+)
+
+// blockingWebhook names the entry of ours that the API server could not call to
+// admit our write to t, if that is why it failed. Calls reach only ready pods.
+// So the order of an install is: the webhook's own bundle, which no webhook can
+// intercept, then readiness, then t.
+func (d *decision) blockingWebhook(t resolvedTarget) string {
+	for _, other := range d.targets {
+		if name := inject.OwnWebhook(t.WriteErr, other.slots); name != "" {
+			return name
+		}
+	}
+	return ""
+}
+
+func (d *decision) reportInterception(t resolvedTarget) {
+	if name := d.blockingWebhook(t); name != "" {
+		d.warn(ReasonTargetIntercepted, fmt.Sprintf(
+			"writes to %s wait for our own webhook %s, so readiness does not wait for them: if this lasts, exclude that object with objectSelector or matchConditions",
+			t.Spec, name))
+	}
+	// No order helps with the Secret, without which the webhook cannot serve.
+	main := d.view.Main
+	for _, slot := range t.slots {
+		if main.ReadErr == nil && slot.GuardsSecrets() && slot.MayIntercept(d.secretWith(d.Main.Secret, d.base(), nil), d.view.NamespaceLabels) {
+			d.warn(ReasonSelfInterception, fmt.Sprintf(
+				"webhook %s of %s may intercept writes to secret %s, which blocks the install, and every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
+				slot.Name, t.Spec, d.Main.Secret))
+		}
+	}
+}
