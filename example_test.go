@@ -1,11 +1,13 @@
 package livecert_test
 
 import (
+	"context"
 	"crypto/tls"
 	"log"
 
 	"github.com/prometheus/client_golang/prometheus"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
@@ -51,6 +53,34 @@ func ExampleWithRegistry() {
 	}
 	registry := prometheus.NewRegistry()
 	err = livecert.AddToManager(mgr, certs, livecert.WithName("api"), livecert.WithRegistry(registry))
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Controllers that write objects which the operator's own webhook admits must
+// not start before it can serve. Wait in a runnable: before mgr.Start nothing
+// runs the provider, so the wait would never end.
+func Example_waitReady() {
+	cfg := ctrl.GetConfigOrDie()
+	certs, err := secret.New(cfg, secret.Options{Names: []string{"webhook-tls"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mgr, err := ctrl.NewManager(cfg, ctrl.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := livecert.AddToManager(mgr, certs, livecert.WithWebhookServer()); err != nil {
+		log.Fatal(err)
+	}
+	setUpControllers := func(ctrl.Manager) error { return nil }
+	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		if err := provider.WaitReady(ctx, certs); err != nil {
+			return err
+		}
+		return setUpControllers(mgr)
+	}))
 	if err != nil {
 		log.Fatal(err)
 	}

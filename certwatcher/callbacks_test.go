@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,4 +138,17 @@ func TestOnlyANewChainCallsBack(t *testing.T) {
 		require.NoError(t, m.ReadCertificate())
 		got.requireNext(t, cert)
 	}
+}
+
+func TestCallbackGetsARenewalThatWasHeldBack(t *testing.T) {
+	m := newMount(t)
+	conformance.Start(t, m)
+	got := make(chan tls.Certificate, 2)
+	m.RegisterCallback(func(cert tls.Certificate) { got <- cert })
+	receive(t, got)
+
+	early := m.ca.Issue(testcerts.Spec{NotBefore: time.Now().Add(2 * time.Second)})
+	require.NoError(t, m.volume.Write(testfs.PairFiles(early)))
+	require.True(t, early.X509.Equal(receive(t, got).Leaf))
+	require.False(t, time.Now().Before(early.X509.NotBefore))
 }

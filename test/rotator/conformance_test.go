@@ -26,11 +26,9 @@ import (
 func TestConformance(t *testing.T) {
 	suite.Cluster(t)
 	conformance.Run(t, conformance.Harness{
-		OnePair: true,
+		OnePair:      true,
+		SelfRenewing: true,
 		New: func(t *testing.T, _ int) conformance.Subject {
-			if strings.Contains(t.Name(), "expired") {
-				t.Skip("a rotator replaces an expired certificate: see TestDowntimePastExpiry")
-			}
 			k := newKeyless(t)
 			return conformance.Subject{Write: k.write, Delete: k.delete, Open: k.open, Overflow: k.overflow, CloseWatch: k.closeWatch}
 		},

@@ -32,6 +32,8 @@ const (
 // Spec describes a certificate. Every zero value has a usable default.
 type Spec struct {
 	CommonName string
+	// NoSubject leaves the subject empty, as cert-manager does.
+	NoSubject bool
 	// Hosts are DNS names and IP addresses; localhost and 127.0.0.1 by default.
 	Hosts   []string
 	KeyType KeyType
@@ -64,6 +66,9 @@ func SelfSigned(spec Spec) *Cert { return create(spec, false, nil) }
 
 // Intermediate returns a CA signed by c.
 func (c *Cert) Intermediate(name string) *Cert { return create(Spec{CommonName: name}, true, c) }
+
+// IntermediateFrom returns a CA with the key and validity of spec, signed by c.
+func (c *Cert) IntermediateFrom(spec Spec) *Cert { return create(spec, true, c) }
 
 // CrossSign returns a CA with the subject and key of other, signed by c.
 func (c *Cert) CrossSign(other *Cert) *Cert {
@@ -183,7 +188,7 @@ func template(spec Spec, isCA bool) *x509.Certificate {
 			tmpl.DNSNames = append(tmpl.DNSNames, host)
 		}
 	}
-	if spec.CommonName == "" && len(spec.Hosts) > 0 {
+	if spec.CommonName == "" && !spec.NoSubject && len(spec.Hosts) > 0 {
 		tmpl.Subject.CommonName = spec.Hosts[0]
 	}
 	return tmpl

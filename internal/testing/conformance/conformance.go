@@ -41,6 +41,9 @@ type Harness struct {
 	// Fixed says that the provider never looks at its storage again after Open.
 	// It implies NoWatch and NoHooks, and Subject.Delete may be nil.
 	Fixed bool
+	// SelfRenewing says that the provider replaces a certificate that cannot work,
+	// or does not suit it, with one of its own.
+	SelfRenewing bool
 	// IgnoreGoroutines excuses goroutines that outlast a provider without being
 	// its own, such as those of pooled HTTP connections.
 	IgnoreGoroutines []goleak.Option
@@ -86,7 +89,7 @@ type Hooks struct {
 // Run runs every case that applies to h, each as a subtest.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
-	changes, several := !h.Fixed, !h.OnePair
+	changes, several, given := !h.Fixed, !h.OnePair, !h.SelfRenewing
 	for _, c := range []struct {
 		name    string
 		applies bool
@@ -96,7 +99,9 @@ func Run(t *testing.T, h Harness) {
 		{"refuses a second start", true, refusesSecondStart},
 		{"stops cleanly and serves on", true, stopsCleanly},
 		{"stops at once if already cancelled", true, stopsIfAlreadyCancelled},
-		{"serves an expired certificate but is not ready", true, servesExpired},
+		{"serves an expired certificate but is not ready", given, servesExpired},
+		{"serves what cannot handshake but is not ready", given, servesUnusable},
+		{"warns when time runs out", given, warnsByTime},
 
 		{"serves each renewal", changes, servesRenewals},
 		{"watches before the first read", changes, watchesBeforeReading},
@@ -105,10 +110,16 @@ func Run(t *testing.T, h Harness) {
 		{"takes the same content for no change", changes, ignoresSameContent},
 		{"keeps other pairs current while one is broken", changes && several, isolatesBrokenPair},
 
+		{"holds back what cannot work", changes && given, holdsBack},
+		{"lets a renewal in when it becomes valid", changes && given, admitsWhenValid},
+		{"lets a renewal in when its predecessor expires", changes && given, admitsAtExpiry},
+		{"serves a narrower renewal with a warning", changes && given, warnsOfNarrowerRenewal},
+
 		{"surfaces an overflow", changes && h.NoWatch == "", surfacesOverflow},
 		{"surfaces a closed watch", changes && h.NoWatch == "", surfacesClosedWatch},
 
 		{"chooses by name", several, choosesByName},
+		{"passes over an expired intermediate", several, passesOverExpiredIntermediate},
 		{"chooses by preferred issuer", several, choosesByPreferredIssuer},
 		{"chooses a client certificate by acceptable CAs", several, choosesByAcceptableCAs},
 	} {
