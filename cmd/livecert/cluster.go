@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // The auth providers that kubectl knows.
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/workqueue"
+)
+
+// workers bounds the requests and handshakes that are under way.
+const workers = 32
+
+type cluster struct {
+	config  *rest.Config
+	objects dynamic.Interface
+	typed   kubernetes.Interface
+	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+	direct  bool
+}
+
+func connect(o options, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil // Migrating would write a file.
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured; set KUBECONFIG, pass --kubeconfig, or check files with --cert")
+	} else if err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	// The number of workers limits the load, in place of a rate.
+	config.Timeout, config.QPS, config.WarningHandlerWithContext = o.timeout, -1, rest.NoWarnings{}
+
+	c := &cluster{config: config, dial: dial, direct: o.direct}
+	if c.objects, err = dynamic.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	c.typed, err = kubernetes.NewForConfig(config)
+	return c, err
+}
+
+// check finds the entries, their endpoints and the certificates there, each
+// once however many entries share it.
+func (c *cluster) check(ctx context.Context, selections []selection) []result {
+	var results []result
+	var entries []entry
+	for _, found := range oncePer(ctx, selections, c.list) {
+		entries, results = append(entries, found.entries...), append(results, found.results...)
+	}
+	var servers []server
+	for _, e := range entries {
+		servers = append(servers, serverOf(e.Slot))
+	}
+	resolved := oncePer(ctx, servers, c.resolve)
+	var endpoints []endpoint
+	for _, r := range resolved {
+		endpoints = append(endpoints, r.endpoints...)
+	}
+	answers := oncePer(ctx, endpoints, c.handshake)
+
+	now := time.Now()
+	for i, e := range entries {
+		results = append(results, judgeEntry(e, resolved[servers[i]], answers, now))
+	}
+	return results
+}
+
+// oncePer calls do for each distinct key, a few at a time.
+func oncePer[K comparable, V any](ctx context.Context, keys []K, do func(context.Context, K) V) map[K]V {
+	var started sync.Map
+	var mu sync.Mutex
+	values := map[K]V{}
+	// Every key gets its value, which after cancellation is a failure.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), workers, len(keys), func(i int) {
+		if _, repeat := started.LoadOrStore(keys[i], true); repeat {
+			return
+		}
+		value := do(ctx, keys[i])
+		mu.Lock()
+		defer mu.Unlock()
+		values[keys[i]] = value
+	})
+	return values
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/livecert/livecert/internal/target"
+)
+
+// A server is what an entry calls. For a URL, service is zero.
+type server struct {
+	host, port string
+	service    target.Service
+}
+
+func serverOf(slot target.Slot) server {
+	if slot.Service != nil {
+		return server{slot.Host, strconv.Itoa(int(slot.Service.Port)), *slot.Service}
+	}
+	s := server{host: slot.Host, port: "443"}
+	if parsed, err := url.Parse(slot.URL); err == nil {
+		s.port = cmp.Or(parsed.Port(), s.port)
+	}
+	return s
+}
+
+func (s server) String() string { return net.JoinHostPort(s.host, s.port) }
+
+// An endpoint is one handshake to make: where to, and for which name.
+type endpoint struct {
+	serverName    string
+	address, port string
+	// pod is zero if the endpoint is none, and inCluster is unset for a URL or
+	// an ExternalName.
+	pod       types.NamespacedName
+	inCluster bool
+}
+
+func (e endpoint) String() string {
+	if e.pod.Name != "" {
+		return "pod/" + e.pod.Name
+	}
+	return net.JoinHostPort(e.address, e.port)
+}
+
+// A resolution is a server's ready endpoints, and what is wrong on the way there.
+type resolution struct {
+	endpoints []endpoint
+	findings  []finding
+}
+
+func unresolved(f finding) resolution { return resolution{findings: []finding{f}} }
+
+func (c *cluster) resolve(ctx context.Context, s server) resolution {
+	if s.service == (target.Service{}) {
+		return resolution{endpoints: []endpoint{{serverName: s.host, address: s.host, port: s.port}}}
+	}
+	name := "the Service " + s.service.Namespace + "/" + s.service.Name
+	service, err := c.typed.CoreV1().Services(s.service.Namespace).Get(ctx, s.service.Name, metav1.GetOptions{})
+	switch {
+	case target.IsAbsence(err, s.service.Name):
+		return unresolved(finding{
+			Status: problem, Cause: "no-service", Problem: name + " does not exist",
+			Cure: "create it, or delete this entry if its operator was uninstalled",
+		})
+	case err != nil:
+		return unresolved(notChecked(err, "check that kubectl can read "+name))
+	case service.Spec.Type == corev1.ServiceTypeExternalName:
+		return resolution{endpoints: []endpoint{{serverName: s.host, address: service.Spec.ExternalName, port: s.port}}}
+	}
+	port := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == s.service.Port && p.Protocol == corev1.ProtocolTCP })
+	if port < 0 {
+		return unresolved(finding{
+			Status: problem, Cause: "no-port", Problem: fmt.Sprintf("%s has no TCP port %s", name, s.port),
+			Cure: "give the entry one of the Service's ports, not the pod's",
+		})
+	}
+
+	var r resolution
+	opts := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
+	err = eachItem(ctx, c.typed.DiscoveryV1().EndpointSlices(service.Namespace).List, opts, func(slice *discoveryv1.EndpointSlice) {
+		// The API server calls a dual-stack Service by its first family.
+		if families := service.Spec.IPFamilies; len(families) == 0 || string(families[0]) == string(slice.AddressType) {
+			r.endpoints = append(r.endpoints, readyEndpoints(slice, service.Spec.Ports[port].Name, s.host)...)
+		}
+	})
+	// An endpoint can be in two slices for a while.
+	slices.SortFunc(r.endpoints, func(a, b endpoint) int { return cmp.Compare(a.String(), b.String()) })
+	r.endpoints = slices.Compact(r.endpoints)
+	switch {
+	case err != nil:
+		r.findings = append(r.findings, notChecked(err, "check that kubectl can list the EndpointSlices of "+name))
+	case len(r.endpoints) == 0:
+		r.findings = append(r.findings, finding{
+			Status: problem, Cause: "no-endpoint", Problem: name + " has no ready endpoint",
+			Cure: "check that its selector and target port match pods, and why those are not ready",
+		})
+	case service.Spec.ClusterIP == corev1.ClusterIPNone:
+		r.findings = append(r.findings, finding{
+			Status: unchecked, Cause: "headless-service", Problem: name + " is headless, so only an API server with --enable-aggregator-routing can call it",
+			Cure: "give it a cluster IP",
+		})
+	}
+	return r
+}
+
+func readyEndpoints(slice *discoveryv1.EndpointSlice, portName, serverName string) (ready []endpoint) {
+	i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
+	for _, listed := range slice.Endpoints {
+		if i < 0 || !ptr.Deref(listed.Conditions.Ready, true) || len(listed.Addresses) == 0 {
+			continue
+		}
+		e := endpoint{serverName: serverName, address: listed.Addresses[0], port: strconv.Itoa(int(*slice.Ports[i].Port)), inCluster: true}
+		if ref := listed.TargetRef; ref != nil && ref.Kind == "Pod" {
+			e.pod = types.NamespacedName{Namespace: cmp.Or(ref.Namespace, slice.Namespace), Name: ref.Name}
+		}
+		ready = append(ready, e)
+	}
+	return ready
+}

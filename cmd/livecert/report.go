@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+)
+
+type status string
+
+const (
+	problem   status = "problem"
+	unchecked status = "unchecked"
+	warning   status = "warning"
+	healthy   status = "ok"
+)
+
+var worstFirst = []status{problem, unchecked, warning, healthy}
+
+func compareStatus(a, b status) int {
+	return cmp.Compare(slices.Index(worstFirst, a), slices.Index(worstFirst, b))
+}
+
+// A report is the JSON output, whose field names are API.
+type report struct {
+	Status  status   `json:"status"`
+	Entries []result `json:"entries"`
+}
+
+// A result is about an entry, a set of files, or an object or kind as a whole.
+type result struct {
+	Status status `json:"status"`
+	Object string `json:"object"`
+	Entry  string `json:"entry,omitempty"`
+	Server string `json:"server,omitempty"`
+	// Fails is "open" if the API server ignores a failed call, or else "closed".
+	Fails     string           `json:"fails,omitempty"`
+	Note      string           `json:"note,omitempty"`
+	Findings  []finding        `json:"findings,omitempty"`
+	Endpoints []endpointResult `json:"endpoints,omitempty"`
+}
+
+type finding struct {
+	Status  status `json:"status"`
+	Cause   string `json:"cause"`
+	Problem string `json:"problem"`
+	Cure    string `json:"cure"`
+	// Endpoints are those that it is about, if it is not about the whole entry.
+	Endpoints []string `json:"endpoints,omitempty"`
+}
+
+type endpointResult struct {
+	Name        string       `json:"name,omitempty"`
+	Status      status       `json:"status"`
+	Certificate *certificate `json:"certificate,omitempty"`
+	// AcceptedUntil is the first expiry in the verified chain, and zero without one.
+	AcceptedUntil time.Time `json:"acceptedUntil,omitzero"`
+}
+
+type certificate struct {
+	Subject  string    `json:"subject"`
+	Issuer   string    `json:"issuer"`
+	NotAfter time.Time `json:"notAfter"`
+	SHA256   string    `json:"sha256"`
+}
+
+func resultOf(object selection, f finding) result {
+	return result{Object: object.String(), Findings: []finding{f}}
+}
+
+// add merges a finding with the same one at other endpoints.
+func (r *result) add(findings ...finding) {
+	for _, f := range findings {
+		if i := slices.IndexFunc(r.Findings, func(g finding) bool { return g.Problem == f.Problem }); i >= 0 {
+			r.Findings[i].Endpoints = append(r.Findings[i].Endpoints, f.Endpoints...)
+		} else {
+			r.Findings = append(r.Findings, f)
+		}
+	}
+}
+
+func (r *result) addEndpoint(e endpointResult, findings ...finding) {
+	e.Status = worstOf(findings)
+	r.Endpoints = append(r.Endpoints, e)
+	for _, f := range findings {
+		if e.Name != "" {
+			f.Endpoints = []string{e.Name}
+		}
+		r.add(f)
+	}
+}
+
+func worstOf(findings []finding) status {
+	if len(findings) == 0 {
+		return healthy
+	}
+	return slices.MinFunc(findings, func(a, b finding) int { return compareStatus(a.Status, b.Status) }).Status
+}
+
+// newReport puts problems first. The entries of an object keep their order.
+func newReport(results []result) report {
+	for i := range results {
+		r := &results[i]
+		r.Status = worstOf(r.Findings)
+		slices.SortStableFunc(r.Findings, func(a, b finding) int { return compareStatus(a.Status, b.Status) })
+	}
+	slices.SortStableFunc(results, func(a, b result) int {
+		return cmp.Or(compareStatus(a.Status, b.Status), cmp.Compare(a.Object, b.Object))
+	})
+	if len(results) == 0 {
+		return report{Status: healthy, Entries: []result{}}
+	}
+	return report{Status: results[0].Status, Entries: results}
+}
+
+func (r report) exitCode() int {
+	switch r.Status {
+	case problem:
+		return exitProblem
+	case unchecked:
+		return exitUnchecked
+	}
+	return exitOK
+}
+
+func (r report) json() string {
+	encoded, _ := json.MarshalIndent(r, "", "  ") // Strings always encode, and so do a certificate's dates.
+	return string(encoded) + "\n"
+}
+
+// printable is the last step of all output, since certificates, objects and
+// servers supply text. Its escapes are valid in a JSON string.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if r == '\n' || unicode.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			fmt.Fprintf(&out, `\u%04x`, min(r, unicode.ReplacementChar))
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/livecert/livecert/internal/trust"
+)
+
+const (
+	width   = 100
+	columns = "%-10s%-7s%-9s%-5s"
+)
+
+func (r report) table() string {
+	if len(r.Entries) == 0 {
+		return "No admission webhook, CRD conversion or APIService to check.\n"
+	}
+	var out strings.Builder
+	fmt.Fprintf(&out, columns+"OBJECT\n", "STATUS", "FAILS", "ACCEPTED", "LEFT")
+	counts := map[status]int{}
+	for rest := r.Entries; len(rest) > 0; {
+		// The entries of an object mostly share their fate, and then share a row.
+		first := rest[0]
+		var names []string
+		for len(rest) > 0 && alike(first, rest[0]) {
+			names, rest = append(names, rest[0].Entry), rest[1:]
+		}
+		counts[first.Status] += len(names)
+		first.writeRow(&out, names)
+	}
+	var totals []string
+	for _, s := range worstFirst {
+		if counts[s] > 0 {
+			totals = append(totals, fmt.Sprintf("%s: %d", s, counts[s]))
+		}
+	}
+	return strings.TrimRight(out.String(), "\n") + "\n\n" + strings.Join(totals, ", ") + "\n"
+}
+
+func alike(a, b result) bool {
+	a.Entry = b.Entry
+	return reflect.DeepEqual(a, b)
+}
+
+func (r result) writeRow(out *strings.Builder, entries []string) {
+	var count int
+	var first time.Time
+	for _, e := range r.Endpoints {
+		if !e.AcceptedUntil.IsZero() {
+			count, first = count+1, trust.Sooner(first, e.AcceptedUntil)
+		}
+	}
+	accepted, left, object := "-", "-", r.Object
+	if len(r.Endpoints) > 0 {
+		accepted = fmt.Sprintf("%d/%d", count, len(r.Endpoints))
+	}
+	if count > 0 {
+		left = duration.ShortHumanDuration(time.Until(first))
+	}
+	if len(entries) > 1 {
+		object += fmt.Sprintf(" (%d entries)", len(entries))
+	}
+	wrap(out, fmt.Sprintf(columns, r.Status, cmp.Or(r.Fails, "-"), accepted, left), object)
+	if r.Note != "" {
+		wrap(out, "  ", r.Note)
+	}
+	if r.Status == healthy {
+		return
+	}
+	if r.Entry != "" {
+		wrap(out, "  Entry:   ", few(entries))
+	}
+	if r.Fails != "" {
+		wrap(out, "  Server:  ", r.Server)
+	}
+	for _, f := range r.Findings {
+		label := map[status]string{problem: "  Problem: ", unchecked: "  Unknown: ", warning: "  Warning: "}[f.Status]
+		if len(f.Endpoints) > 0 {
+			f.Problem = few(f.Endpoints) + ": " + f.Problem
+		}
+		wrap(out, label, f.Problem)
+		wrap(out, "  Cure:    ", f.Cure)
+	}
+	out.WriteString("\n")
+}
+
+// wrap writes text after prefix, and continues under its start. A long word
+// moves to the left and is never broken, so that names can be copied.
+func wrap(out *strings.Builder, prefix, text string) {
+	line, space := prefix, ""
+	for word := range strings.FieldsSeq(text) {
+		word = printable(word)
+		if utf8.RuneCountInString(line+space+word) > width {
+			out.WriteString(strings.TrimRight(line, " ") + "\n")
+			line, space = strings.Repeat(" ", max(2, min(len(prefix), width-utf8.RuneCountInString(word)))), ""
+		}
+		line, space = line+space+word, " "
+	}
+	out.WriteString(line + "\n")
+}
+
+// few lists the first names. The JSON output has all.
+func few(names []string) string {
+	const limit = 4
+	if len(names) > limit {
+		names = append(slices.Clone(names[:limit]), fmt.Sprintf("and %d more", len(names)-limit))
+	}
+	return strings.Join(names, ", ")
+}
