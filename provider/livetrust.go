@@ -1,117 +1,166 @@
 package provider
 
 import (
-	"crypto/tls"
+	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
-// maxPredecessors bounds how many replaced certificates of one source are kept
-// while the bundle lags behind.
+// maxPredecessors bounds how many replaced certificates of one source are kept,
+// besides the one in service.
 const maxPredecessors = 4
 
-// liveTrust ranks certificates by whether a changing bundle verifies them.
+// liveTrust serves, of each source's certificate and those that it replaced,
+// the one that some changing bundles accept.
 type liveTrust struct {
-	cas      []*x509.Certificate
-	verdicts map[*tls.Certificate]bool
-	// reviewAt is when a CA behind the verdicts next comes into or goes out of date.
-	reviewAt time.Time
-	// lineages holds each source's candidates, newest first.
-	lineages map[string][]Certificate
+	chooser trust.Chooser
+	// versions holds each source's candidates, newest first.
+	versions map[string][]Certificate
+	// bundle is for TrustedBy, and gate for cabundle.Guard.
+	bundle trust.Bundle
+	gate   trust.Gate
 }
 
-// rank sets the certificates of next to certs and the predecessors still
-// needed. It returns when time alone could change the result, or zero.
-func (t *liveTrust) rank(next *Snapshot, certs []Certificate, cas []*x509.Certificate) time.Time {
-	roots, now := newPool(cas), next.clock.Now()
-	known := t.verdicts
-	if !slices.Equal(t.cas, cas) || !t.reviewAt.IsZero() && !now.Before(t.reviewAt) {
-		known = nil
-	}
-	t.cas, t.verdicts, t.reviewAt = cas, make(map[*tls.Certificate]bool, len(certs)), time.Time{}
-	t.noteDates(cas, now)
-	trusted := func(cert Certificate) bool {
-		verdict, ok := t.verdicts[cert.TLS]
-		if !ok {
-			if verdict, ok = known[cert.TLS]; !ok {
-				verdict = verifies(cert.chain, roots, now)
-			}
-			t.verdicts[cert.TLS] = verdict
-			t.noteDates(cert.chain[1:], now)
-		}
-		return verdict
-	}
+// A pick is the outcome for one source.
+type pick struct {
+	trust.Choice
+	name           string
+	newest, served Certificate
+}
 
+func (t *liveTrust) choose(certs []Certificate, targets []trust.Target, now time.Time) []pick {
+	t.chooser.Observe(targets, now)
 	certs, _ = retier(certs, 0)
-	lineages := make(map[string][]Certificate, len(certs))
+	picks := make([]pick, len(certs))
 	names := make(uniqueNames, len(certs))
+	past := t.versions
+	t.versions = make(map[string][]Certificate, len(certs))
+	for i, newest := range certs {
+		name := names.take(newest.Source, "certificate", i)
+		versions := []Certificate{newest}
+		for _, older := range past[name] {
+			if older.TLS == newest.TLS {
+				versions[0] = older // It has the result of verifiedBy.
+			} else if !now.After(older.TLS.Leaf.NotAfter) {
+				versions = append(versions, older)
+			}
+		}
+		choice := t.chooser.Choose(chainsOf(versions))
+		if len(choice.Anchors) > 0 {
+			versions[choice.Index] = versions[choice.Index].verifiedBy(choice.Anchors)
+		} else if choice.Index == 0 {
+			versions[0] = newest
+		}
+		served := versions[choice.Index]
+		if versions = versions[:min(len(versions), 1+maxPredecessors)]; choice.Index >= len(versions) {
+			versions = append(versions, served)
+		}
+		t.versions[name] = versions
+		served.standing = newest.standing
+		served.standing.Preference = choice.Rank
+		picks[i] = pick{choice, name, newest, served}
+	}
+	return picks
+}
+
+// trustedBy sets the certificates of next by the CAs of [SelectOptions.TrustedBy].
+// It returns when time alone could change the result, or zero.
+func (t *liveTrust) trustedBy(next *Snapshot, certs []Certificate, cas []*x509.Certificate) time.Time {
+	if !slices.Equal(t.bundle.CAs(), cas) {
+		t.bundle = trust.NewBundle(cas)
+	}
+	target := trust.Target{Entries: []trust.NamedEntry{{Entry: trust.Entry{Bundle: t.bundle}}}}
 	untrusted := 0
-	for i, cert := range certs {
-		name := names.take(cert.Source, "certificate", i)
-		lineage := []Certificate{cert}
-		if !trusted(cert) {
-			lineage = append(lineage, predecessors(t.lineages[name], cert, trusted)...)
-			if untrusted++; untrusted <= maxListed {
-				next.Warnings = append(next.Warnings, fmt.Sprintf("%s: the CAs of TrustedBy do not verify this certificate", cert.Source))
-			}
+	for _, p := range t.choose(certs, []trust.Target{target}, next.clock.Now()) {
+		if p.Index > 0 {
+			// It may have names that its predecessor lacks.
+			p.newest.standing.Preference = p.Rank + 1
+			next.Certificates = append(next.Certificates, p.newest)
 		}
-		lineages[name] = lineage
-		for age, member := range lineage {
-			member.standing = cert.standing
-			if !trusted(member) {
-				member.standing.Preference = 1
-			}
-			if age == 0 || trusted(member) {
-				next.Certificates = append(next.Certificates, member)
-			}
+		next.Certificates = append(next.Certificates, p.served)
+		if p.Index == 0 && p.Accepted() {
+			t.versions[p.name] = []Certificate{p.newest}
+		} else if untrusted++; untrusted <= maxListed {
+			next.Warnings = append(next.Warnings, fmt.Sprintf("%s: the CAs of TrustedBy do not verify this certificate", p.newest.Source))
 		}
 	}
-	t.lineages = lineages
-	return t.reviewAt
+	return t.chooser.Again()
 }
 
-func (t *liveTrust) noteDates(cas []*x509.Certificate, now time.Time) {
-	for _, ca := range cas {
-		for _, date := range [...]time.Time{ca.NotBefore, ca.NotAfter.Add(time.Nanosecond)} {
-			if date.After(now) && (t.reviewAt.IsZero() || date.Before(t.reviewAt)) {
-				t.reviewAt = date
+// guard is like trustedBy for cabundle.Guard, which also judges the result.
+// problem is what keeps the targets from being written, if anything.
+func (t *liveTrust) guard(next, source *Snapshot, clients trust.Clients, problem error) time.Time {
+	now, newest := next.clock.Now(), chainsOf(source.Certificates)
+	targets := clients.Targets(slices.Concat(newest, chainsOf(slices.Concat(slices.Collect(maps.Values(t.versions))...))))
+	picks := t.choose(source.Certificates, targets, now)
+	held := 0
+	for _, p := range picks {
+		next.Certificates = append(next.Certificates, p.served)
+		if p.Index == 0 {
+			continue
+		}
+		if held++; held <= maxListed {
+			next.Warnings = append(next.Warnings, fmt.Sprintf("%s: the new certificate (serial %x) is held back: %v",
+				p.newest.Source, p.newest.TLS.Leaf.SerialNumber, p.HeldBack))
+		}
+	}
+	clients.Chose(trust.Outcome{CAs: source.CAs, Newest: newest, Served: chainsOf(next.Certificates)})
+
+	obstacles := t.judge(next, targets)
+	open, opensAt := t.gate.Observe(len(obstacles) == 0 && len(picks) > 0, now)
+	if !open {
+		waiting := errors.New("the targets have only just accepted the certificate")
+		if len(obstacles) > 0 {
+			waiting = joinErrors(errors.New(strings.Join(obstacles[:min(len(obstacles), maxListed)], "; ")), problem)
+		}
+		next.notReady = joinErrors(next.notReady, waiting)
+		for i, p := range picks {
+			next.Certificates[i].standing.Unready = true
+			if len(obstacles) == 0 {
+				t.chooser.TakeAsSettled(p.Anchors)
 			}
 		}
 	}
+	return trust.Sooner(t.chooser.Again(), opensAt)
 }
 
-// predecessors returns the part of a lineage that may yet be needed: the
-// newest trusted certificate, and a few that the bundle may still catch up with.
-func predecessors(lineage []Certificate, current Certificate, trusted func(Certificate) bool) []Certificate {
-	var kept []Certificate
-	for _, cert := range lineage {
-		switch {
-		case cert.TLS == current.TLS:
-		case trusted(cert):
-			return append(kept, cert)
-		case len(kept) < maxPredecessors:
-			kept = append(kept, cert)
-		}
-	}
-	return kept
-}
-
-// verifies leaves the leaf's own dates to the ranking, which checks them in
-// every handshake.
-func verifies(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) bool {
-	leaf := chain[0]
-	if now.Before(leaf.NotBefore) {
-		now = leaf.NotBefore
-	} else if now.After(leaf.NotAfter) {
-		now = leaf.NotAfter
-	}
-	_, err := leaf.Verify(x509.VerifyOptions{
-		Roots:         roots,
-		Intermediates: newPool(chain[1:]),
-		CurrentTime:   now,
-		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+// judge adds the targets' verdicts and warnings to next, and returns what
+// stands in the way of readiness.
+func (t *liveTrust) judge(next *Snapshot, targets []trust.Target) (obstacles []string) {
+	ranked := slices.SortedStableFunc(slices.Values(next.Certificates), func(a, b Certificate) int {
+		return cmp.Or(a.standing.Preference-b.standing.Preference, a.standing.Tier-b.standing.Tier)
 	})
-	return err == nil
+	served := func(host string) []*x509.Certificate {
+		return ranked[max(0, slices.IndexFunc(ranked, func(c Certificate) bool { return trust.Covers(c.TLS.Leaf, host) }))].chain
+	}
+	for _, target := range targets {
+		var faults []string
+		if len(ranked) > 0 {
+			faults = t.chooser.Refusals(target, served)
+		}
+		next.Warnings = slices.Concat(next.Warnings, target.Warnings, faults)
+		if target.Err != nil {
+			faults = append(faults, target.Err.Error())
+		}
+		next.Verdicts = append(next.Verdicts, Verdict{Target: target.Name, Optional: target.Optional, Accepts: len(ranked) > 0 && len(faults) == 0})
+		if !target.Optional && !target.Deferred {
+			obstacles = append(obstacles, faults...)
+		}
+	}
+	return obstacles
+}
+
+func chainsOf(certs []Certificate) [][]*x509.Certificate {
+	chains := make([][]*x509.Certificate, len(certs))
+	for i, cert := range certs {
+		chains[i] = cert.chain
+	}
+	return chains
 }

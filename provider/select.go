@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider/internal/selector"
 )
 
@@ -30,7 +31,8 @@ type SelectOptions struct {
 	// TrustedBy prefers the certificates that this provider's CAs verify. A
 	// certificate that gets replaced stays a candidate until they verify its
 	// successor. Select starts it, unless it is the provider being wrapped.
-	// It cannot be combined with PreferIssuers.
+	// It cannot be combined with PreferIssuers. For a server that the API
+	// server calls, cabundle.Guard does more.
 	TrustedBy CertificateProvider
 }
 
@@ -78,12 +80,20 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		children = append(children, &child{provider: opts.TrustedBy, label: "TrustedBy"})
 	}
 	var live liveTrust
-	return newComposite(children, func(next *Snapshot, children []*Snapshot) (reviewAt time.Time) {
+	var selected *composite
+	clients, guarded := opts.TrustedBy.(trust.Clients)
+	if guarded {
+		children[1].label = "Guard"
+		live.chooser.Settle = clients.Follow(func() { selected.update(func() {}) })
+	}
+	selected = newComposite(children, func(next *Snapshot, children []*Snapshot) (reviewAt time.Time) {
 		source := children[0]
 		next.CAs, next.CAOnly, next.notReady = source.CAs, source.CAOnly, source.notReady
 		switch {
+		case guarded:
+			reviewAt = live.guard(next, source, clients, children[1].LoadErr)
 		case opts.TrustedBy != nil:
-			reviewAt = live.rank(next, source.Certificates, children[len(children)-1].CAs)
+			reviewAt = live.trustedBy(next, source.Certificates, children[len(children)-1].CAs)
 		case len(opts.PreferIssuers) > 0:
 			next.Certificates, _ = retier(source.Certificates, 0)
 			rankByIssuer(next.Certificates, opts.PreferIssuers)
@@ -93,7 +103,8 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		}
 		opts.limitFallback(next)
 		return reviewAt
-	}), nil
+	})
+	return selected, nil
 }
 
 func sameProvider(a, b CertificateProvider) bool {
