@@ -17,7 +17,7 @@ import (
 )
 
 // sources lists the cases of newProvider, for messages.
-const sources = "secret, file or rotator"
+const sources = "cert-manager, secret, file or rotator"
 
 // certSettings says where the serving certificate comes from.
 type certSettings struct {
@@ -33,11 +33,19 @@ func (c *certSettings) bindFlags(flags *flag.FlagSet) {
 	flags.StringVar(&c.secret, "cert-secret", "webhook-tls", "name of the Secret")
 	flags.StringVar(&c.dir, "cert-dir", "/tls", "directory with tls.crt and tls.key, for --cert-source=file")
 	flags.StringVar(&c.service, "service", "webhook", "name of the Service, for --cert-source=rotator")
-	flags.StringVar(&c.webhooks, "webhook-configuration", "example-operator", "ValidatingWebhookConfiguration to inject, for --cert-source=rotator")
+	flags.StringVar(&c.webhooks, "webhook-configuration", "example-operator", "name of the ValidatingWebhookConfiguration, for --cert-source=cert-manager or rotator")
 }
 
 func (c *certSettings) newProvider(cfg *rest.Config) (provider.CertificateProvider, error) {
 	switch c.source {
+	case "cert-manager":
+		stored, err := secret.New(cfg, secret.Options{Namespace: c.namespace, Names: []string{c.secret}})
+		if err != nil {
+			return nil, err
+		}
+		return cabundle.Guard(cfg, stored, cabundle.GuardOptions{
+			Targets: []cabundle.Target{cabundle.ValidatingWebhook(c.webhooks)},
+		})
 	case "secret":
 		return secret.New(cfg, secret.Options{Namespace: c.namespace, Names: []string{c.secret}})
 	case "file":

@@ -41,11 +41,11 @@ type operator struct {
 }
 
 // deploy applies the manifests, in a namespace of the test's own.
-func deploy(t *testing.T, rbacFiles ...string) *operator {
+func deploy(t *testing.T, files ...string) *operator {
 	t.Helper()
 	o := &operator{ns: rig.NewNamespace(t, &suite)}
 	cluster := o.ns.Cluster
-	for _, file := range append([]string{"operator.yaml"}, rbacFiles...) {
+	for _, file := range append([]string{"operator.yaml"}, files...) {
 		manifests, err := os.ReadFile(examples + "operator/deploy/" + file)
 		require.NoError(t, err)
 		_, err = cluster.Apply(t.Context(), []byte(strings.ReplaceAll(string(manifests), operatorName, o.ns.Name)))

@@ -1,0 +1,107 @@
+package cabundle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
+)
+
+const (
+	defaultSettle  = 10 * time.Second
+	defaultOverlap = time.Hour
+)
+
+// GuardOptions configures [Guard].
+type GuardOptions struct {
+	// Targets are the objects whose CA bundles must accept the certificate. At
+	// least one is required.
+	Targets []Target
+	// Inject writes the provider's CAs to the targets, and removes those that
+	// it has dropped. Leave it off where something else injects them, as
+	// cert-manager's cainjector does.
+	Inject bool
+	// Settle is how long a target must hold a new CA before its certificate is
+	// served. If it is too short, an API server that has not seen the bundle
+	// yet fails its calls. Zero means 10 seconds.
+	Settle time.Duration
+	// Overlap is how long Inject leaves a CA in the targets after the provider
+	// dropped it. If it is too short, a replica whose source is late fails its
+	// calls. Zero means an hour. It is raised to twice Settle if it is less.
+	Overlap time.Duration
+
+	// Logger and OnError are as in [provider.Options], for the targets and the
+	// choice of certificate. The provider has its own.
+	Logger  logr.Logger
+	OnError func(error)
+}
+
+// Guard returns a provider that serves a certificate of p only once the API
+// server accepts it. It starts p; do not start p yourself. It makes no request
+// before Start, and needs list and watch on the targets; with Inject, also get
+// and patch.
+//
+// It keeps the certificates that p replaced, and serves the first of these
+// that exists:
+//
+//  1. the newest that every required target accepts, by a CA that the target
+//     has held for Settle;
+//  2. the newest that every required target accepts now;
+//  3. the one that the most targets accept, the newest among equals.
+//
+// It first becomes ready when the required targets have accepted its
+// certificate for a second. From then on a target that would refuse it fails no
+// readiness, and shows in the log and in the snapshot's Warnings and Verdicts.
+//
+// Webhook entries whose host p has never covered belong to another server. They
+// get a warning, and are neither waited for nor written.
+func Guard(cfg *rest.Config, p provider.CertificateProvider, opts GuardOptions) (provider.CertificateProvider, error) {
+	switch {
+	case cfg == nil:
+		return nil, errors.New("cabundle: the rest.Config is nil")
+	case p == nil:
+		return nil, errors.New("cabundle: Guard was given a nil provider")
+	case len(opts.Targets) == 0:
+		return nil, errors.New("cabundle: Guard needs Targets, such as cabundle.ValidatingWebhook(name)")
+	case opts.Settle < 0:
+		return nil, fmt.Errorf("cabundle: Settle is negative (%s)", opts.Settle)
+	case opts.Overlap < 0:
+		return nil, fmt.Errorf("cabundle: Overlap is negative (%s)", opts.Overlap)
+	}
+	opts.Settle = cmp.Or(opts.Settle, defaultSettle)
+	opts.Overlap = max(cmp.Or(opts.Overlap, defaultOverlap), 2*opts.Settle)
+
+	var specs []target.Spec
+	for i, t := range opts.Targets {
+		var err error
+		if specs, err = target.Append(specs, target.Spec(t)); err != nil {
+			return nil, fmt.Errorf("cabundle: Targets[%d]: %w", i, err)
+		}
+	}
+	targets, err := newClients(cfg, specs, opts)
+	if err != nil {
+		return nil, fmt.Errorf("cabundle: %w", err)
+	}
+	guarded, err := provider.Select(p, provider.SelectOptions{TrustedBy: targets})
+	if err != nil || opts.Logger.IsZero() {
+		return guarded, err
+	}
+	return logged{guarded, opts.Logger}, nil
+}
+
+// logged gives Select a logger, which it takes only from its context.
+type logged struct {
+	provider.CertificateProvider
+	log logr.Logger
+}
+
+func (l logged) Start(ctx context.Context) error {
+	return l.CertificateProvider.Start(logr.NewContext(ctx, l.log))
+}

@@ -1,0 +1,139 @@
+package cachange
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"k8s.io/client-go/rest"
+
+	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/testfs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/secret"
+)
+
+// A Pod is what a replica has to work with.
+type Pod struct {
+	Config *rest.Config
+	// Namespace is also the name of the webhook configuration.
+	Namespace, Secret string
+	Volume            *testfs.Volume
+}
+
+// An Opener returns a provider that has not been started.
+type Opener func(Pod) (provider.CertificateProvider, error)
+
+// FromSecret watches the Secret.
+func FromSecret(p Pod) (provider.CertificateProvider, error) {
+	return secret.New(p.Config, secret.Options{Namespace: p.Namespace, Names: []string{p.Secret}})
+}
+
+// FromMount watches the volume.
+func FromMount(p Pod) (provider.CertificateProvider, error) {
+	pair := file.Pair{Cert: p.Volume.Path(testfs.CertName), Key: p.Volume.Path(testfs.KeyName)}
+	return file.New(file.Options{Pairs: []file.Pair{pair}, CA: p.Volume.Path(testfs.CAName)})
+}
+
+// Guarded puts a Guard around source, with times that keep a run short and
+// still outlast the stalls of a loaded machine.
+func Guarded(source Opener, inject bool) Opener {
+	return func(p Pod) (provider.CertificateProvider, error) {
+		certs, err := source(p)
+		if err != nil {
+			return nil, err
+		}
+		return cabundle.Guard(p.Config, certs, cabundle.GuardOptions{
+			Targets: []cabundle.Target{cabundle.ValidatingWebhook(p.Namespace)},
+			Inject:  inject, Settle: 2 * time.Second, Overlap: 8 * time.Second,
+		})
+	}
+}
+
+type pod struct {
+	certs   provider.CertificateProvider
+	lag     time.Duration
+	updates chan update
+	stop    func()
+}
+
+type update struct {
+	files testfs.Files
+	due   time.Time
+}
+
+// startPod returns once the pod is ready.
+func (r *run) startPod(ctx context.Context, lag time.Duration) error {
+	p := &pod{lag: lag, updates: make(chan update, Changes)}
+	volume := testfs.NewVolume(r.tb.TempDir())
+	if err := r.schedule(p, volume); err != nil {
+		return err
+	}
+	replica, err := r.fleet.Add(p.certs, nil)
+	if err != nil {
+		return err
+	}
+	running, cancel := context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), slog.New(slog.DiscardHandler)))
+	var parts sync.WaitGroup
+	parts.Go(func() { assert.NoError(r.tb, p.certs.Start(running)) })
+	parts.Go(func() {
+		for {
+			select {
+			case u := <-p.updates:
+				time.Sleep(time.Until(u.due))
+				assert.NoError(r.tb, volume.Write(u.files))
+			case <-running.Done():
+				return
+			}
+		}
+	})
+	p.stop = sync.OnceFunc(func() {
+		replica.Stop()
+		cancel()
+		parts.Wait()
+	})
+	r.tb.Cleanup(p.stop)
+	return testcluster.Await(ctx, func(context.Context) error { return p.certs.Ready(nil) })
+}
+
+// schedule gives a new pod the Secret as it is now, as the kubelet does.
+func (r *run) schedule(p *pod, volume *testfs.Volume) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := volume.Write(r.secret.Data); err != nil {
+		return err
+	}
+	if p.certs, err = r.Open(Pod{r.Cluster.Config, r.secret.Namespace, r.secret.Name, volume}); err == nil {
+		r.pods, r.started = append(r.pods, p), r.started+1
+	}
+	return err
+}
+
+// startChurn is a rolling update with no end: a new pod, then one less.
+func (r *run) startChurn() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var churning sync.WaitGroup
+	churning.Go(func() {
+		for i := 0; r.Churn && ctx.Err() == nil; i++ {
+			if err := r.startPod(ctx, r.MountLags[i%replicas]); ctx.Err() != nil || !assert.NoError(r.tb, err) {
+				return
+			}
+			r.mu.Lock()
+			oldest := r.pods[0]
+			r.pods = r.pods[1:]
+			r.mu.Unlock()
+			oldest.stop()
+		}
+	})
+	stop = func() {
+		cancel()
+		churning.Wait()
+	}
+	r.tb.Cleanup(stop)
+	return stop
+}

@@ -1,0 +1,148 @@
+package guard_test
+
+import (
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/livecert/livecert/cabundle"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/test/internal/rig"
+)
+
+func (s *scene) rights(verbs ...string) testcluster.RBAC {
+	return testcluster.RBAC{ClusterRules: []rbacv1.PolicyRule{{
+		APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"validatingwebhookconfigurations"},
+		ResourceNames: []string{s.Name}, Verbs: verbs,
+	}}}
+}
+
+func (s *scene) runAs(verbs ...string) *testcluster.User {
+	user, err := s.Cluster.User(s.t.Context(), s.rights(verbs...))
+	require.NoError(s.t, err)
+	s.config = user.Config
+	return user
+}
+
+func TestReadinessNamesWhatItWaitsFor(t *testing.T) {
+	s := newScene(t)
+	user := s.runAs("watch")
+	ca, files := s.issue("a")
+	s.opts.Targets = append(s.opts.Targets, cabundle.MutatingWebhook("absent").Optional())
+	r := s.start(files)
+	rig.AwaitError(t, `cannot list resource "validatingwebhookconfigurations"`, r.ready)
+
+	require.NoError(t, s.Cluster.Client.Delete(t.Context(), s.webhooks(s.Name)))
+	require.NoError(t, user.Grant(t.Context(), s.rights("list", "watch")))
+	rig.AwaitError(t, "ValidatingWebhookConfiguration/"+s.Name+" does not exist", r.ready)
+	r.awaitWarning(s.Name + " does not exist")
+
+	s.create(s.newWebhooks(s.Name, "webhook"))
+	rig.AwaitError(t, "the bundle is empty", r.ready)
+	s.setBundle(ca.CertPEM())
+	r.awaitReady()
+}
+
+func TestNewNamesTheDeniedVerb(t *testing.T) {
+	s := newScene(t)
+	s.runAs("watch")
+	cas, err := cabundle.New(s.config, cabundle.Options{Target: s.opts.Targets[0]})
+	require.NoError(t, err)
+	rig.Start(t, cas.Start)
+	rig.AwaitError(t, "cannot list", func() error { return cas.Snapshot().LoadErr })
+	require.ErrorContains(t, cas.Ready(nil), "cannot list")
+}
+
+func TestARefusalIsReportedOnceAndFailsNoReadiness(t *testing.T) {
+	s := newScene(t)
+	ca, files := s.issue("a")
+	s.setBundle(ca.CertPEM())
+	r := s.start(files).awaitReady()
+	target := s.opts.Targets[0].String()
+
+	for cause, bundle := range map[string][]byte{
+		`unknown authority, "CN=a", while the bundle holds "CN=b"`: testcerts.NewCA("b").CertPEM(),
+		"the bundle is empty":      nil,
+		"holds no PEM certificate": []byte("Cg=="),
+	} {
+		s.setBundle(bundle)
+		r.awaitWarning(target, `entry "webhook.livecert.test"`, cause)
+		assert.Equal(t, []provider.Verdict{{Target: target}}, r.Snapshot().Verdicts)
+		require.NoError(t, r.ready())
+
+		s.setBundle(ca.CertPEM())
+		r.awaitQuiet()
+		assert.Equal(t, []provider.Verdict{{Target: target, Accepts: true}}, r.Snapshot().Verdicts)
+	}
+	r.stop()
+	assert.Len(t, r.reports.Lines("would refuse"), 3)
+}
+
+func TestARenewalIsServedAtOnceUnlessItWouldBeRefused(t *testing.T) {
+	s := newScene(t)
+	ca, files := s.issue("a")
+	s.setBundle(ca.CertPEM())
+	r := s.start(files).awaitReady()
+	first := r.served()
+
+	for cause, leaf := range map[string]*testcerts.Cert{
+		"does not cover the host": ca.Leaf("other.svc"),
+		"server auth":             ca.Issue(testcerts.Spec{Hosts: []string{s.host()}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}),
+		"unknown authority":       testcerts.NewCA("b").Leaf(s.host()),
+	} {
+		r.mount(filesOf(ca, leaf))
+		r.awaitWarning("is held back", cause)
+		assert.Same(t, first, r.served())
+		assert.True(t, r.Snapshot().Verdicts[0].Accepts)
+		assert.Empty(t, r.reports.Lines(`"serial"="`+leaf.X509.SerialNumber.Text(16)), "the log names what is served")
+	}
+	renewal := ca.Leaf(s.host())
+	r.mount(filesOf(ca, renewal))
+	rig.AwaitTrue(t, "the renewal", func() bool { return r.served().Leaf.Equal(renewal.X509) })
+}
+
+func TestEntriesOfOtherServers(t *testing.T) {
+	s := newScene(t)
+	s.opts.Inject = true
+	s.addEntry("theirs")
+	ca, files := s.issue("a")
+
+	r := s.start(filesOf(ca, ca.Leaf("misspelt.svc")))
+	rig.AwaitError(t, `does not cover the host "`+s.host(), r.ready)
+	assert.Empty(t, s.bundle())
+
+	r.mount(files)
+	r.awaitReady().awaitWarning(`entry "theirs.livecert.test"`, "another server")
+	assert.Empty(t, s.webhooks(s.Name).Webhooks[1].ClientConfig.CABundle)
+	r.stop()
+	assert.Len(t, r.reports.Lines("another server"), 1)
+}
+
+func TestLosingTheAPIServerChangesNothingThatIsServed(t *testing.T) {
+	s := newScene(t)
+	proxy := rig.Proxy(t, s.config)
+	s.config, s.opts.Settle = proxy.Config, 100*time.Millisecond
+	a, first := s.issue("a")
+	b, second := s.issue("b")
+	s.setBundle(a.CertPEM())
+	r := s.start(first).awaitReady()
+
+	proxy.Refuse()
+	rig.AwaitTrue(t, "a watch error", func() bool { return r.Snapshot().WatchErr != nil })
+	s.setBundle(testcerts.Bundle(a, b))
+	r.mount(second)
+	r.awaitWarning("is held back")
+	assert.Equal(t, "a", r.issuer())
+	require.NoError(t, r.ready())
+	assert.NotEmpty(t, r.reports.Errors())
+
+	require.NoError(t, proxy.Restore())
+	r.awaitIssuer("b")
+	r.awaitQuiet()
+}

@@ -1,0 +1,235 @@
+package guard_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/livecert/livecert/cabundle"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/fleet"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/test/internal/rig"
+)
+
+const (
+	overlap    = 3 * time.Second
+	annotation = "livecert/injected-cas"
+)
+
+func injectScene(t *testing.T) *scene {
+	s := newScene(t)
+	s.opts.Inject, s.opts.Settle, s.opts.Overlap = true, 200*time.Millisecond, overlap
+	return s
+}
+
+func TestInjectRemovesTheOldCAThoughEveryPodRestarted(t *testing.T) {
+	s := injectScene(t)
+	s.runAs("get", "list", "watch", "patch")
+	s.setBundle(testcerts.NewCA("theirs").CertPEM())
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first).awaitReady()
+
+	dropped := time.Now()
+	r.mount(second)
+	r.awaitIssuer("b")
+	r.stop()
+	r = s.start(second)
+	s.awaitNames("b theirs", s.bundle)
+	assert.GreaterOrEqual(t, time.Since(dropped), overlap)
+	r.awaitQuiet()
+}
+
+func TestInjectWritesNothingAtRest(t *testing.T) {
+	s := injectScene(t)
+	ca, files := s.issue("a")
+	s.start(files).awaitReady()
+	proxy := rig.Proxy(t, s.config)
+	s.config = proxy.Config
+
+	// Readiness takes a second, in which a write would have been sent.
+	r := s.start(files).awaitReady()
+	r.mount(filesOf(ca, ca.Leaf(s.host())))
+	s.start(filesOf(ca, ca.Leaf(s.host()))).awaitReady()
+	assert.Zero(t, proxy.Count(testcluster.Request.IsWrite))
+}
+
+func TestALateReplicaNeitherRemovesTheNewCANorKeepsTheOld(t *testing.T) {
+	s := injectScene(t)
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	stuck, current := s.start(first).awaitReady(), s.start(first)
+	current.mount(second)
+	current.awaitIssuer("b")
+	s.awaitNames("b", s.bundle)
+	stuck.awaitWarning("would refuse", "unknown authority")
+
+	// One that starts late gets its own Overlap.
+	s.start(first).awaitReady()
+	s.awaitNames("b", s.bundle)
+	version := s.webhooks(s.Name).ResourceVersion
+	s.start(second).awaitReady()
+	assert.Equal(t, version, s.webhooks(s.Name).ResourceVersion)
+	current.awaitQuiet()
+}
+
+func TestInjectFollowsARollbackThatNoReplicaSaw(t *testing.T) {
+	s := injectScene(t)
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first).awaitReady()
+	r.mount(second)
+	s.awaitNames("b", s.bundle)
+	r.stop()
+
+	s.start(first).awaitReady()
+	s.awaitNames("a", s.bundle)
+}
+
+func TestInjectKeepsTheCAOfWhatIsStillServed(t *testing.T) {
+	s := injectScene(t)
+	a, first := s.issue("a")
+	_, second := s.issue("b")
+	s.create(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "frozen"}, Immutable: ptr.To(true), Data: map[string]string{"ca.crt": string(a.CertPEM())},
+	})
+	s.opts.Targets = append(s.opts.Targets, cabundle.ConfigMap(s.Name, "frozen", "ca.crt"))
+	r := s.start(first).awaitReady()
+	r.mount(second)
+	rig.AwaitError(t, "immutable", r.loadErr)
+	require.Never(t, func() bool { return names(s.bundle()) == "b" }, overlap+time.Second, 200*time.Millisecond)
+	assert.Equal(t, "a", r.issuer())
+}
+
+func TestInjectRepairsAndReportsAFight(t *testing.T) {
+	s := injectScene(t)
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first).awaitReady()
+	r.mount(second)
+	r.awaitIssuer("b")
+
+	// Only the record can tell that the old CA is ours to remove.
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) { c.Annotations = nil })
+	s.awaitNames("b", s.bundle)
+
+	rig.AwaitError(t, "another writer keeps undoing", func() error {
+		s.setBundle(nil)
+		s.awaitNames("b", s.bundle)
+		return r.loadErr()
+	})
+	assert.NotEmpty(t, r.reports.Errors())
+	r.awaitQuiet()
+}
+
+func TestInjectNamesAMissingVerbBeforeItIsNeeded(t *testing.T) {
+	s := injectScene(t)
+	s.runAs("get", "list", "watch")
+	ca, files := s.issue("a")
+	r := s.start(files)
+	rig.AwaitError(t, "does not allow patch", r.ready)
+	s.setBundle(ca.CertPEM())
+	require.ErrorContains(t, r.awaitReady().loadErr(), "does not allow patch")
+}
+
+func TestInjectNeedsACAUnlessTheCertificateIsSelfSigned(t *testing.T) {
+	s := injectScene(t)
+	start := func(leaf *testcerts.Cert) *replica {
+		source, err := provider.Static(leaf.TLS())
+		require.NoError(t, err)
+		r := &replica{scene: s}
+		r.guard(source)
+		return r
+	}
+	rig.AwaitError(t, "no ca.crt", start(testcerts.NewCA("a").Leaf(s.host())).ready)
+	start(testcerts.SelfSigned(testcerts.Spec{CommonName: "self", Hosts: []string{s.host()}})).awaitReady()
+	assert.Equal(t, "self", names(s.bundle()))
+}
+
+func TestInjectLeavesALaterReleasesRecordAlone(t *testing.T) {
+	s := injectScene(t)
+	const later = `{"version":2,"servers":"elsewhere"}`
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
+		c.Annotations = map[string]string{annotation: later}
+	})
+	_, files := s.issue("a")
+	rig.AwaitError(t, "has version 2", s.start(files).awaitReady().loadErr)
+	assert.Equal(t, later, s.webhooks(s.Name).Annotations[annotation])
+}
+
+func TestTwoServersShareABundleAtAFieldPath(t *testing.T) {
+	s := injectScene(t)
+	shared := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "trust"}}
+	s.create(shared)
+	key := types.NamespacedName{Namespace: s.Name, Name: "trust"}
+	s.opts.Targets = []cabundle.Target{cabundle.Field(corev1.SchemeGroupVersion.WithResource("secrets"), key, "data", "ca.crt")}
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r, theirs := s.start(first).awaitReady(), testcerts.NewCA("theirs")
+	s.start(filesOf(theirs, theirs.Leaf("theirs.svc"))).awaitReady()
+
+	r.mount(second)
+	s.awaitNames("b theirs", func() []byte {
+		require.NoError(t, s.Cluster.Client.Get(t.Context(), key, shared))
+		return shared.Data["ca.crt"]
+	})
+}
+
+func TestInjectFollowsASelector(t *testing.T) {
+	s := injectScene(t)
+	s.opts.Targets = []cabundle.Target{cabundle.ValidatingWebhook("").Matching("scene=" + s.Name)}
+	add := func(suffix, service string) func() []byte {
+		config := s.newWebhooks(s.Name+suffix, service)
+		config.Labels = map[string]string{"scene": s.Name}
+		s.create(config)
+		return func() []byte { return s.webhooks(config.Name).Webhooks[0].ClientConfig.CABundle }
+	}
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first)
+	rig.AwaitError(t, "matches no object", r.ready)
+	foreign, early := add("-foreign", "theirs"), add("-early", "webhook")
+	r.awaitReady()
+	late := add("-late", "webhook")
+	s.awaitNames("a", late)
+
+	r.mount(second)
+	s.awaitNames("b", early)
+	s.awaitNames("b", late)
+	assert.Empty(t, foreign())
+	assert.Len(t, r.Snapshot().Verdicts, 3)
+}
+
+func TestInstallIsNotBlockedByOurOwnWebhook(t *testing.T) {
+	s := injectScene(t)
+	trust := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "trust"}}
+	require.NoError(t, s.Cluster.Client.Create(t.Context(), trust))
+	pods, err := fleet.New()
+	require.NoError(t, err)
+	t.Cleanup(pods.Close)
+	require.NoError(t, s.Cluster.LoopbackService(t.Context(), s.Name, "webhook"))
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
+		c.Webhooks = testcluster.ValidatingWebhook(s.Name, "webhook", pods.Port(), nil).Webhooks
+		c.Webhooks[0].Rules[0].Operations = []admissionv1.OperationType{admissionv1.OperationAll}
+	})
+	rig.AwaitError(t, "failed calling webhook", func() error { return s.Cluster.Admit(t.Context(), s.Name) })
+
+	s.opts.Targets = append(s.opts.Targets, cabundle.ConfigMap(s.Name, "trust", "ca.crt"))
+	_, files := s.issue("a")
+	_, err = pods.Add(s.start(files), nil)
+	require.NoError(t, err)
+	s.awaitNames("a", func() []byte {
+		require.NoError(t, s.Cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(trust), trust))
+		return []byte(trust.Data["ca.crt"])
+	})
+}
