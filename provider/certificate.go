@@ -110,13 +110,14 @@ func findPath(chain, cas []*x509.Certificate) path {
 	if !best.verified {
 		ways = [][]*x509.Certificate{append([]*x509.Certificate{leaf}, withoutSuperseded(chain[1:])...)}
 	}
-	for i, way := range ways {
-		period := periodOf(way)
-		if i == 0 || period.NotAfter.After(best.validity.Chain.NotAfter) {
-			best.issuers, best.validity.Chain.NotAfter = way[1:], period.NotAfter
-		}
-		if i == 0 || period.NotBefore.Before(best.validity.Chain.NotBefore) {
-			best.validity.Chain.NotBefore = period.NotBefore
+	// Going by the issuers alone also picks the renewal of a CA that outlives the leaf.
+	way := slices.MaxFunc(ways, func(a, b []*x509.Certificate) int {
+		return periodOf(a[min(1, len(a)-1):]).NotAfter.Compare(periodOf(b[min(1, len(b)-1):]).NotAfter)
+	})
+	best.issuers, best.validity.Chain = way[1:], periodOf(way)
+	for _, other := range ways {
+		if from := periodOf(other).NotBefore; from.Before(best.validity.Chain.NotBefore) {
+			best.validity.Chain.NotBefore = from
 		}
 	}
 	return best

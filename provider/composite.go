@@ -52,6 +52,7 @@ func newComposite(children []*child, combine combineFunc) *composite {
 func (c *composite) Start(ctx context.Context) error {
 	return c.run(ctx, func(running *sync.WaitGroup) {
 		for _, ch := range c.children {
+			c.update(func() { ch.startErr = nil })
 			running.Go(func() {
 				if err := ch.provider.Start(ctx); err != nil && ctx.Err() == nil {
 					c.update(func() { ch.startErr = err })
@@ -92,17 +93,20 @@ func (c *composite) catchUp(ch *child) *Snapshot {
 	return raw
 }
 
-func (c *composite) neverStarted() {
+func (c *composite) checkStarted() bool {
 	if c.started.Load() {
-		return
+		return true
 	}
 	for _, ch := range c.children {
-		if inner := publisherOf(ch.provider); inner != nil {
-			inner.owner.neverStarted()
-			c.catchUp(ch)
+		inner := publisherOf(ch.provider)
+		if inner != nil && inner.owner.checkStarted() {
+			c.update(func() { ch.startErr = errOnlyChildStarted })
+		} else {
+			c.catchUp(ch) // The child has reported it.
 		}
 	}
 	c.update(func() { c.report.muted = false })
+	return false
 }
 
 func (c *composite) build(r *review) (Snapshot, news) {

@@ -15,9 +15,18 @@ const maxNames = 8
 
 // about makes a sentence about c, with what it takes to recognise it.
 func (c *Certificate) about(predicate string) string {
+	return c.sentence(predicate, "; expiry: "+date(c.chain[0].NotAfter))
+}
+
+// aboutIssuer leaves out the leaf's expiry, so that a renewal is no new cause.
+func (c *Certificate) aboutIssuer(issuer *x509.Certificate, predicate string) string {
+	return c.sentence(c.dependsOn(issuer)+predicate, "")
+}
+
+func (c *Certificate) sentence(predicate, more string) string {
 	leaf := c.chain[0]
-	return fmt.Sprintf("%s: certificate %s %s (names: %s; issuer: %s; expiry: %s)",
-		c.Source, nameOf(leaf), predicate, quoted(hostsOf(leaf)), trust.Quote(leaf.Issuer.String()), date(leaf.NotAfter))
+	return fmt.Sprintf("%s: certificate %s %s (names: %s; issuer: %s%s)",
+		c.Source, nameOf(leaf), predicate, quoted(hostsOf(leaf)), trust.Quote(leaf.Issuer.String()), more)
 }
 
 // problem says why c is not fit, or is empty if it is.

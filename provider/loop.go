@@ -135,6 +135,14 @@ func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) rea
 	}
 }
 
+// signal leaves a request in a channel with room for one, so that bursts coalesce.
+func signal(requests chan<- struct{}) {
+	select {
+	case requests <- struct{}{}:
+	default:
+	}
+}
+
 // notifier is the Notifier that a Reloader gives to its source.
 type notifier struct {
 	reloader *Reloader

@@ -6,6 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
+
+	"k8s.io/utils/clock"
 
 	"github.com/livecert/livecert/provider/internal/selector"
 )
@@ -21,13 +24,14 @@ type publisher struct {
 	wiring
 	owner   owner
 	started atomic.Bool
-	retime  chan struct{}
 
 	// mu makes each snapshot build on the one before, and be logged in the same
 	// order. It also guards what the owner builds from.
-	mu       sync.Mutex
-	reviewAt time.Time
-	report   reporter
+	mu sync.Mutex
+	// reviewTimer runs with or without Start, until that has returned.
+	reviewTimer clock.Timer
+	stopped     bool
+	report      reporter
 }
 
 // An owner is the other half of a provider.
@@ -35,13 +39,14 @@ type owner interface {
 	// build returns the snapshot for now, and what in it nobody else logs. It
 	// begins r. Calls do not overlap.
 	build(r *review) (next Snapshot, own news)
-	// neverStarted is called if handshakes have been served for a while without Start.
-	neverStarted()
+	// checkStarted is called once handshakes have been served for a while. It
+	// says whether something keeps the provider current, and reports it if not.
+	checkStarted() (current bool)
 }
 
 func (p *publisher) init(o owner) {
-	p.owner, p.retime, p.uncovered.latest = o, make(chan struct{}, 1), make(chan string, 1)
-	p.update(func() {})
+	p.owner, p.uncovered.latest = o, make(chan string, 1)
+	p.refresh()
 }
 
 // update runs edit under the lock, and publishes the result if it is news.
@@ -54,16 +59,44 @@ func (p *publisher) update(edit func()) *Snapshot {
 	if warning := p.uncovered.review(&next, &r); warning != "" {
 		next.Warnings, own.warnings = append(next.Warnings, warning), append(slices.Clip(own.warnings), warning)
 	}
-	if !r.next.Equal(p.reviewAt) {
-		p.reviewAt = r.next
-		signal(p.retime)
-	}
 	previous := p.current.Load()
 	if change := changeBetween(previous, &next); change > unchanged {
 		p.publish(previous, &next, change)
 	}
 	p.report.tell(p.current.Load(), own, !p.nested.Load())
+	p.scheduleReview(r.next)
 	return p.current.Load()
+}
+
+func (p *publisher) scheduleReview(at time.Time) {
+	if p.reviewTimer != nil {
+		p.reviewTimer.Stop()
+	}
+	if at.IsZero() || p.stopped {
+		return
+	}
+	clk := p.Snapshot().clock
+	// Timers stop while a machine is suspended, and certificates age on.
+	p.reviewTimer = p.after(min(at.Sub(clk.Now()), time.Minute), (*publisher).refresh)
+	if !clk.Now().Before(at) {
+		go p.refresh() // A fake clock fires only on its next step.
+	}
+}
+
+func (p *publisher) refresh() { p.update(func() {}) }
+
+// after calls f unless the program has dropped the provider by then.
+func (p *publisher) after(d time.Duration, f func(*publisher)) clock.Timer {
+	clk, ok := p.Snapshot().clock.(clock.WithDelayedExecution)
+	if !ok {
+		clk = clock.RealClock{}
+	}
+	ref := weak.Make(p)
+	return clk.AfterFunc(d, func() {
+		if p := ref.Value(); p != nil {
+			go f(p) // A fake clock holds its lock here.
+		}
+	})
 }
 
 // publish completes next and puts it in service.
@@ -120,38 +153,11 @@ func (p *publisher) run(ctx context.Context, work func(running *sync.WaitGroup))
 	var running sync.WaitGroup
 	running.Go(func() { p.countUncovered(ctx) })
 	running.Go(func() { p.expectUse(ctx) })
-	running.Go(func() {
-		for ctx.Err() == nil {
-			p.awaitReview(ctx)
-		}
-	})
 	work(&running)
 	<-ctx.Done()
 	awaitStop(&running)
+	p.update(func() { p.stopped = true })
 	return nil
-}
-
-// awaitReview builds the snapshot again if its review comes before another change.
-func (p *publisher) awaitReview(ctx context.Context) {
-	p.mu.Lock()
-	clock, reviewAt := p.Snapshot().clock, p.reviewAt
-	p.mu.Unlock()
-
-	var due <-chan time.Time
-	if !reviewAt.IsZero() {
-		// Timers stop while a machine is suspended, and certificates age on.
-		timer := clock.NewTimer(min(reviewAt.Sub(clock.Now()), time.Minute))
-		defer timer.Stop()
-		if due = timer.C(); !clock.Now().Before(reviewAt) {
-			p.update(func() {})
-			return
-		}
-	}
-	select {
-	case <-due:
-	case <-p.retime:
-	case <-ctx.Done():
-	}
 }
 
 // awaitStop waits in real time, because nobody steps a fake clock at shutdown.
@@ -164,13 +170,5 @@ func awaitStop(running *sync.WaitGroup) {
 	select {
 	case <-stopped:
 	case <-time.After(stopLimit):
-	}
-}
-
-// signal leaves a request in a channel with room for one, so that bursts coalesce.
-func signal(requests chan<- struct{}) {
-	select {
-	case requests <- struct{}{}:
-	default:
 	}
 }

@@ -48,8 +48,9 @@ type Reloader struct {
 	hook   serial.Queue
 	// look holds a pending request for a read.
 	look chan struct{}
-	// reloaded is set if the program itself keeps the provider current.
-	reloaded atomic.Bool
+	// reloads counts the calls of Reload. With more than one, the program itself
+	// keeps the provider current.
+	reloads atomic.Int64
 
 	// reading is a lock that allows one read at a time, so that an old read
 	// cannot land last. It guards heldSince, and is needed to write parsed.
@@ -100,7 +101,7 @@ func New(source Source, opts Options) (*Reloader, error) {
 // Reload reads the source once, now, and returns what became
 // [Snapshot.LoadErr]. It works with or without Start, and ignores WriteGrace.
 func (r *Reloader) Reload(ctx context.Context) error {
-	if r.handshaken.Load() && !r.reloaded.Swap(true) {
+	if r.reloads.Add(1) == 2 {
 		r.update(func() {
 			if errors.Is(r.watchErr, errNeverStarted) {
 				r.watchErr = nil
@@ -256,12 +257,13 @@ func (r *Reloader) build(rev *review) (Snapshot, news) {
 	return next, news{loadErr: next.LoadErr, watchErr: next.WatchErr, warnings: next.Warnings, cas: next.CAs}
 }
 
-func (r *Reloader) neverStarted() {
+func (r *Reloader) checkStarted() (current bool) {
 	r.update(func() {
-		if !r.started.Load() && !r.reloaded.Load() && r.watchErr == nil {
+		if current = r.started.Load() || r.reloads.Load() > 1; !current && r.watchErr == nil {
 			r.setWatchErr(errNeverStarted)
 		}
 	})
+	return current
 }
 
 // setWatchErr needs the publisher's lock.

@@ -71,7 +71,7 @@ func (r *review) certificate(c *Certificate, selfRenewing bool) {
 		// A renewed CA may be published ahead of its time, beside the present one.
 		bridged := r.now.Before(issuer.NotBefore) && c.path.validity.Chain.Contains(r.now)
 		if age != "" && !bridged && r.firstMention(issuer) {
-			r.warn(func() string { return c.about(c.dependsOn(issuer) + age) })
+			r.warn(func() string { return c.aboutIssuer(issuer, age) })
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package provider_test
 
 import (
+	"crypto/x509"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -101,6 +102,28 @@ func TestTimeRaisesWarnings(t *testing.T) {
 		assert.Len(t, reports.Lines("CN=root 149"), 2)
 	})
 
+	bubble(t, "once for a CA through its leaves' renewals, until it is renewed itself", func(t *testing.T) {
+		old := testcerts.NewCAFrom(living("root", 100*time.Hour))
+		advance(91 * time.Hour)
+		m := newMemory("m").setCAs(old)
+		p, reports := reloader(t, m, provider.Options{})
+		for range 3 {
+			m.set(old.Issue(living("leaf", time.Hour)))
+			require.NoError(t, p.Reload(t.Context()))
+			advance(time.Minute)
+		}
+		assert.Len(t, reports.Lines("is overdue"), 1)
+
+		spec := living("root", 100*time.Hour)
+		spec.Key = old.Key
+		renewed := testcerts.NewCAFrom(spec)
+		for _, cas := range [][]*testcerts.Cert{{old, renewed}, {renewed, old}} {
+			s := loaded(t, newMemory("m", old.Issue(living("leaf", time.Hour))).setCAs(cas...)).Snapshot()
+			assert.Empty(t, s.Warnings)
+			assert.Equal(t, renewed.X509.NotAfter, s.CANotAfter)
+		}
+	})
+
 	t.Run("once for a CA that many certificates share", func(t *testing.T) {
 		lapsed := testcerts.NewCAFrom(testcerts.Spec{CommonName: "lapsed", NotAfter: time.Now().Add(-time.Minute)})
 		s := loaded(t, newMemory("m", lapsed.Leaf("a.test"), lapsed.Leaf("b.test")).setCAs(testcerts.NewCA("unused"), lapsed)).Snapshot()
@@ -137,6 +160,14 @@ func TestLogNamesWhatIsServed(t *testing.T) {
 		assert.Empty(t, reports.Lines(serial(fallback)))
 		advance(time.Hour + time.Second)
 		assert.Len(t, reports.Lines(serial(fallback)), 1)
+	})
+
+	bubble(t, "on a client", func(t *testing.T) {
+		a, b := testcerts.NewCA("a"), testcerts.NewCA("b")
+		unused, sent := onlyFor(x509.ExtKeyUsageClientAuth, a), onlyFor(x509.ExtKeyUsageClientAuth, b)
+		reports := logged(t, selected(t, plain(t, newMemory("m", newLeaf(), unused, sent)), prefer("b")))
+		assert.Empty(t, reports.Lines(serial(unused)))
+		assert.Len(t, reports.Lines(serial(sent)), 1)
 	})
 
 	bubble(t, "and has the warnings of Select", func(t *testing.T) {

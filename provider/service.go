@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -86,7 +87,7 @@ func (sl *slot) admit(cas []*x509.Certificate, selfRenewing bool, r *review) (he
 		return errors.New(newcomer.about("is held back, because it "+newcomer.problem(r.now)) +
 			"; its predecessor stays in service, until " + date(old.chain[0].NotAfter) + " at the latest")
 	}
-	sl.serving, sl.dropped, sl.enteredAt = newcomer, dropped(old.chain[0], newcomer.chain[0]), r.now
+	sl.serving, sl.dropped, sl.enteredAt = newcomer, dropped(old.chain, newcomer.chain), r.now
 	return nil
 }
 
@@ -138,9 +139,15 @@ func (s *service) warn(selfRenewing bool, r *review) {
 	}
 }
 
-// dropped lists the names and usages that a renewal has lost.
-func dropped(old, renewed *x509.Certificate) string {
+// dropped lists what a renewal has lost that clients may need.
+func dropped(oldChain, renewedChain []*x509.Certificate) string {
 	var lost []string
+	old, renewed := oldChain[0], renewedChain[0]
+	// This is cert.pem in place of fullchain.pem. Nobody needs to be sent a root.
+	if len(renewedChain) == 1 && len(oldChain) > 1 && bytes.Equal(renewed.RawIssuer, oldChain[1].RawSubject) &&
+		!bytes.Equal(oldChain[1].RawIssuer, oldChain[1].RawSubject) {
+		lost = append(lost, "the intermediate "+nameOf(oldChain[1]))
+	}
 	kept := hostsOf(renewed)
 	names := slices.DeleteFunc(hostsOf(old), func(host string) bool {
 		return slices.Contains(kept, host) || renewed.VerifyHostname(host) == nil

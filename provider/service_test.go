@@ -61,6 +61,16 @@ func TestHoldingBack(t *testing.T) {
 		assert.Len(t, reports.Errors(), 1)
 	})
 
+	bubble(t, "ends for a program that only calls Reload", func(t *testing.T) {
+		ca := testcerts.NewCA("root")
+		m, early := newMemory("m", ca.Leaf(host)), notYetValid(ca, host)
+		p := loaded(t, m)
+		m.set(early)
+		require.ErrorContains(t, p.Reload(t.Context()), "held back")
+		advance(time.Hour)
+		requireAnswer(t, p, early)
+	})
+
 	t.Run("ends with no change when the renewal is undone", func(t *testing.T) {
 		ca := testcerts.NewCA("root")
 		old := ca.Leaf(host)
@@ -213,6 +223,17 @@ func TestWarningsOfWhatMayBeDeliberate(t *testing.T) {
 		m.setCAs(cert)
 		require.NoError(t, p.Reload(t.Context()))
 		assert.Empty(t, p.Snapshot().Warnings)
+	})
+
+	t.Run("a renewal without its intermediate", func(t *testing.T) {
+		intermediate := testcerts.NewCA("root").Intermediate("issuing")
+		m, bare := newMemory("m", intermediate.Leaf(host)), intermediate.Leaf(host)
+		p := loaded(t, m)
+		bare.Chain = bare.Chain[:1]
+		m.set(bare)
+		require.NoError(t, p.Reload(t.Context()))
+		require.Len(t, p.Snapshot().Warnings, 1)
+		assert.Contains(t, p.Snapshot().Warnings[0], `no longer has the intermediate "CN=issuing"`)
 	})
 
 	t.Run("a CRL in a bundle", func(t *testing.T) {

@@ -6,9 +6,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-	"weak"
-
-	"k8s.io/utils/clock"
 
 	"github.com/livecert/livecert/internal/managed"
 	"github.com/livecert/livecert/internal/trust"
@@ -17,13 +14,18 @@ import (
 const (
 	// wiringLimit is how long a program gets to finish starting. A manager
 	// serves webhooks while its caches sync, and only then starts plain runnables.
-	wiringLimit = time.Minute
+	// Its controllers give up on a cache after this long.
+	wiringLimit = 2 * time.Minute
 	// uncoveredNotice is how long a warning outlasts the last uncovered name.
 	uncoveredNotice = time.Hour
 )
 
-var errNeverStarted = errors.New("the provider serves handshakes but has not been started, so it will miss every renewal: " +
-	"give it to livecert.AddToManager or mgr.Add, or run its Start method")
+var (
+	errNeverStarted = errors.New("the provider serves handshakes but has not been started, so it will miss every renewal: " +
+		"give it to livecert.AddToManager or mgr.Add, or run its Start method")
+	errOnlyChildStarted = errors.New("a Chain, Select or Guard serves handshakes but has not been started, so it will miss every renewal: " +
+		"start it, and not the provider inside it")
+)
 
 // wiring is what a provider has learnt about the program around it, so that it
 // can say when that is put together wrongly.
@@ -63,16 +65,7 @@ func (p *publisher) noteUse(isHandshake bool) {
 	if !isHandshake || p.handshaken.Swap(true) || p.started.Load() {
 		return
 	}
-	afterFunc := clock.RealClock{}.AfterFunc
-	if own, ok := p.Snapshot().clock.(clock.WithDelayedExecution); ok {
-		afterFunc = own.AfterFunc
-	}
-	ref := weak.Make(p) // One that has been dropped has nothing to say.
-	afterFunc(wiringLimit, func() {
-		if p := ref.Value(); p != nil {
-			go p.owner.neverStarted() // A fake clock holds its lock here.
-		}
-	})
+	p.after(wiringLimit, func(p *publisher) { p.owner.checkStarted() })
 }
 
 // expectUse also speaks at an early stop, because a webhook server without
@@ -90,7 +83,7 @@ func (p *publisher) expectUse(ctx context.Context) {
 	if !p.used.Load() && !p.Snapshot().CAOnly {
 		p.update(func() {
 			p.report.logger().Info("Nothing serves or dials with this certificate provider so far",
-				"cure", "put provider.ServerTLS(p) in the server's TLSOpts, unless p only keeps Secrets for others")
+				"cure", "put provider.ServerTLS(p) in the server's TLSOpts, unless that has p.GetCertificate already, or p only keeps Secrets for others")
 		})
 	}
 }

@@ -32,7 +32,7 @@ func TestNeverStarted(t *testing.T) {
 		"serves":                 {func(_ *testing.T, p *provider.Reloader) { ask(p, host); ask(p, host) }, true},
 		"dials":                  {func(_ *testing.T, p *provider.Reloader) { _, _ = p.GetClientCertificate(&tls.CertificateRequestInfo{}) }, true},
 		"is only looked at":      {func(_ *testing.T, p *provider.Reloader) { _, _ = p.GetCertificate(nil) }, false},
-		"is started a bit later": {func(t *testing.T, p *provider.Reloader) { ask(p, host); advance(59 * time.Second); settled(t, p) }, false},
+		"is started a bit later": {func(t *testing.T, p *provider.Reloader) { ask(p, host); advance(119 * time.Second); settled(t, p) }, false},
 		"is reloaded by hand":    {func(t *testing.T, p *provider.Reloader) { ask(p, host); require.NoError(t, p.Reload(t.Context())) }, false},
 	} {
 		bubble(t, name, func(t *testing.T) {
@@ -56,9 +56,19 @@ func TestNeverStarted(t *testing.T) {
 		wrong, right := chain(t, chain(t, loaded(t, newMemory("m", newLeaf())))), chain(t, static(t, newLeaf()))
 		ask(wrong, host)
 		ask(right, host)
-		advance(time.Minute)
+		advance(2 * time.Minute)
 		require.ErrorContains(t, wrong.Snapshot().WatchErr, "has not been started")
 		require.NoError(t, right.Snapshot().WatchErr)
+	})
+
+	bubble(t, "around a provider that was", func(t *testing.T) {
+		inner, reports := reloader(t, newMemory("m", newLeaf()), provider.Options{})
+		settled(t, inner)
+		p := selected(t, inner, provider.SelectOptions{})
+		ask(p, host)
+		advance(time.Hour)
+		require.ErrorContains(t, p.Snapshot().WatchErr, "start it, and not the provider inside it")
+		assert.Len(t, reports.Lines("has not been started"), 1)
 	})
 }
 

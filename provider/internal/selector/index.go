@@ -201,9 +201,15 @@ func (x *Index) Served() map[*tls.Certificate]bool {
 			addWinners(r)
 		}
 	}
-	// A client certificate has no name to win.
+	// A client certificate has no name to win. Servers choose among the best.
+	var best score
+	if len(x.clients) > 0 {
+		best = group(x.clients).fittest(now)
+	}
 	for _, e := range x.clients {
-		if leaf := e.TLS.Leaf; len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 || !Allows(leaf, x509.ExtKeyUsageServerAuth) {
+		leaf := e.TLS.Leaf
+		forClients := len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 || !Allows(leaf, x509.ExtKeyUsageServerAuth)
+		if forClients && e.Validity.At(now) == best.fitness && e.Standing.Preference == best.Standing.Preference {
 			served[e.TLS] = true
 		}
 	}
