@@ -103,7 +103,7 @@ func TestPairErrors(t *testing.T) {
 		"short body":          {leaf + armor("CERTIFICATE", h.mid.X509.Raw[:200]), key, second + "is damaged"},
 		"no BEGIN":            {leaf + mid[28:], key, second + ".*BEGIN line is missing"},
 		"bad END":             {leaf + strings.Replace(mid, "END CERT", "END CRT", 1), key, second + "is damaged: its BEGIN and END"},
-		"disabled leaf":       {"# " + leaf + mid, key, "does not match.*block 1 .*text before it"},
+		"disabled leaf":       {"# " + leaf + mid, key, "^tls.crt: block 1 .*text before it.*no other certificate there matches"},
 		"disabled key":        {leaf, "OLD " + key, "^tls.key: block 1 .*text before it"},
 		"trusted leaf":        {armor("TRUSTED CERTIFICATE", h.leaf.X509.Raw), key, "TRUSTED CERTIFICATE.*openssl x509 -in FILE"},
 		"base64 appended":     {leaf + inBase64(mid), key, "block 2 .*still base64"},

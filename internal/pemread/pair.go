@@ -39,10 +39,11 @@ func KeyPair(cert, key Input) (Pair, error) {
 	keys, keyErr := key.keys(keyBlocks)
 	leaf := findLeaf(certs, keys)
 	if leaf < 0 {
+		if i := slices.IndexFunc(noted, block.mayBeLeaf); i >= 0 && keyErr == nil {
+			return Pair{}, fmt.Errorf("%w (no other certificate there matches the key in %s)", cert.unusable(noted[i]), key.Name)
+		}
 		cure := "use the key that the certificate was issued for (if both are being replaced, one may not be written yet)"
-		if i := slices.IndexFunc(noted, block.mayBeLeaf); i >= 0 {
-			cure = cert.unusable(noted[i]).Error()
-		} else if slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil }) {
+		if slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil }) {
 			cure = "it is the key of a CA in the chain, so use the leaf's key instead"
 		}
 		return Pair{}, cmp.Or(keyErr, fmt.Errorf("%s: the private key does not match the certificate in %s; %s", key.Name, cert.Name, cure))
@@ -60,8 +61,9 @@ func KeyPair(cert, key Input) (Pair, error) {
 	return pair, nil
 }
 
+// mayBeLeaf is true of an unusable certificate where the leaf usually is.
 func (b block) mayBeLeaf() bool {
-	return b.isCertificate() && b.problem != "" || b.label == labelTrusted
+	return b.number == 1 && (b.isCertificate() && b.problem != "" || b.label == labelTrusted)
 }
 
 // chain returns the distinct certificates of blocks, and the blocks to warn
