@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
 	"github.com/livecert/livecert/internal/target"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 )
@@ -167,4 +169,44 @@ func TestIsAbsence(t *testing.T) {
 	assert.False(t, target.IsAbsence(apierrors.NewNotFound(corev1.Resource("namespaces"), "shop"), "x"))
 	assert.False(t, target.IsAbsence(apierrors.NewGenericServerResponse(http.StatusNotFound, http.MethodGet, secrets, "x", "a proxy's page", 0, true), "x"))
 	assert.False(t, target.IsAbsence(nil, "x"))
+}
+
+func TestParseFindsTheServer(t *testing.T) {
+	slots := parse(t, named(target.ValidatingWebhook), `webhooks:
+- {failurePolicy: Ignore, clientConfig: {service: {namespace: shop, name: hook}}}
+- {clientConfig: {url: "https://hook.test/x"}}`).Slots
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "hook", Port: 443}, slots[0].Service)
+	assert.Equal(t, []bool{true, false}, []bool{slots[0].FailOpen, slots[1].FailOpen})
+	assert.Equal(t, "https://hook.test/x", slots[1].URL)
+
+	slots = parse(t, named(target.APIService), "spec: {service: {namespace: shop, name: api, port: 8443}}").Slots
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "api", Port: 8443}, slots[0].Service)
+}
+
+func TestFieldPathMustFitTheObject(t *testing.T) {
+	const manifest = "spec: {port: 1, none: [], backends: [{tls: [{ca: Cg==}, {}]}, {}]}"
+	at := func(path string) *target.Object {
+		return parse(t, target.Field(target.ConfigMap.Resource(), "", "x", strings.Fields(path)), manifest)
+	}
+	for path, want := range map[string]string{
+		"spec port":        "spec.port is not a string",
+		"spec backends ca": `spec.backends has no fields (for a list, put "*" after it`,
+		"spec * ca":        "spec is not a list",
+		"spec none * ca":   "none in the list spec.none",
+		"spec absent * ca": "none in the list spec.absent",
+	} {
+		require.ErrorContains(t, at(path).Unusable, want)
+	}
+	slots := at("spec backends * tls * ca").Slots
+	require.Len(t, slots, 2)
+	assert.Equal(t, "\n", string(slots[0].Data))
+	assert.Equal(t, "spec.backends.0.tls.1.ca", slots[1].Name)
+}
+
+func TestConfigMapDefaultsToThePodsNamespace(t *testing.T) {
+	podnamespacetest.InPod(t, "shop")
+	specs, err := target.Append(nil, target.ConfigMapKey("", "trust", "ca.crt"))
+	require.NoError(t, err)
+	_, err = target.Append(specs, target.ConfigMapKey("shop", "trust", "ca.crt"))
+	require.EqualError(t, err, "ConfigMap/shop/trust/ca.crt is listed twice")
 }

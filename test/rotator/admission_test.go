@@ -214,7 +214,7 @@ func TestRolloutAddsAName(t *testing.T) {
 	for _, r := range oldRelease {
 		await(t, "the old release to serve the new name", func() bool { return hasBoth(leaf(r)) })
 	}
-	time.Sleep(quiet)
+	s.awaitDecisions()
 	require.Equal(t, 2, s.writes("secrets"), "the releases agree")
 
 	s.rotate()

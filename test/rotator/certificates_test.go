@@ -128,7 +128,7 @@ func TestCAIsKeptWhileAnExtraCertificateNeedsIt(t *testing.T) {
 	old := s.request(rotator.RotateAnnotation)
 
 	s.awaitProblem(r, "the old CA is kept until secret "+s.ns+"/client")
-	time.Sleep(quiet)
+	s.awaitRetries(r, "secrets")
 	require.Equal(t, provider.PhasePromoted, phaseOf(s.secret()))
 	require.True(t, holds(s.bundle(), old))
 
@@ -166,7 +166,7 @@ func TestSkewedClockIssuesNothing(t *testing.T) {
 			s.startReady(1).stop()
 			s.awaitReady(wrong)
 			old := s.request(rotator.RotateAnnotation)
-			time.Sleep(quiet)
+			s.awaitDecisions()
 			require.Zero(t, wrong.attempts("secrets"))
 
 			skewed.Store(false)

@@ -11,11 +11,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/target"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
@@ -121,4 +123,30 @@ func TestOnlyAChangeOfSpecIsAConflict(t *testing.T) {
 		assert.Empty(t, r.Errors(), h.kind)
 		r.stopRotator()
 	}
+}
+
+// Guard keeps a record in an annotation, and works from a watch that may be behind.
+func TestAnnotationIsPartOfAPatchAndOfItsCondition(t *testing.T) {
+	s := parallelScene(t)
+	s.install(convertedWidgetCRD)
+	targets, disconnect, err := target.Connect(s.config)
+	require.NoError(t, err)
+	defer disconnect()
+	spec := target.Spec(s.crdTarget())
+	read := func() target.Member {
+		objects, err := targets.Read(t.Context(), spec)
+		require.NoError(t, err)
+		return spec.Members(objects)[0]
+	}
+	record := func(m target.Member, value string) error {
+		return targets.Patch(t.Context(), m, target.Patch{Annotations: map[string]string{"livecert.test/record": value}})
+	}
+
+	stale := read()
+	s.install(labelled(convertedWidgetCRD))
+	require.NoError(t, record(stale, "first"), "a label is no conflict")
+	assert.True(t, apierrors.IsConflict(record(stale, "second")))
+	assert.Equal(t, map[string]string{"livecert.test/record": "first"}, read().Object.Annotations)
+	require.NoError(t, record(read(), ""))
+	assert.Empty(t, read().Object.Annotations)
 }

@@ -164,9 +164,7 @@ func TestUninstallIsNotUndone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallelScene(t, quickly)
-			owner := &corev1.ServiceAccount{ObjectMeta: s.meta("owner")}
-			s.create(owner)
-			s.options.Owner = &metav1.OwnerReference{APIVersion: "v1", Kind: "ServiceAccount", Name: owner.Name, UID: owner.UID}
+			owner := s.withOwner()
 			r := s.startReady(1)
 			s.deleteSecret()
 			await(t, "a restore while it is installed", func() bool { return phaseOf(s.secret()) == provider.PhaseSteady && s.writes("secrets") == 2+3 })
@@ -174,7 +172,6 @@ func TestUninstallIsNotUndone(t *testing.T) {
 			c.begin(s, owner)
 			s.deleteSecret()
 			s.awaitProblem(r, c.reason)
-			time.Sleep(quiet)
 			assert.Empty(t, s.secret().UID)
 			assert.NoError(t, r.Ready(nil), "it serves until it is stopped")
 		})

@@ -36,10 +36,8 @@ func TestMain(m *testing.M) {
 
 const (
 	// Admissions fail only if a replica or the API server stalls for overlap.
-	settle  = time.Second
-	overlap = 6 * time.Second
-	// quiet is how long to watch for something that must not happen.
-	quiet     = 2 * time.Second
+	settle    = time.Second
+	overlap   = 6 * time.Second
 	waitLimit = 2 * time.Minute
 )
 

@@ -2,6 +2,7 @@ package rotator_test
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/x509"
 	"fmt"
 	"slices"
@@ -97,6 +98,13 @@ func (s *scene) editWebhooks(edit func(*admissionv1.ValidatingWebhookConfigurati
 		edit(config)
 		return s.cluster.Client.Update(ctx, config)
 	})
+}
+
+// mark changes the webhook configuration in a way that calls for no write.
+func (s *scene) mark() {
+	s.t.Helper()
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"mark":%q}}}`, rand.Text())
+	require.NoError(s.t, s.cluster.Client.Patch(s.t.Context(), s.webhooks(), client.RawPatch(types.MergePatchType, patch)))
 }
 
 func (s *scene) setBundle(bundle []byte) {

@@ -48,7 +48,7 @@ func TestOrphanedSecretStaysOrphaned(t *testing.T) {
 			r := s.startReady(1)
 			s.rotate()
 			assert.Empty(t, s.secret().OwnerReferences, "once it is gone")
-			s.awaitWarning(r, "has no reference to its owner")
+			s.awaitWarning(r, "has no owner reference")
 			s.awaitHealthy(r)
 		})
 	}
@@ -83,7 +83,7 @@ func TestRefusedOwnerFailsNoWrite(t *testing.T) {
 			prepare(s)
 			r := s.startReady(1)
 			s.rotate()
-			s.awaitWarning(r, "to add it takes delete on the Secret")
+			s.awaitWarning(r, "adding one takes delete on the Secret")
 			s.awaitEvent(corev1.EventTypeWarning, "OwnerNotSet")
 			assert.Empty(t, r.Errors())
 

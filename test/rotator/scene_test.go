@@ -274,6 +274,35 @@ func (r *replica) attempts(resource string) int {
 	return r.proxy.Count(func(r testcluster.Request) bool { return r.IsWrite() && r.Resource == resource })
 }
 
+// markRounds are enough for a replica to plan a write, confirm it, and send it.
+const markRounds = 3
+
+// awaitDecisions returns once each replica has made whatever write the present
+// state calls for. A replica reads its Secret after each mark, then decides.
+func (s *scene) awaitDecisions() {
+	s.t.Helper()
+	isRead := func(r testcluster.Request) bool { return r.Verb == "get" && r.Resource == "secrets" && r.Accepted() }
+	isUnderWay := func(r testcluster.Request) bool { return r.IsWrite() && r.Code == 0 }
+	for range markRounds {
+		before := map[*replica]int{}
+		for _, r := range s.running() {
+			before[r] = r.proxy.Count(isRead)
+		}
+		s.mark()
+		for r, reads := range before {
+			await(s.t, "a replica to see the mark", func() bool { return r.proxy.Count(isRead) > reads && r.proxy.Count(isUnderWay) == 0 })
+		}
+	}
+}
+
+// awaitRetries waits until r has tried a refused write so often that its
+// back-off has outlasted settle, and the Overlap of quickly.
+func (s *scene) awaitRetries(r *replica, resource string) {
+	s.t.Helper()
+	before := r.attempts(resource)
+	await(s.t, "more attempts", func() bool { return r.attempts(resource) >= before+5 })
+}
+
 // admit starts a load of admissions.
 func (s *scene) admit() {
 	s.t.Helper()

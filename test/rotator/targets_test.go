@@ -53,7 +53,8 @@ func TestTwoRotatorsShareATarget(t *testing.T) {
 	second := s.startReady(1)
 	second.stopped = true // It takes no part in the first one's rotation.
 	s.rotate()
-	time.Sleep(quiet)
+	second.stopped = false
+	s.awaitDecisions()
 
 	assert.ElementsMatch(t, []*x509.Certificate{s.signer(), second.Snapshot().CAs[0]}, s.bundle())
 	assert.Equal(t, 2+2, s.writes(webhookResource))
@@ -187,7 +188,7 @@ func TestBlockedTargetHoldsUpTheRotation(t *testing.T) {
 	s.awaitProblem(r, "the rotation waits until ValidatingWebhookConfiguration/"+s.ns)
 	s.awaitProblem(r, "not today")
 	s.awaitEvent(corev1.EventTypeWarning, "RotationWaiting")
-	time.Sleep(settle + quiet)
+	s.awaitRetries(r, webhookResource)
 	require.Equal(t, provider.PhaseStaged, phaseOf(s.secret()))
 	require.NoError(t, r.Ready(nil))
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,40 +37,54 @@ type tally struct {
 	accepted map[string]int
 	// sent counts every request for a Secret or a target, bar the watches' own.
 	sent int
+	// secretReads counts answered reads of the Secret, and underWay unanswered requests.
+	secretReads, underWay int
 }
 
 func (c *tally) wrap(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
-		response, err := next.RoundTrip(r)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for _, resource := range []string{"secrets", webhookResource, "mutatingwebhookconfigurations"} {
-			if strings.Contains(r.URL.Path, "/"+resource) && !r.URL.Query().Has("fieldSelector") {
-				c.sent++
-				if r.Method != http.MethodGet && err == nil && response.StatusCode < http.StatusMultipleChoices {
-					c.accepted[resource]++
-				}
-			}
+		path := strings.Split(r.URL.Path, "/")
+		i := slices.IndexFunc(path, func(part string) bool { return part == "secrets" || strings.HasSuffix(part, "webhookconfigurations") })
+		if i < 0 || r.URL.Query().Has("fieldSelector") {
+			return next.RoundTrip(r)
 		}
+		c.do(func() { c.sent, c.underWay = c.sent+1, c.underWay+1 })
+		response, err := next.RoundTrip(r)
+		c.do(func() {
+			switch c.underWay--; {
+			case err != nil || response.StatusCode >= http.StatusMultipleChoices:
+			case r.Method != http.MethodGet:
+				c.accepted[path[i]]++
+			case path[i] == "secrets":
+				c.secretReads++
+			}
+		})
 		return response, err
 	})
 }
 
-// atRest waits until no request has been made for a while, and then starts a new count.
-func (c *tally) atRest(t *testing.T) (accepted map[string]int, sent int) {
-	t.Helper()
-	sent = -1
-	await(t, "the replicas to come to rest", func() bool {
-		time.Sleep(quiet / 2)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.sent != sent {
-			sent = c.sent
-			return false
-		}
-		accepted, c.accepted, c.sent = c.accepted, map[string]int{}, 0
-		return true
-	})
+func (c *tally) do(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+}
+
+// atRest is awaitDecisions for replicas with no proxy. It then starts a new count.
+func (c *tally) atRest(s *scene, replicas []provider.CertificateProvider) (accepted map[string]int, sent int) {
+	s.t.Helper()
+	for _, r := range replicas {
+		s.awaitStates(r, provider.TargetInjected, provider.TargetInjected)
+	}
+	c.do(func() { sent = c.sent })
+	for range markRounds {
+		c.do(func() { c.secretReads = 0 })
+		s.mark()
+		await(s.t, "the replicas to see the mark", func() (done bool) {
+			c.do(func() { done = c.secretReads >= len(replicas) && c.underWay == 0 })
+			return done
+		})
+	}
+	c.do(func() { accepted, c.accepted, c.sent = c.accepted, map[string]int{}, 0 })
 	return accepted, sent
 }
 
@@ -100,18 +115,18 @@ func TestColdStartAndWriteCounts(t *testing.T) {
 				require.True(t, leaf(r).Equal(leaf(replicas[0])))
 			}
 			t.Logf("cold start: all ready in %s", time.Since(began).Round(time.Millisecond))
-			accepted, _ := writes.atRest(t)
+			accepted, _ := writes.atRest(s, replicas)
 			assert.Equal(t, want(1, 1), accepted)
 
 			old := s.request(rotator.RotateAnnotation)
 			for _, r := range replicas {
 				conformance.Await(t, r, "the new CA", func(s *provider.Snapshot) bool { return !holds(s.CAs, old) })
 			}
-			accepted, sent := writes.atRest(t)
+			accepted, sent := writes.atRest(s, replicas)
 			assert.Equal(t, want(3, 2), accepted)
 			t.Logf("one rotation: %d requests, of which these were accepted writes: %v", sent, accepted)
 
-			accepted, _ = writes.atRest(t)
+			accepted, _ = writes.atRest(s, replicas)
 			assert.Empty(t, accepted)
 		})
 	}
@@ -138,23 +153,22 @@ func TestRequestIsHandledOnce(t *testing.T) {
 	s.editSecret(func(secret *corev1.Secret) { delete(secret.Annotations, rotator.RotateAnnotation) })
 	s.startReady(1)
 	s.editSecret(func(secret *corev1.Secret) { secret.Annotations = map[string]string{rotator.RotateAnnotation: "1"} })
-	time.Sleep(quiet)
+	s.awaitDecisions()
 	assert.Equal(t, 1+3, s.writes("secrets"))
 }
 
 func TestMetadataCausesNoFight(t *testing.T) {
 	s := parallelScene(t, quickly)
-	owner := &corev1.ServiceAccount{ObjectMeta: s.meta("owner")}
-	s.create(owner)
+	s.withOwner()
 	placeholder := &corev1.Secret{ObjectMeta: s.meta(secretName), Type: "livecert.test/theirs", Data: map[string][]byte{"theirs": []byte("kept")}}
 	placeholder.Labels = map[string]string{"team": "theirs"}
 	s.create(placeholder)
 	s.options.Labels, s.options.Annotations = map[string]string{"team": "ours", "release": "1"}, map[string]string{"note": "1"}
-	s.options.Owner = &metav1.OwnerReference{APIVersion: "v1", Kind: "ServiceAccount", Name: owner.Name, UID: owner.UID, Controller: ptr.To(true)}
+	s.options.Owner.Controller = ptr.To(true)
 	s.startReady(1)
 	s.options.Labels, s.options.Annotations = map[string]string{"release": "2"}, map[string]string{"note": "2"}
 	s.startReady(1)
-	time.Sleep(quiet)
+	s.awaitDecisions()
 	require.Equal(t, 1, s.writes("secrets"), "content and metadata in one write")
 
 	s.rotate()
@@ -170,7 +184,7 @@ func TestMetadataCausesNoFight(t *testing.T) {
 	await(t, "the label to come back", func() bool { return s.secret().Labels["release"] != "" })
 }
 
-// fight undoes r's writes to a resource until it says so, and checks their pace.
+// fight undoes r's writes to a resource until it says so, and checks their rate.
 func (s *scene) fight(r *replica, resource string, undo func(context.Context) error) {
 	s.t.Helper()
 	began, before := time.Now(), s.writes(resource)
@@ -178,8 +192,8 @@ func (s *scene) fight(r *replica, resource string, undo func(context.Context) er
 	s.t.Cleanup(rival.Stop)
 	s.awaitProblem(r, "another writer keeps undoing our writes")
 	s.awaitEvent(corev1.EventTypeWarning, "WriteFight")
-	time.Sleep(quiet)
-	assert.LessOrEqual(s.t, s.writes(resource)-before, 8+int(2*time.Since(began).Seconds()), "a burst, then under two a second")
+	await(s.t, "more repairs than a burst", func() bool { return s.writes(resource)-before >= 10 })
+	assert.LessOrEqual(s.t, s.writes(resource)-before, 6+int(2*time.Since(began).Seconds()), "a burst, then under two a second")
 	rival.Stop()
 	s.awaitHealthy(r)
 }

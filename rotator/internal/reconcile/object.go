@@ -64,9 +64,10 @@ func (obj *object) due(now time.Time) bool {
 	return obj.stale && !now.Before(obj.retryAt)
 }
 
-// isLate allows for an object that is always slow, such as a long list.
-func (obj *object) isLate() bool {
-	return obj.pending != nil && time.Since(obj.pendingSince) > max(lateAfter, 3*obj.last.took)
+// isLate allows for a server whose other answers take as long as usual, and for
+// an object that is always slow, such as a long list.
+func (obj *object) isLate(usual time.Duration) bool {
+	return obj.pending != nil && time.Since(obj.pendingSince) > max(lateAfter, 3*usual, 3*obj.last.took)
 }
 
 func (obj *object) read(ctx context.Context) reading {

@@ -17,13 +17,14 @@ import (
 )
 
 const (
-	// batchWait is how long one round waits for its reads. A later round takes the rest.
+	// batchWait is how much longer than usual one round waits for its reads. A
+	// later round takes the rest.
 	batchWait = 250 * time.Millisecond
 	// skewRecheck is how often a wrong clock is compared with the server's again.
 	skewRecheck = 2 * time.Second
 )
 
-var errLate = errors.New("the API server answers other requests, but has not answered this one")
+var errLate = errors.New("the API server has not answered yet")
 
 // An observer does the reading. Watches only say when to look: everything in the
 // View was read live, so it never goes back in time, and its order is known.
@@ -171,7 +172,7 @@ func (o *observer) readOthers(ctx context.Context, now time.Time) (took bool) {
 			})
 		}
 	}
-	batch, cancel := context.WithTimeout(ctx, batchWait)
+	batch, cancel := context.WithTimeout(ctx, batchWait+o.main.last.took)
 	defer cancel()
 	for _, done := range started {
 		select {
@@ -209,7 +210,7 @@ func (o *observer) readSince(then time.Time, objects ...*object) bool {
 			continue
 		}
 		all, obj.stale = false, true
-		if obj.isLate() {
+		if obj.isLate(o.main.last.took) {
 			obj.last.err = errLate
 		} else if obj.pending != nil {
 			continue

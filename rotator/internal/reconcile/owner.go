@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -44,7 +43,7 @@ func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFi
 	if secret.ResourceVersion == "" {
 		return w.create(ctx, w.config.WithOwner(secret))
 	}
-	if w.config.LacksOwner(secret) && w.mayTryOwner() {
+	if w.config.LacksOwner(secret) && (isFirstFill || w.mayTryOwner()) {
 		if stored, err := w.updateWithOwner(ctx, secret, isFirstFill); err == nil || apierrors.IsConflict(err) {
 			return stored, err
 		}
@@ -81,14 +80,13 @@ func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secre
 	err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
 	if err == nil || isFirstFill && apierrors.IsForbidden(err) {
 		if stored, err = w.update(ctx, w.config.WithOwner(secret)); apierrors.IsForbidden(err) {
-			err = fmt.Errorf("to add it takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
+			err = fmt.Errorf("adding one takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.retryAt = time.Now().Add(w.retry.Next())
-	if !apierrors.IsConflict(err) && !errors.Is(err, context.Canceled) {
-		w.err = inject.Reportable(err)
+	if !apierrors.IsConflict(err) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.err, w.retryAt = inject.Reportable(err), time.Now().Add(w.retry.Next())
 	}
 	return stored, err
 }

@@ -143,7 +143,7 @@ func (r *reconciler) warnings() []protocol.Finding {
 	}
 	for _, s := range slices.Concat([]*secretObject{r.main}, r.extras) {
 		if err := s.writer.ownerErr(); err != nil && r.lacksOwner(s) {
-			warn(reasonOwnerNotSet, s.String()+" has no reference to its owner: "+err.Error())
+			warn(reasonOwnerNotSet, s.String()+" has no owner reference, because "+err.Error())
 		}
 	}
 	return findings

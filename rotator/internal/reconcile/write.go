@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -81,10 +83,13 @@ func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *pro
 	}
 	secret := s.stored.Object
 	r.start(ctx, s.object, inject.Write{Object: s.String(), Version: s.last.version, Routine: true, Send: func(ctx context.Context) error {
-		if stored, err := s.writer.updateWithOwner(ctx, secret, false); err == nil {
+		switch stored, err := s.writer.updateWithOwner(ctx, secret, false); {
+		case apierrors.IsConflict(err):
+			return err
+		case err == nil:
 			r.events.wrote(stored, protocol.Notice{Reason: protocol.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
 		}
-		return nil // A failure is only a warning.
+		return nil // Any other failure is only a warning.
 	}})
 }
 
