@@ -120,6 +120,17 @@ func TestFailureBacksOffUntilNoWriteIsNeeded(t *testing.T) {
 	})
 }
 
+func TestBestEffortWriteLeavesNoError(t *testing.T) {
+	withCaller(t, func(t *testing.T, c *caller) {
+		denied := errors.New("denied")
+		c.write(denied)
+		c.Start(t.Context(), inject.Write{Object: "x", Version: "0", BestEffort: true, Send: func(context.Context) error { return denied }})
+		synctest.Wait()
+		require.NoError(t, c.Err("x"))
+		assert.False(t, c.Due("x", "0"), "it still backs off")
+	})
+}
+
 func TestConflictIsReportedOnlyIfItLasts(t *testing.T) {
 	withCaller(t, func(t *testing.T, c *caller) {
 		began := time.Now()

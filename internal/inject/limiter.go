@@ -93,8 +93,12 @@ func (l *limiter) begin(version string, now time.Time) {
 	l.attempts.AllowN(now, 1)
 }
 
-func (l *limiter) end(err error, isRepair bool, now time.Time) {
+func (l *limiter) end(write Write, err error, now time.Time) {
 	l.writing, l.retryAt = false, now.Add(l.retry.Next())
+	if write.BestEffort && err != nil {
+		l.failure = nil // Whatever failed before is no longer needed.
+		return
+	}
 	isConflict := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
 	if !isConflict {
 		l.conflictSince = time.Time{}
@@ -109,7 +113,7 @@ func (l *limiter) end(err error, isRepair bool, now time.Time) {
 	l.failure, l.lostRaces = err, 0
 	if err == nil {
 		l.repairs.AllowN(now, 1)
-		if isRepair {
+		if !write.Routine {
 			l.countRepair(now)
 		}
 	}

@@ -38,7 +38,9 @@ type Write struct {
 	Object, Version string
 	// Routine is set for a write that recurs with no rival, such as a renewal.
 	Routine bool
-	Send    func(context.Context) error
+	// BestEffort is set for one that nothing depends on. Err does not tell of its failure.
+	BestEffort bool
+	Send       func(context.Context) error
 }
 
 // NewWriter returns a writer that calls wake, which must not block, when a
@@ -113,7 +115,7 @@ func (w *Writer) Start(ctx context.Context, write Write) {
 		if ctx.Err() == nil { // An orderly stop is no failure.
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			l.end(err, !write.Routine, time.Now())
+			l.end(write, err, time.Now())
 		}
 	})
 }

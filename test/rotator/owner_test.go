@@ -89,8 +89,8 @@ func TestRefusedOwnerFailsNoWrite(t *testing.T) {
 
 			rbac.Rules = append(rbac.Rules, rule("", "secrets", nil, "delete"), rule("", "serviceaccounts/finalizers", nil, "update"))
 			require.NoError(t, user.Grant(t.Context(), rbac))
+			await(t, "the owner", func() bool { return len(s.secret().OwnerReferences) == 1 })
 			s.awaitNoWarning(r)
-			assert.Len(t, s.secret().OwnerReferences, 1)
 		})
 	}
 }

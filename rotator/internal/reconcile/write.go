@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -62,7 +60,8 @@ func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *protocol
 	secret, err := w.Build()
 	isCheckpoint := w.Reason == protocol.ReasonCheckpoint
 	r.start(ctx, s.object, inject.Write{
-		Object: s.String(), Version: s.last.version, Routine: isCheckpoint || w.Reason == protocol.ReasonIssued,
+		Object: s.String(), Version: s.last.version,
+		Routine: isCheckpoint || w.Reason == protocol.ReasonIssued, BestEffort: isCheckpoint,
 		Send: func(ctx context.Context) error {
 			if err != nil {
 				return err
@@ -82,15 +81,16 @@ func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *pro
 		return
 	}
 	secret := s.stored.Object
-	r.start(ctx, s.object, inject.Write{Object: s.String(), Version: s.last.version, Routine: true, Send: func(ctx context.Context) error {
-		switch stored, err := s.writer.updateWithOwner(ctx, secret, false); {
-		case apierrors.IsConflict(err):
+	r.start(ctx, s.object, inject.Write{
+		Object: s.String(), Version: s.last.version, Routine: true, BestEffort: true,
+		Send: func(ctx context.Context) error {
+			stored, err := s.writer.updateWithOwner(ctx, secret, false)
+			if err == nil {
+				r.events.wrote(stored, protocol.Notice{Reason: protocol.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
+			}
 			return err
-		case err == nil:
-			r.events.wrote(stored, protocol.Notice{Reason: protocol.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
-		}
-		return nil // Any other failure is only a warning.
-	}})
+		},
+	})
 }
 
 func (r *reconciler) lacksOwner(s *secretObject) bool {
