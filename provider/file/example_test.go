@@ -32,6 +32,20 @@ func Example() {
 	log.Fatal(server.ListenAndServeTLS("", ""))
 }
 
+// Code that wants paths gets them from any provider.
+func ExampleMirror() {
+	ctx := context.Background()
+	certs, err := file.New(file.Options{Pairs: []file.Pair{{Cert: "/tls/key-and-chain.pem"}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	go func() { _ = certs.Start(ctx) }()
+
+	if err := file.Mirror(ctx, certs, "/var/run/tls"); err != nil {
+		log.Fatal(err)
+	}
+}
+
 // With AllowMissing, the provider waits for a Secret that is issued later.
 func ExampleNew_allowMissing() {
 	dir, err := os.MkdirTemp("", "tls")

@@ -1,0 +1,95 @@
+package file
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/livecert/livecert/internal/logging"
+	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/volume"
+)
+
+// mirrorCheck is how often Mirror repairs its files, or retries, unprompted.
+const mirrorCheck = 5 * time.Second
+
+// Mirror keeps tls.crt, tls.key and ca.crt in dir equal to what p serves, for
+// code and sidecars that want paths. It does not start p. It blocks until ctx
+// ends, then returns nil and leaves the files.
+//
+// The files change together, as in a kubelet volume, and the key has mode 0600.
+// The pair is the one for a client that sends no name, and ca.crt is there only
+// while p has CAs. Nothing is written while p has nothing to serve.
+//
+// Mirror replaces and removes only what it wrote. If its first write fails, as
+// when dir has a tls.crt of another's, it returns the error. Later failures go
+// to ctx's logger and are retried. Only one Mirror may use a directory.
+func Mirror(ctx context.Context, p provider.CertificateProvider, dir string) error {
+	if p == nil || dir == "" {
+		return errors.New("file: Mirror needs a provider and a directory")
+	}
+	log := logging.Default(logr.FromContextOrDiscard(ctx)).WithValues("dir", dir)
+	var written, failing bool
+	for ctx.Err() == nil {
+		s := p.Snapshot()
+		files, err := mirrorFiles(p, s)
+		select {
+		case <-s.Changed():
+			continue // The pair may be newer than the CAs.
+		default:
+		}
+		if len(files) > 0 {
+			err = volume.Write(dir, files)
+			written = written || err == nil
+		}
+		switch {
+		case err != nil && !written:
+			return fmt.Errorf("file: mirror to %s: %w", dir, err)
+		case err != nil && !failing:
+			log.Error(err, "Could not bring the mirrored certificates up to date")
+		case err == nil && failing:
+			log.Info("The mirrored certificates are up to date again")
+		}
+		failing = err != nil
+		select {
+		case <-s.Changed():
+		case <-time.After(mirrorCheck):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// mirrorFiles returns nothing while there is nothing to serve.
+func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot) (files []volume.File, err error) {
+	cert, err := p.GetCertificate(nil)
+	if len(s.CAs) > 0 {
+		files = []volume.File{{Name: "ca.crt", Data: pemread.EncodeCertificates(s.CAs...), Mode: 0o644}}
+	}
+	switch {
+	case s.CAOnly:
+		return files, nil
+	case len(s.Certificates) == 0:
+		return nil, nil
+	case err != nil || cert == nil:
+		cert = s.Certificates[0].TLS // p insists on a name.
+	}
+	signer, _ := cert.PrivateKey.(crypto.Signer)
+	key, err := pemread.EncodeKey(signer)
+	if err != nil {
+		return nil, err
+	}
+	chain := make([]*x509.Certificate, len(cert.Certificate))
+	for i, der := range cert.Certificate {
+		chain[i] = &x509.Certificate{Raw: der}
+	}
+	return append(files,
+		volume.File{Name: "tls.key", Data: key, Mode: 0o600},
+		volume.File{Name: "tls.crt", Data: pemread.EncodeCertificates(chain...), Mode: 0o644}), nil
+}
