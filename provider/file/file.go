@@ -33,7 +33,8 @@ type Pair = poll.Pair
 type Options struct {
 	// Pairs are the certificates to serve, most preferred first.
 	Pairs []Pair
-	// CA is the path of a CA bundle to publish in the snapshot.
+	// CA is the path of a CA bundle, or of a directory of them, to publish in
+	// the snapshot.
 	CA string
 	// AllowMissing lets New succeed although files are missing or do not load
 	// yet. The provider is not ready until it has something to serve.
@@ -54,8 +55,7 @@ type Options struct {
 	Clock   clock.Clock
 }
 
-// A Provider is a [provider.CertificateProvider] for files. It also has the
-// Reload method of [provider.Reloader].
+// A Provider is a [provider.CertificateProvider] for files.
 type Provider struct {
 	*reloader
 	source *source
@@ -84,7 +84,7 @@ func newProvider(opts Options, open func() (fswatch.Backend, error)) (*Provider,
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
 	}
-	src := &source{Set: set, watcher: fswatch.New(set.Paths(), open, opts.Clock), poller: set.NewPoller(opts.PollInterval, opts.Clock)}
+	src := &source{Set: set, watcher: fswatch.New(set, open, opts.Clock), poller: set.NewPoller(opts.PollInterval, opts.Clock)}
 	r, err := fileset.Open(src, provider.Options{
 		Logger: opts.Logger, OnError: opts.OnError, OnRead: opts.OnRead, Clock: opts.Clock, WriteGrace: opts.WriteGrace,
 	}, opts.AllowMissing)
@@ -135,10 +135,21 @@ func (p *Provider) Close() error {
 	stop := p.stop
 	p.mu.Unlock()
 	if stop == nil {
-		stop = p.source.watcher.Close
+		// A run that ends at once tells the loop that Start was not forgotten.
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		p.source.watcher.Close()
+		_ = p.reloader.Start(ctx)
+		return nil
 	}
 	stop()
 	return nil
+}
+
+// Reload reads all files once, now, as [provider.Reloader.Reload] does.
+func (p *Provider) Reload(ctx context.Context) error {
+	p.source.MarkAll()
+	return p.reloader.Reload(ctx)
 }
 
 // SetPollInterval replaces [Options.PollInterval], before or after Start.
@@ -149,6 +160,8 @@ type source struct {
 	watcher *fswatch.Watcher
 	poller  *fileset.Poller
 }
+
+func (s *source) Load(context.Context) (provider.Content, error) { return s.LoadMarked(), nil }
 
 func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 	var polling sync.WaitGroup

@@ -20,7 +20,8 @@ type Pair struct{ Cert, Key string }
 type FileOptions struct {
 	// Pairs are the certificates to serve, most preferred first.
 	Pairs []Pair
-	// CA is the path of a CA bundle to publish in the snapshot.
+	// CA is the path of a CA bundle, or of a directory of them, to publish in
+	// the snapshot.
 	CA string
 	// AllowMissing lets NewFiles succeed although files are missing or do not
 	// load yet. The provider is not ready until it has something to serve.
@@ -72,6 +73,6 @@ type fileSource struct {
 
 func (s fileSource) Watch(ctx context.Context, n provider.Notifier) error {
 	n.Watching()
-	s.poller.Run(ctx, n, func() {})
+	s.poller.Run(ctx, n, func([]int) {})
 	return nil
 }

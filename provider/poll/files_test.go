@@ -140,6 +140,27 @@ func TestShorterChainWaitsOutTheDefaultGrace(t *testing.T) {
 	})
 }
 
+func TestCADirectoryIsFollowedWithinOneInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		put := func(name string, cas ...*testcerts.Cert) {
+			require.NoError(t, os.WriteFile(filepath.Join(dir, name), testcerts.Bundle(cas...), 0o600))
+		}
+		put("first.pem", testcerts.NewCA("first"))
+		p := startFiles(t, poll.FileOptions{CA: dir})
+		// Every second tick reads anyway, so the changes come before the others.
+		var more []*testcerts.Cert
+		for range 2 {
+			pass(2 * defaultFileInterval)
+			more = append(more, testcerts.NewCA("more"))
+			put("more.pem", more...)
+			pass(defaultFileInterval)
+			require.Len(t, p.Snapshot().CAs, 1+len(more))
+			pass(defaultFileInterval)
+		}
+	})
+}
+
 func TestNewFilesRefusesBadOptions(t *testing.T) {
 	_, err := poll.NewFiles(poll.FileOptions{})
 	require.EqualError(t, err, "poll: set Pairs, CA or both")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/livecert/livecert/internal/pemread"
@@ -19,11 +20,20 @@ const (
 	maxAttempts = 8
 )
 
-// A Set is the files of one provider.
+// A Set is the files of one provider, in parts that can be read apart: one for
+// each pair, and a last one for the CAs.
 type Set struct {
 	pairs [][2]file
-	cas   []file
-	paths []string
+	ca    *caSource
+	// last has what each part gave when it was last read.
+	last []part
+	marks
+}
+
+type part struct {
+	content provider.Content
+	// links are those that its paths led through.
+	links []pathwalk.Step
 }
 
 type file struct {
@@ -44,7 +54,6 @@ func New[P ~struct{ Cert, Key string }](pairs []P, ca string) (*Set, error) {
 		if err != nil {
 			errs = append(errs, fmt.Errorf("cannot make %s absolute: %w", name, err))
 		}
-		s.paths = append(s.paths, path)
 		return file{name: name, path: path, limit: limit}
 	}
 	for i, p := range pairs {
@@ -55,36 +64,98 @@ func New[P ~struct{ Cert, Key string }](pairs []P, ca string) (*Set, error) {
 		s.pairs = append(s.pairs, [2]file{add(pair.Cert, pemread.MaxPairSize), add(cmp.Or(pair.Key, pair.Cert), pemread.MaxPairSize)})
 	}
 	if ca != "" {
-		s.cas = []file{add(ca, pemread.MaxBundleSize)}
+		s.ca = &caSource{file: add(ca, pemread.MaxBundleSize)}
 	}
+	s.last = make([]part, s.Parts())
 	return s, cmp.Or(errs...)
 }
 
-// Paths returns the absolute paths of all files.
-func (s *Set) Paths() []string { return s.paths }
+// Parts returns the number of parts.
+func (s *Set) Parts() int {
+	if s.ca != nil {
+		return len(s.pairs) + 1
+	}
+	return len(s.pairs)
+}
 
-// Load reads all files, following each link only once.
-func (s *Set) Load(context.Context) (provider.Content, error) {
+// Trace takes walk along every path that part i is read through. Where one
+// stops is among the steps, and the read reports why.
+func (s *Set) Trace(walk *pathwalk.Walk, i int) {
+	for _, f := range s.files(walk, i) {
+		_, _ = walk.Resolve(f.path)
+	}
+}
+
+func (s *Set) files(walk *pathwalk.Walk, i int) []file {
+	if i < len(s.pairs) {
+		return s.pairs[i][:]
+	}
+	if dir, isDir := s.ca.directory(walk); isDir {
+		files, _ := s.ca.list(walk, dir)
+		return files
+	}
+	return []file{s.ca.file}
+}
+
+// Load reads all files.
+func (s *Set) Load(context.Context) (provider.Content, error) { return s.load(nil), nil }
+
+// LoadMarked reads only the parts that [Set.Mark] calls for.
+func (s *Set) LoadMarked() provider.Content { return s.load(s.take()) }
+
+// load reads the given parts, or all for nil, following each link only once.
+func (s *Set) load(parts map[int]bool) provider.Content {
 	for attempt := 1; ; attempt++ {
-		var r reader
-		content := provider.Content{Pairs: make([]provider.Pair, len(s.pairs))}
-		for i, pair := range s.pairs {
-			cert := r.read(pair[0])
-			key := cert
-			if pair[1].path != pair[0].path {
-				key = r.read(pair[1])
+		var walk pathwalk.Walk
+		for i := range s.last {
+			if parts == nil || parts[i] {
+				s.read(&walk, i)
 			}
-			content.Pairs[i] = provider.Pair{Cert: cert, Key: key}
 		}
-		for _, ca := range s.cas {
-			content.CAs = append(content.CAs, r.read(ca))
+		// Parts that share a volume must not be of different generations.
+		for i := 0; parts != nil && i < len(s.last); i++ {
+			if slices.ContainsFunc(s.last[i].links, walk.Contradicts) {
+				parts[i] = true
+				s.read(&walk, i)
+			}
 		}
 		// What a link led to before may have been deleted since, as the kubelet
 		// does at once, or reused for files that are not meant to be served yet.
-		if attempt == maxAttempts || !r.walk.LinksMoved() {
-			return content, nil
+		if attempt == maxAttempts || !walk.LinksMoved() {
+			return s.content()
 		}
 	}
+}
+
+func (s *Set) read(walk *pathwalk.Walk, i int) {
+	var next part
+	walk.OnStep = func(step pathwalk.Step) {
+		if step.IsLink() {
+			next.links = append(next.links, pathwalk.Step{Path: step.Path, Target: step.Target})
+		}
+	}
+	if i < len(s.pairs) {
+		cert, key := s.pairs[i][0], s.pairs[i][1]
+		pair := provider.Pair{Cert: cert.read(walk)}
+		if pair.Key = pair.Cert; key.path != cert.path {
+			pair.Key = key.read(walk)
+		}
+		next.content.Pairs = []provider.Pair{pair}
+	} else {
+		next.content = s.ca.read(walk)
+	}
+	s.last[i] = next
+}
+
+func (s *Set) content() (content provider.Content) {
+	if s.ca != nil {
+		content = s.last[len(s.pairs)].content
+	}
+	content.Pairs = make([]provider.Pair, len(s.pairs))
+	for i := range s.pairs {
+		content.Pairs[i] = s.last[i].content.Pairs[0]
+	}
+	return content
 }
 
 // Open makes the provider for source, which reads a Set, and does the first

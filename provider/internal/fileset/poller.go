@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
 const (
@@ -47,8 +48,9 @@ func (p *Poller) SetInterval(interval time.Duration) {
 	}
 }
 
-// Run polls until ctx ends. It calls recheck when the paths may lead elsewhere.
-func (p *Poller) Run(ctx context.Context, n provider.Notifier, recheck func()) {
+// Run polls until ctx ends. It calls recheck with the parts whose paths may
+// lead elsewhere, or with nil for all.
+func (p *Poller) Run(ctx context.Context, n provider.Notifier, recheck func(parts []int)) {
 	// Stat has its own goroutine, so that when it hangs on a dead mount the
 	// forced reads go on, and are reported as stalled.
 	look := make(chan struct{}, 1)
@@ -56,22 +58,30 @@ func (p *Poller) Run(ctx context.Context, n provider.Notifier, recheck func()) {
 	defer looking.Wait()
 	defer close(look)
 	looking.Go(func() {
-		var last []fs.FileInfo
+		// The first tick has nothing to compare with, so it reads.
+		last := make([][]fs.FileInfo, p.set.Parts())
 		for range look {
-			now := p.set.stat()
-			// The first tick has nothing to compare with, so it reads.
-			if !slices.EqualFunc(last, now, looksSame) {
-				recheck()
+			var changed []int
+			for i := range last {
+				now := p.set.stat(i)
+				if !slices.EqualFunc(last[i], now, looksSame) {
+					changed = append(changed, i)
+				}
+				last[i] = now
+			}
+			if len(changed) > 0 {
+				recheck(changed)
+				p.set.Mark(changed)
 				n.Changed()
 			}
-			last = now
 		}
 	})
 	for tick := 1; p.awaitTick(ctx); tick++ {
 		if tick%ticksPerRecheck == 0 {
-			recheck()
+			recheck(nil)
 		}
 		if tick%2 == 0 {
+			p.set.MarkAll()
 			n.Changed()
 		}
 		select {
@@ -110,13 +120,12 @@ func (p *Poller) awaitInterval(ctx context.Context, interval time.Duration) (ela
 	return false
 }
 
-// stat has nil for each file that cannot be examined.
-func (s *Set) stat() []fs.FileInfo {
-	infos := make([]fs.FileInfo, len(s.paths))
-	for i, path := range s.paths {
-		if info, err := os.Stat(path); err == nil {
-			infos[i] = info
-		}
+// stat has nil for each file of a part that cannot be examined.
+func (s *Set) stat(i int) []fs.FileInfo {
+	files := s.files(&pathwalk.Walk{}, i)
+	infos := make([]fs.FileInfo, len(files))
+	for j, f := range files {
+		infos[j], _ = os.Stat(f.path)
 	}
 	return infos
 }

@@ -13,25 +13,24 @@ import (
 	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
-// A reader reads the files of one generation.
-type reader struct {
-	walk pathwalk.Walk
+func (f file) read(walk *pathwalk.Walk) provider.Blob {
+	path, err := walk.Resolve(f.path)
+	if err != nil {
+		return f.failed(err)
+	}
+	data, err := readRegular(path, f.limit)
+	if err != nil {
+		return f.failed(err)
+	}
+	return provider.Blob{Name: f.name, Data: data}
 }
 
-func (r *reader) read(f file) provider.Blob {
-	blob := provider.Blob{Name: f.name}
-	path, err := r.walk.Resolve(f.path)
-	if err == nil {
-		blob.Data, err = readRegular(path, f.limit)
+// failed names the user's path. The resolved one changes with every generation.
+func (f file) failed(err error) provider.Blob {
+	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+		err = inner.Err
 	}
-	if err != nil {
-		// Name the user's path. The resolved one changes with every generation.
-		if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
-			err = inner.Err
-		}
-		blob.Err = &fs.PathError{Op: "read", Path: f.name, Err: err}
-	}
-	return blob
+	return provider.Blob{Name: f.name, Err: &fs.PathError{Op: "read", Path: f.name, Err: err}}
 }
 
 func readRegular(path string, limit int64) ([]byte, error) {

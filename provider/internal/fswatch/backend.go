@@ -20,7 +20,8 @@ type Backend interface {
 
 // OpenFsnotify returns the operating system's backend.
 func OpenFsnotify() (Backend, error) {
-	watcher, err := fsnotify.NewWatcher()
+	// The buffer spares a switch of goroutines for each event of a burst.
+	watcher, err := fsnotify.NewBufferedWatcher(64)
 	if err != nil {
 		return nil, err
 	}

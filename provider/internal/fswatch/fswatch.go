@@ -13,6 +13,7 @@ import (
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/internal/fileset"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 // A Watcher watches paths with one backend at a time.
 type Watcher struct {
-	paths []string
+	set   *fileset.Set
 	open  func() (Backend, error)
 	clock clock.Clock
 	inbox *inbox
@@ -32,16 +33,18 @@ type Watcher struct {
 	closed   bool
 }
 
-// New starts to watch the absolute paths. If it cannot, Run says why and keeps trying.
-func New(paths []string, open func() (Backend, error), clk clock.Clock) *Watcher {
-	w := &Watcher{paths: paths, open: open, clock: clk, inbox: &inbox{ready: make(chan struct{}, 1)}}
-	_, _ = w.arm(nil)
+// New starts to watch the files of set. If it cannot, Run says why and keeps trying.
+func New(set *fileset.Set, open func() (Backend, error), clk clock.Clock) *Watcher {
+	w := &Watcher{set: set, open: open, clock: clk, inbox: &inbox{ready: make(chan struct{}, 1)}}
+	_, _ = w.arm(news{all: true})
 	return w
 }
 
-// Refresh checks that the watches are where the paths lead, which a mount
-// changes without an event.
-func (w *Watcher) Refresh() { w.inbox.post(func(n *news) { n.refresh = true }) }
+// Refresh checks that the watches are where the paths of some parts lead, or of
+// all for nil. A mount changes that without an event.
+func (w *Watcher) Refresh(parts []int) {
+	w.inbox.post(func(n *news) { n.all, n.parts = n.all || parts == nil, append(n.parts, parts...) })
+}
 
 // Close releases the backend for good.
 func (w *Watcher) Close() {
@@ -51,12 +54,12 @@ func (w *Watcher) Close() {
 	w.discard()
 }
 
-// Run reports to n until ctx ends. It always repairs its watches before it
-// notifies, so that the read which follows leaves no gap.
+// Run reports to n until ctx ends. It marks the parts that may have changed, and
+// does so after repairing their watches, so that the read leaves no gap.
 func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
 	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
 	defer r.cancelRetry()
-	w.Refresh() // Together with whatever has happened since New.
+	w.Refresh(nil) // Together with whatever has happened since New.
 	for {
 		var retry <-chan time.Time
 		if r.timer != nil {
@@ -67,7 +70,7 @@ func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
 			return
 		case <-retry:
 			r.timer = nil
-			w.Refresh()
+			w.Refresh(nil)
 		case <-w.inbox.ready:
 			r.handle(w.inbox.take())
 		}
@@ -89,9 +92,10 @@ type run struct {
 
 func (r *run) handle(n news) {
 	// Lost events may have been the ones that say a watch is gone.
-	rebuild := n.overflow != nil || n.broken != nil
-	if rebuild {
+	if n.overflow != nil || n.broken != nil {
 		r.discard()
+	} else if !n.all && len(n.parts)+len(n.events) == 0 {
+		return // The news was of a backend that is gone.
 	}
 	if n.overflow != nil {
 		r.fail(n.overflow)
@@ -107,15 +111,13 @@ func (r *run) handle(n news) {
 		r.retry.Reset()
 		r.fail(n.broken)
 	}
-	notified := (n.refresh || rebuild) && r.repair(n.stale)
-	if n.changed && !notified {
-		r.notifier.Changed()
-	}
+	// Only a look at everything can show that a failure is over.
+	n.all = n.all || !r.healthy
+	r.repair(n)
 }
 
-// repair brings the watches up to date, and says whether it asked for a read.
-func (r *run) repair(stale map[string]bool) (notified bool) {
-	gap, err := r.arm(stale)
+func (r *run) repair(n news) {
+	changed, err := r.arm(n)
 	if err != nil {
 		r.scheduleRetry()
 	} else {
@@ -124,19 +126,19 @@ func (r *run) repair(stale map[string]bool) (notified bool) {
 	switch {
 	case err == nil && !r.healthy:
 		r.healthy, r.failure = true, ""
+		r.set.MarkAll()
 		r.notifier.Watching()
 	case err != nil && err.Error() != r.failure:
 		r.fail(err)
-	case gap:
+	case len(changed) > 0:
+		r.set.Mark(changed)
 		r.notifier.Changed()
-	default:
-		return false
 	}
-	return true
 }
 
 func (r *run) fail(err error) {
 	r.healthy, r.failure = false, err.Error()
+	r.set.MarkAll()
 	r.notifier.Failed(err)
 }
 
@@ -153,20 +155,20 @@ func (r *run) cancelRetry() {
 	}
 }
 
-func (w *Watcher) arm(stale map[string]bool) (gap bool, err error) {
+func (w *Watcher) arm(n news) (changed []int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
-		return false, provider.ErrWatchClosed
+		return nil, provider.ErrWatchClosed
 	}
 	if w.instance == nil {
 		backend, err := w.open()
 		if err != nil {
-			return false, fmt.Errorf("cannot watch files: %w", explainLimit(err))
+			return nil, fmt.Errorf("cannot watch files: %w", explainLimit(err))
 		}
-		w.instance = newInstance(backend, w.inbox)
+		w.instance = newInstance(backend, w.set, w.inbox)
 	}
-	return w.instance.follow(w.paths, stale)
+	return w.instance.follow(n)
 }
 
 func (w *Watcher) discard() {

@@ -4,21 +4,20 @@ import "sync"
 
 // news is what has happened since the watcher last looked.
 type news struct {
-	// changed asks for a read, and refresh for the watches to be checked.
-	changed, refresh bool
-	// stale has the watches whose path may now name another file.
-	stale map[string]bool
+	// events has what happened to each entry.
+	events map[*entry]effect
+	// parts have paths that may lead elsewhere. So may all.
+	parts []int
+	all   bool
 	// Both of these call for a new backend.
 	overflow, broken error
 }
 
-// replace notes that an entry was replaced. It had no watch if watch is empty.
-func (n *news) replace(watch string) {
-	n.changed, n.refresh = true, true
-	if n.stale == nil {
-		n.stale = map[string]bool{}
+func (n *news) add(e *entry, what effect) {
+	if n.events == nil {
+		n.events = map[*entry]effect{}
 	}
-	n.stale[watch] = true
+	n.events[e] |= what
 }
 
 // An inbox merges news, so that posting never waits.

@@ -22,23 +22,27 @@ const separator = string(filepath.Separator)
 // ErrLoop means that a path never resolves.
 var ErrLoop = errors.New("too many levels of symbolic links (is there a loop?)")
 
-// A Step is one directory entry that a walk looked at.
+// A Step is one directory entry that a walk looked at, or a directory's listing.
 type Step struct {
-	// Path has no links in its directory part.
+	// Path has no links in its directory part. A listing's ends in a separator.
 	Path string
-	// Info is from Lstat. It is nil if Err is set.
+	// Info is from Lstat. It is nil if Err is set, and for a listing.
 	Info fs.FileInfo
-	// Target is where the entry points, if it is a link.
+	// Target is where a link points, or the names in a listing.
 	Target string
 	Err    error
 }
 
+// IsLink says whether s is a symbolic link.
+func (s Step) IsLink() bool { return s.Info != nil && s.Target != "" }
+
 // A Walk resolves paths. The zero value is ready to use.
 type Walk struct {
-	// Steps lists every entry once, each after its directory.
-	Steps []Step
+	// OnStep, if set, gets each entry that a path leads through, after its
+	// directory, and again for every other path that does.
+	OnStep func(Step)
 
-	seen map[string]int
+	seen map[string]Step
 }
 
 // Anchor makes path absolute. It does not clean it, because "link/.." is not ".".
@@ -76,7 +80,7 @@ func (w *Walk) Resolve(path string) (string, error) {
 			// Links such as /proc/self/fd/3 lead elsewhere than they read.
 			return next + rest, nil
 		}
-		step := w.step(next)
+		step := w.visit(next, lookAt)
 		switch {
 		case step.Err != nil:
 			return "", step.Err
@@ -94,10 +98,37 @@ func (w *Walk) Resolve(path string) (string, error) {
 	return current, nil
 }
 
+// List returns the names in dir, which Resolve returned, except hidden ones.
+func (w *Walk) List(dir string) ([]string, error) {
+	step := w.visit(strings.TrimSuffix(dir, separator)+separator, func(path string) Step {
+		entries, err := os.ReadDir(path)
+		var names []string
+		for _, entry := range entries {
+			if !strings.HasPrefix(entry.Name(), ".") {
+				names = append(names, entry.Name())
+			}
+		}
+		return Step{Path: path, Target: strings.Join(names, "/"), Err: err}
+	})
+	return strings.FieldsFunc(step.Target, func(r rune) bool { return r == '/' }), step.Err
+}
+
+// IsDir says whether Resolve found a directory at path, which it returned.
+func (w *Walk) IsDir(path string) bool {
+	info := w.seen[path].Info
+	return info != nil && info.IsDir()
+}
+
+// Contradicts says whether the walk found link to point elsewhere.
+func (w *Walk) Contradicts(link Step) bool {
+	step, seen := w.seen[link.Path]
+	return seen && step.Target != link.Target
+}
+
 // LinksMoved says whether any link now points elsewhere than when it was followed.
 func (w *Walk) LinksMoved() bool {
-	for _, step := range w.Steps {
-		if step.Target == "" {
+	for _, step := range w.seen {
+		if !step.IsLink() {
 			continue
 		}
 		if target, _ := os.Readlink(step.Path); target != step.Target {
@@ -107,10 +138,23 @@ func (w *Walk) LinksMoved() bool {
 	return false
 }
 
-func (w *Walk) step(path string) Step {
-	if i, ok := w.seen[path]; ok {
-		return w.Steps[i]
+// visit looks at each path only once.
+func (w *Walk) visit(path string, look func(string) Step) Step {
+	step, seen := w.seen[path]
+	if !seen {
+		if w.seen == nil {
+			w.seen = map[string]Step{}
+		}
+		step = look(path)
+		w.seen[path] = step
 	}
+	if w.OnStep != nil {
+		w.OnStep(step)
+	}
+	return step
+}
+
+func lookAt(path string) Step {
 	step := Step{Path: path}
 	step.Info, step.Err = os.Lstat(path)
 	if step.Err == nil && step.Info.Mode()&fs.ModeSymlink != 0 {
@@ -118,11 +162,6 @@ func (w *Walk) step(path string) Step {
 			step.Info = nil
 		}
 	}
-	if w.seen == nil {
-		w.seen = map[string]int{}
-	}
-	w.seen[path] = len(w.Steps)
-	w.Steps = append(w.Steps, step)
 	return step
 }
 

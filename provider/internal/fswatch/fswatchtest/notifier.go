@@ -2,6 +2,7 @@
 package fswatchtest
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/fsnotify/fsnotify"
@@ -21,6 +22,7 @@ type Notifier struct {
 	openErr   error
 	beforeAdd func(path string) error
 	muted     bool
+	marker    string
 }
 
 // Open has the signature of [fswatch.OpenFsnotify].
@@ -74,6 +76,28 @@ func (n *Notifier) Mute(muted bool) {
 	n.muted = muted
 }
 
+// MuteUntil loses every event up to one for the path marker.
+func (n *Notifier) MuteUntil(marker string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.muted, n.marker = true, marker
+}
+
+// Muted says whether events are being lost.
+func (n *Notifier) Muted() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.muted
+}
+
+// Watches says whether the latest backend watches path.
+func (n *Notifier) Watches(path string) bool {
+	n.mu.Lock()
+	b := n.latest
+	n.mu.Unlock()
+	return slices.Contains(b.WatchList(), path)
+}
+
 // Hold stops taking events, so that they pile up in the kernel, until release
 // is called.
 func (n *Notifier) Hold() (release func()) {
@@ -106,11 +130,12 @@ func (n *Notifier) inject(fault func(*outputs)) {
 }
 
 // passes waits out a Hold, and says whether an event is to be delivered.
-func (n *Notifier) passes() bool {
+func (n *Notifier) passes(event fsnotify.Event) bool {
 	n.flowing.RLock()
 	defer n.flowing.RUnlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.muted = n.muted && (n.marker == "" || event.Name != n.marker)
 	return !n.muted
 }
 
@@ -155,7 +180,7 @@ func (b *backend) forward() {
 			if !ok {
 				return
 			}
-			if b.notifier.passes() {
+			if b.notifier.passes(event) {
 				send(out.events, event, b.closed)
 			}
 		case err, ok := <-errs:
