@@ -3,10 +3,8 @@ package bench_test
 import (
 	"context"
 	"crypto/x509"
-	"path/filepath"
 	"reflect"
 	"runtime"
-	"strconv"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -19,8 +17,6 @@ import (
 	upstreammetrics "sigs.k8s.io/controller-runtime/pkg/certwatcher/metrics"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider/file"
 )
 
@@ -83,65 +79,12 @@ func timePolls(b *testing.B, start func(context.Context) error, polls func() flo
 	b.ReportMetric(0, "ns/op")
 }
 
-func cpuTime(b *testing.B) time.Duration {
+func cpuTime(b *testing.B) time.Duration { return cpuTimeOf(b, syscall.RUSAGE_SELF) }
+
+func cpuTimeOf(b *testing.B, who int) time.Duration {
 	var usage syscall.Rusage
-	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	require.NoError(b, syscall.Getrusage(who, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
-// BenchmarkOneOfManyPairs swaps one of a thousand kubelet volumes. Upstream has
-// no column, as it would need more inotify instances than Linux allows by default.
-func BenchmarkOneOfManyPairs(b *testing.B) {
-	ca, dir := testcerts.NewCA("bench"), b.TempDir()
-	names := rig.Names(1000)
-	pairs := make([]file.Pair, len(names))
-	var last *testfs.Volume
-	for i, name := range names {
-		last = testfs.NewVolume(filepath.Join(dir, strconv.Itoa(i)))
-		require.NoError(b, last.Write(testfs.PairFiles(ca.Leaf(name))))
-		pairs[i] = pairIn(last)
-	}
-	hello := rig.Hellos(b, names[len(names)-1])[0]
-
-	b.Run("pairs=1000/impl=livecert", func(b *testing.B) {
-		before := countHandles(b)
-		p, err := file.New(file.Options{Pairs: pairs, Logger: rig.Silent()})
-		require.NoError(b, err)
-		rig.Serve(b, p)
-		arrived := make(arrivals, 1)
-		arrived.follow(b, p)
-
-		change := func(leaf *testcerts.Cert) time.Duration {
-			files := testfs.PairFiles(leaf)
-			began := time.Now()
-			require.NoError(b, last.Write(files))
-			took := arrived.next(b).Sub(began)
-			served, err := p.GetCertificate(hello)
-			require.NoError(b, err)
-			require.Equal(b, leaf.X509.Raw, served.Certificate[0])
-			awaitRest(b)
-			return took
-		}
-		awaitRest(b)
-		leaf := ca.Leaf(hello.ServerName)
-		parses := countParses(func() { change(leaf) })
-
-		var latencies rig.Latencies
-		cpuBefore := cpuTime(b)
-		for b.Loop() {
-			latencies = append(latencies, change(ca.Leaf(hello.ServerName)))
-		}
-		latencies.Report(b)
-		b.ReportMetric(float64(cpuTime(b)-cpuBefore)/float64(b.N), "cpu-ns/op")
-		b.ReportMetric(parses, "parses/op")
-		b.ReportMetric(float64(countHandles(b).Instances-before.Instances), "inotify-instances")
-	})
-}
-
-func countHandles(b *testing.B) testfs.Handles {
-	handles, err := testfs.CountHandles()
-	require.NoError(b, err)
-	return handles
 }
 
 // awaitRest waits until the process has stopped using the CPU.

@@ -22,6 +22,10 @@ benchmarks=(
 	"KubeletSwap      bench       500x  $count /impl"
 	"SecretWrite      bench       300x  $count /impl"
 	"OneOfManyPairs   bench       20x   $count /impl"
+	"BusyAncestor     bench       3x    $count /impl"
+	"LimitedClient    bench       1x    1      /impl"
+	"OutageLog        bench       1x    1      /secrets"
+	"Throttled        bench       1x    1      /impl"
 	"IdlePoll         bench       250x  $count /impl"
 	"Handshake        bench       1000x $count /impl"
 	"RotatorHandshake peers       1000x $count /impl"
@@ -29,7 +33,7 @@ benchmarks=(
 	"Footprint        bench       1x    1      /in"
 )
 # These are measured once, so benchstat must not look for a spread.
-single_units=(failed/op admissions/op binary-bytes live-bytes resident-bytes goroutines)
+single_units=(load-s log-bytes requests watches-lost failed/op admissions/op binary-bytes live-bytes resident-bytes goroutines)
 
 fail() {
 	echo "bench.sh: $*" >&2
