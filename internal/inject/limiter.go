@@ -39,8 +39,9 @@ const (
 
 // A limiter spaces out the writes to one object, and says why they fail.
 type limiter struct {
-	writing  bool
-	lastUsed time.Time
+	writing bool
+	// began is when the last write did.
+	began time.Time
 
 	attempts, repairs *rate.Limiter
 	// version is what the last write was conditional on.
@@ -89,7 +90,7 @@ func (l *limiter) begin(version string, now time.Time) {
 			l.retry.Reset()
 		}
 	}
-	l.writing, l.lastUsed = true, now
+	l.writing, l.began = true, now
 	l.attempts.AllowN(now, 1)
 }
 

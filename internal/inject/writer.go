@@ -102,7 +102,7 @@ func (w *Writer) Start(ctx context.Context, write Write) {
 	l := w.limiters[write.Object]
 	if l == nil {
 		// The objects of a selector come and go.
-		maps.DeleteFunc(w.limiters, func(_ string, l *limiter) bool { return time.Since(l.lastUsed) > slowFightWindow })
+		maps.DeleteFunc(w.limiters, func(_ string, l *limiter) bool { return time.Since(l.began) > slowFightWindow })
 		l = newLimiter()
 		w.limiters[write.Object] = l
 	}
@@ -128,6 +128,16 @@ func (w *Writer) Err(object string) error {
 		return l.err(time.Now())
 	}
 	return nil
+}
+
+// Waiting says for how long a write to object has had no answer, or zero.
+func (w *Writer) Waiting(object string) time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if l := w.limiters[object]; l != nil && l.writing {
+		return time.Since(l.began)
+	}
+	return 0
 }
 
 // Progress notes a step of a rotation, whose writes are no sign of a fight.

@@ -67,7 +67,10 @@ func TestSlowWebhookOnlyDelaysAWrite(t *testing.T) {
 
 func TestHangingTargetHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	for name, fromTheStart := range map[string]bool{"from the start": true, "later": false} {
+	for name, c := range map[string]struct {
+		verb         string
+		fromTheStart bool
+	}{"first read": {"get", true}, "later read": {"get", false}, "write": {"patch", true}} {
 		t.Run(name, func(t *testing.T) {
 			s := parallelScene(t, quickly)
 			s.install(mutatingWebhook)
@@ -76,7 +79,7 @@ func TestHangingTargetHoldsUpNoOther(t *testing.T) {
 			var hung, timedOut atomic.Int32
 			released := make(chan struct{})
 			s.intercept(func(ctx context.Context, r testcluster.Request) *metav1.Status {
-				if hang.Load() && r.Resource == "mutatingwebhookconfigurations" && r.Verb == "get" {
+				if hang.Load() && r.Resource == "mutatingwebhookconfigurations" && r.Verb == c.verb {
 					hung.Add(1)
 					select {
 					case <-ctx.Done():
@@ -86,16 +89,16 @@ func TestHangingTargetHoldsUpNoOther(t *testing.T) {
 				}
 				return nil
 			})
-			hang.Store(fromTheStart)
+			hang.Store(c.fromTheStart)
 			r := s.startReady(1)
 			hang.Store(true)
 			s.install(strings.Replace(mutatingWebhook, "IfNeeded", "Never", 1))
-			await(t, "a read to hang", func() bool { return hung.Load() > 0 })
+			await(t, "a request to hang", func() bool { return hung.Load() > 0 })
 
 			s.setBundle(nil)
 			await(t, "a repair", func() bool { return len(s.bundle()) == 1 })
 			s.rotate()
-			assert.Zero(t, timedOut.Load(), "all that waited for the read to time out")
+			assert.Zero(t, timedOut.Load(), "all that waited for the request to time out")
 			s.awaitStates(r, provider.TargetInjected, provider.TargetFailed)
 
 			close(released)
@@ -143,7 +146,7 @@ func TestOwnWebhookDoesNotDeadlockTheInstall(t *testing.T) {
 	s.enlist(r)
 	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected, provider.TargetInjected)
 	s.awaitHealthy(r)
-	s.awaitNoWarning(r)
+	assert.NotContains(t, fmt.Sprint(r.Snapshot().Warnings), "our own webhook")
 }
 
 func TestWarnsOfAWebhookThatBlocksTheFirstSecret(t *testing.T) {

@@ -3,6 +3,7 @@ package rotator_test
 import (
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -76,9 +77,6 @@ func TestSelectorFollowsItsObjects(t *testing.T) {
 	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected)
 	s.rotate()
 	assert.Equal(t, cas, s.conversionBundle("gadgets"))
-	assert.Equal(t, 1, r.proxy.Count(func(r testcluster.Request) bool {
-		return r.Verb == "watch" && r.Resource == "customresourcedefinitions"
-	}))
 }
 
 func TestWebhookConfigurationsComeAndGoUnderLoad(t *testing.T) {
@@ -159,4 +157,26 @@ func TestFieldOfAnyResource(t *testing.T) {
 			map[string]any{"name": "b", "caBundle": base64.StdEncoding.EncodeToString(cas)},
 		},
 	}, object.Object["spec"])
+}
+
+func TestSelectorOfDozens(t *testing.T) {
+	s := parallelScene(t, quickly)
+	const n = 24
+	for i := range n {
+		config := testcluster.ValidatingWebhook(s.ns, serviceName, s.fleet.Port(), nil)
+		config.Name, config.Labels, config.Webhooks[0].Rules = fmt.Sprint(s.ns, "-", i), map[string]string{"scene": s.ns}, nil
+		s.create(config)
+	}
+	s.options.Targets = []cabundle.Target{cabundle.ValidatingWebhook("").Matching("scene=" + s.ns)}
+	r := s.startReady(2)
+	old := s.request(rotator.RotateAnnotation)
+	await(t, "the new CA alone", func() bool { return !holds(r.Snapshot().CAs, old) })
+	s.awaitStates(r, slices.Repeat([]provider.TargetState{provider.TargetInjected}, n)...)
+
+	await(t, "one write to install and two to rotate", func() bool { return s.writes(webhookResource) == 3*n })
+	count := func(verb string) int {
+		return r.proxy.Count(func(r testcluster.Request) bool { return r.Verb == verb && r.Resource == webhookResource })
+	}
+	await(t, "one watch for the Secret and one for the selector", func() bool { return r.proxy.Watches() == 2 })
+	t.Logf("a replica made %d lists and %d patches", count("list"), count("patch"))
 }

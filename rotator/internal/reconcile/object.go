@@ -13,8 +13,6 @@ const (
 	readTimeout = 15 * time.Second
 	firstRetry  = 100 * time.Millisecond
 	maxRetry    = 2 * time.Second
-	// lateAfter is the least time that a read gets before we go on without it.
-	lateAfter = 2 * time.Second
 )
 
 // An object is what one request reads: a Secret, or the members of a target.
@@ -64,10 +62,9 @@ func (obj *object) due(now time.Time) bool {
 	return obj.stale && !now.Before(obj.retryAt)
 }
 
-// isLate allows for a server whose other answers take as long as usual, and for
-// an object that is always slow, such as a long list.
-func (obj *object) isLate(usual time.Duration) bool {
-	return obj.pending != nil && time.Since(obj.pendingSince) > max(lateAfter, 3*usual, 3*obj.last.took)
+// isLate allows for an object that is always slow, such as a long list.
+func (obj *object) isLate(limit time.Duration) bool {
+	return obj.pending != nil && time.Since(obj.pendingSince) > max(limit, 3*obj.last.took)
 }
 
 func (obj *object) read(ctx context.Context) reading {

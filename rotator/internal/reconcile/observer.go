@@ -210,7 +210,7 @@ func (o *observer) readSince(then time.Time, objects ...*object) bool {
 			continue
 		}
 		all, obj.stale = false, true
-		if obj.isLate(o.main.last.took) {
+		if obj.isLate(o.lateAfter()) {
 			obj.last.err = errLate
 		} else if obj.pending != nil {
 			continue
@@ -219,6 +219,9 @@ func (o *observer) readSince(then time.Time, objects ...*object) bool {
 	}
 	return all
 }
+
+// lateAfter is how long a request gets before we go on without its answer.
+func (o *observer) lateAfter() time.Duration { return max(2*time.Second, 3*o.main.last.took) }
 
 func (o *observer) members() []target.Member {
 	targets := make([][]target.Member, len(o.targets))

@@ -128,6 +128,9 @@ func (r *reconciler) view() *protocol.View {
 	}
 	for _, m := range r.members() {
 		access := protocol.Access{ReadErr: m.ReadErr, WriteErr: r.writer.Err(m.Spec.String())}
+		if access.WriteErr == nil && m.Spec.Optional() && r.writer.Waiting(m.Spec.String()) > r.lateAfter() {
+			access.WriteErr = errLate // So that it holds up no rotation.
+		}
 		view.Targets = append(view.Targets, protocol.TargetView{Spec: m.Spec, Object: m.Object, Access: access})
 	}
 	return view
