@@ -17,12 +17,15 @@ import (
 // certificates are never replaced because of that, and missing names are added.
 type Options struct {
 	// Secret holds the CA, its key and the serving certificate. It is created
-	// if it is absent, and taken over if someone else has filled it.
+	// if it is absent, and taken over if someone else has filled it, unless that
+	// issuer still manages it. An empty namespace means the pod's own.
 	Secret types.NamespacedName
 
 	// Service adds the four usual names of that Service, from "name" to
 	// "name.namespace.svc.cluster.local". Its namespace defaults to the Secret's.
 	Service types.NamespacedName
+	// Services are more of them, for one server behind several.
+	Services []types.NamespacedName
 	// DNSNames and IPAddresses are more names for the certificate.
 	DNSNames    []string
 	IPAddresses []net.IP
@@ -56,7 +59,8 @@ type Options struct {
 	// Values that are already there are left.
 	Labels, Annotations map[string]string
 	// Owner, if set, is added to each Secret in the namespace of Secret. Once it
-	// is gone or terminating, no Secret is recreated.
+	// is gone or terminating, no Secret is recreated. It is added only while it
+	// is alive, and no write fails for its sake.
 	Owner *metav1.OwnerReference
 
 	// Logger and OnError are as in [provider.Options].
@@ -70,9 +74,10 @@ type Certificate struct {
 	// Secret is where it is kept. Its namespace defaults to that of [Options.Secret].
 	Secret types.NamespacedName
 
-	// Service, DNSNames, IPAddresses and Usages are as in [Options]. A server
-	// certificate needs at least one name.
+	// Service, Services, DNSNames, IPAddresses and Usages are as in [Options]. A
+	// server certificate needs at least one name.
 	Service     types.NamespacedName
+	Services    []types.NamespacedName
 	DNSNames    []string
 	IPAddresses []net.IP
 	Usages      []x509.ExtKeyUsage

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )
@@ -25,6 +26,7 @@ func validOptions() rotator.Options {
 func unstarted() *rest.Config { return &rest.Config{Host: "https://api.invalid"} }
 
 func TestNewRefuses(t *testing.T) {
+	podnamespacetest.OutsidePod(t)
 	type options = rotator.Options
 	extra := func(c rotator.Certificate) func(*options) {
 		return func(o *options) { o.Certificates = []rotator.Certificate{c} }
@@ -34,16 +36,17 @@ func TestNewRefuses(t *testing.T) {
 	hooks := cabundle.ValidatingWebhook("hooks")
 
 	for want, edit := range map[string]func(*options){
-		"Secret.Namespace is empty":            func(o *options) { o.Secret.Namespace = "" },
-		"Secret.Name is empty":                 func(o *options) { o.Secret.Name = "" },
-		`Secret.Name "a/b" is invalid`:         func(o *options) { o.Secret.Name = "a/b" },
-		"set Service, DNSNames or IPAddresses": func(o *options) { o.Service.Name = "" },
-		"Service.Name is empty":                func(o *options) { o.Service = types.NamespacedName{Namespace: "shop"} },
-		`Service.Name "a.svc" is invalid`:      func(o *options) { o.Service.Name = "a.svc" },
-		`DNSNames[1] "hook:443" is invalid`:    func(o *options) { o.DNSNames = []string{"hook", "hook:443"} },
-		"DNSNames[0] is empty":                 func(o *options) { o.DNSNames = []string{""} },
-		"IPAddresses[0] is not an IP address":  func(o *options) { o.IPAddresses = []net.IP{net.ParseIP("nonsense")} },
-		"may be in Usages":                     func(o *options) { o.Usages = []x509.ExtKeyUsage{x509.ExtKeyUsageCodeSigning} },
+		"Secret.Namespace is required outside a pod": func(o *options) { o.Secret.Namespace = "" },
+		"Secret.Name is empty":                       func(o *options) { o.Secret.Name = "" },
+		`Secret.Name "a/b" is invalid`:               func(o *options) { o.Secret.Name = "a/b" },
+		"set Service, DNSNames or IPAddresses":       func(o *options) { o.Service.Name = "" },
+		"Service.Name is empty":                      func(o *options) { o.Service = types.NamespacedName{Namespace: "shop"} },
+		`Service.Name "a.svc" is invalid`:            func(o *options) { o.Service.Name = "a.svc" },
+		"Services[1].Name is empty":                  func(o *options) { o.Services = []types.NamespacedName{other, {}} },
+		`DNSNames[1] "hook:443" is invalid`:          func(o *options) { o.DNSNames = []string{"hook", "hook:443"} },
+		"DNSNames[0] is empty":                       func(o *options) { o.DNSNames = []string{""} },
+		"IPAddresses[0] is not an IP address":        func(o *options) { o.IPAddresses = []net.IP{net.ParseIP("nonsense")} },
+		"may be in Usages":                           func(o *options) { o.Usages = []x509.ExtKeyUsage{x509.ExtKeyUsageCodeSigning} },
 
 		"Certificates[0]: the Secret shop/tls is used twice": extra(rotator.Certificate{Secret: validOptions().Secret, DNSNames: []string{"a"}}),
 		"Certificates[0]: set Service":                       extra(rotator.Certificate{Secret: other, CommonName: "a server"}),

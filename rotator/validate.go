@@ -19,7 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/livecert/livecert/internal/podnamespace"
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -33,7 +35,7 @@ const (
 
 // config checks the options and fills in their defaults.
 func (o Options) config() (*protocol.Config, error) {
-	c := &protocol.Config{Labels: maps.Clone(o.Labels), Annotations: maps.Clone(o.Annotations), Owner: o.Owner.DeepCopy()}
+	c := &protocol.Config{Labels: maps.Clone(o.Labels), Annotations: maps.Clone(o.Annotations), Owner: o.Owner.DeepCopy(), ReadyAfter: trust.Moment}
 	for _, set := range []func(*protocol.Config) error{o.setSubjects, o.setTargets, o.setDurations, o.setKeyType, checkMetadata} {
 		if err := set(c); err != nil {
 			return nil, err
@@ -43,7 +45,10 @@ func (o Options) config() (*protocol.Config, error) {
 }
 
 func (o Options) setSubjects(c *protocol.Config) (err error) {
-	main := Certificate{Secret: o.Secret, Service: o.Service, DNSNames: o.DNSNames, IPAddresses: o.IPAddresses, Usages: o.Usages}
+	if o.Secret.Namespace, err = podnamespace.Resolve(o.Secret.Namespace); err != nil {
+		return fmt.Errorf("the option Secret.Namespace %w", err)
+	}
+	main := Certificate{Secret: o.Secret, Service: o.Service, Services: o.Services, DNSNames: o.DNSNames, IPAddresses: o.IPAddresses, Usages: o.Usages}
 	if c.Main, err = main.subject(""); err != nil {
 		return err
 	}
@@ -109,16 +114,23 @@ func (c Certificate) hosts() ([]string, error) {
 			hosts = append(hosts, host)
 		}
 	}
+	addService := func(option string, service types.NamespacedName) error {
+		name, namespace := service.Name, cmp.Or(service.Namespace, c.Secret.Namespace)
+		qualified := name + "." + namespace
+		for _, host := range []string{qualified + ".svc", qualified + ".svc.cluster.local", qualified, name} {
+			add(host)
+		}
+		return cmp.Or(invalid(option+".Name", name, validation.IsDNS1123Label), invalid(option+".Namespace", namespace, validation.IsDNS1123Label))
+	}
 	if c.Service != (types.NamespacedName{}) {
-		name, namespace := c.Service.Name, cmp.Or(c.Service.Namespace, c.Secret.Namespace)
-		if err := cmp.Or(
-			invalid("Service.Name", name, validation.IsDNS1123Label),
-			invalid("Service.Namespace", namespace, validation.IsDNS1123Label),
-		); err != nil {
+		if err := addService("Service", c.Service); err != nil {
 			return nil, err
 		}
-		qualified := name + "." + namespace
-		hosts = []string{qualified + ".svc", qualified + ".svc.cluster.local", qualified, name}
+	}
+	for i, service := range c.Services {
+		if err := addService(fmt.Sprintf("Services[%d]", i), service); err != nil {
+			return nil, err
+		}
 	}
 	for i, name := range c.DNSNames {
 		if ip := net.ParseIP(name); ip != nil {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/cabundle"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
@@ -56,6 +57,7 @@ func newKeyless(t *testing.T) *keyless {
 	k.options = rotator.Options{
 		Secret:   types.NamespacedName{Namespace: ns, Name: secretName},
 		DNSNames: []string{"hook.example.test"},
+		Targets:  []cabundle.Target{cabundle.ValidatingWebhook(ns).Optional()}, // Having none is a warning.
 		Settle:   time.Millisecond,
 	}
 	return k
@@ -116,7 +118,7 @@ func (k *keyless) closeWatch(unseen func()) {
 }
 
 func (k *keyless) breakWatch(unseen func(), status metav1.Status) {
-	await(k.t, "the watch", func() bool { return k.proxy.Watches() > 0 })
+	await(k.t, "the watch", func() bool { return k.proxy.Watches() > 1 })
 	k.proxy.HoldEvents()
 	unseen()
 	require.NoError(k.t, k.proxy.FailWatches(status))

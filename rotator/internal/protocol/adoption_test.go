@@ -1,7 +1,9 @@
 package protocol_test
 
 import (
+	"crypto/rand"
 	"crypto/x509"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -9,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -105,20 +109,126 @@ func TestCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
 	}
 }
 
-func TestUselessCertificateIsReplacedAtOnce(t *testing.T) {
-	ca := testcerts.NewCA("ca")
-	for name, leaf := range map[string]*testcerts.Cert{
-		"other names": ca.Leaf("placeholder.example"),
-		"expired":     ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: time.Now().Add(-time.Minute)}),
+// reissued returns ca as edit changes it, signed by parent.
+func reissued(t *testing.T, ca, parent *testcerts.Cert, edit func(*x509.Certificate)) *testcerts.Cert {
+	template := *ca.X509
+	edit(&template)
+	der, err := x509.CreateCertificate(rand.Reader, &template, parent.X509, ca.Key.Public(), parent.Key)
+	require.NoError(t, err)
+	cert, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	return &testcerts.Cert{X509: cert, Key: ca.Key, Chain: []*x509.Certificate{cert}}
+}
+
+func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
+	ca := caLasting(day, 3650*day)
+	expire := func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }
+	expired, expiredRoot := reissued(t, ca.Intermediate("expired"), ca, expire), reissued(t, ca, ca, expire)
+	constrained := reissued(t, ca, ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.example"} })
+	underExpired := expired.Leaf(host)
+	forClients := reissued(t, ca, ca, func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} })
+	for name, data := range map[string]map[string][]byte{
+		"other names":                    foreignData(ca, ca.Leaf("placeholder.example"), false),
+		"only the short name":            foreignData(ca, ca.Leaf("hook", "hook.staging.svc"), false),
+		"expired":                        foreignData(ca, ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: time.Now().Add(-time.Minute)}), false),
+		"expired intermediate":           foreignData(ca, underExpired, false),
+		"expired intermediate, with key": foreignData(ca, expired.Leaf(host, "hook"), true),
+		"expired intermediate, no root":  {"tls.crt": underExpired.CertPEM(), "tls.key": underExpired.KeyPEM()},
+		"expired root":                   foreignData(expiredRoot, ca.Intermediate("current").Leaf(host), false),
+		"constrained CA":                 foreignData(constrained, constrained.Leaf("www.corp.example"), true),
+		"constrained CA, broken leaf":    foreignData(constrained, constrained.Leaf(host, "hook"), true),
+		"constrained CA, no leaf":        {"ca.crt": constrained.CertPEM(), "ca.key": constrained.KeyPEM()},
+		"CA for clients":                 foreignData(forClients, forClients.Leaf(host), true),
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, r := inherited(t, foreignData(ca, leaf, false))
+			w, r := inherited(t, data)
+			r.config.Main.Hosts = append(r.config.Main.Hosts, "hook")
 			w.sync(r)
 			require.True(t, r.ready())
-			require.NoError(t, r.leaf().Cert().VerifyHostname(host))
-			require.NoError(t, verify(w.bundle(0), r.leaf().Chain, w.now()))
+			require.Empty(t, r.plan.Findings)
+			roots := x509.NewCertPool()
+			roots.AppendCertsFromPEM(w.targets[0].object.Slots[0].Data)
+			_, err := r.leaf().Cert().Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
+			require.NoError(t, err)
 		})
 	}
+}
+
+func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
+	ca := caLasting(day, 3650*day)
+	constrained := reissued(t, ca, ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"svc"} })
+	for name, test := range map[string]struct {
+		data   map[string][]byte
+		change func(*world, *protocol.Config)
+		wait   time.Duration
+	}{
+		"a name that no target calls": {foreignData(constrained, constrained.Leaf(host), true), func(_ *world, c *protocol.Config) {
+			c.Main.Hosts = append(c.Main.Hosts, "hook")
+		}, time.Hour},
+		"an extra certificate": {foreignData(constrained, constrained.Leaf(host), true), func(_ *world, c *protocol.Config) {
+			withServerExtra(c).Extras[0].Hosts = []string{"hook"}
+		}, time.Hour},
+		"a name that a target calls": {foreignData(ca, ca.Leaf(host), false), func(w *world, c *protocol.Config) {
+			c.Main.Hosts, c.Targets = append(c.Main.Hosts, extraHost), newConfig(2).Targets
+			w.targets = append(w.targets, &hook{host: extraHost})
+			w.setBundle(1, nil)
+		}, 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, r := inherited(t, test.data)
+			test.change(w, r.config)
+			r = w.replica(r.config)
+			w.sync(r)
+			require.Empty(t, w.after(test.wait-1, r))
+			require.Equal(t, test.data["tls.crt"], r.leaf().CertPEM)
+			require.Contains(t, w.after(1, r), promoted)
+			require.Len(t, r.leaf().Chain, 1, "no path through the old CA could work")
+			require.True(t, r.ready())
+			require.Empty(t, r.plan.Findings)
+		})
+	}
+}
+
+func TestRenewalOfAnAdoptedCertificateIsKeptWhileTheTargetsTrustIt(t *testing.T) {
+	ca := caLasting(day, 3650*day)
+	w, r := inherited(t, nil)
+	w.setBundle(0, ca.CertPEM())
+	renew := func(leaf *testcerts.Cert) reasons {
+		w.edit(mainName, func(s *corev1.Secret) {
+			s.Data = maps.Collect(maps.All(s.Data))
+			s.Data["tls.crt"], s.Data["tls.key"] = leaf.CertPEM(), leaf.KeyPEM()
+		})
+		return w.after(0, r)
+	}
+	require.Equal(t, reasons{adopted, injected}, renew(ca.Leaf(host)))
+	require.Empty(t, renew(ca.Leaf(host)))
+	require.Equal(t, reasons{promoted}, renew(testcerts.NewCA("unknown").Leaf(host)))
+}
+
+func TestControllerReferenceCountsOnlyWithACertificateOfItsOwn(t *testing.T) {
+	parent := metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Shop", Name: "shop", UID: "1", Controller: ptr.To(true)}
+	ca := testcerts.NewCA("theirs")
+	w, c := newWorld(t, 1), withExtra(newConfig(1))
+	names := []types.NamespacedName{extraName, mainName}
+	for _, name := range names {
+		w.edit(name, func(s *corev1.Secret) { s.OwnerReferences = []metav1.OwnerReference{parent} })
+	}
+	r := w.replica(c)
+	w.sync(r)
+	w.rotate(r)
+	require.Empty(t, r.plan.Findings)
+
+	for _, name := range names {
+		w.edit(name, func(s *corev1.Secret) { maps.Copy(s.Data, foreignData(ca, ca.Leaf(host), false)) })
+		require.Empty(t, w.after(time.Minute, r))
+		require.Contains(t, r.finding(protocol.ReasonRefused), name.String()+`: its controller "Shop/shop"`)
+	}
+
+	c.Owner = &parent
+	r = w.replica(c)
+	w.sync(r)
+	require.NotEmpty(t, w.after(time.Minute, r))
+	require.Empty(t, r.finding(protocol.ReasonRefused))
 }
 
 func TestRefusedSecretIsServedButNotWritten(t *testing.T) {

@@ -45,18 +45,23 @@ func (d *decision) chained(s *State, leaf *KeyPair) *KeyPair {
 // renewalCause says why ca should replace leaf, or is empty if it should not.
 func (d *decision) renewalCause(subject Subject, leaf, ca *KeyPair) string {
 	switch {
-	case unusable(ca.Cert(), d.now.Wall):
+	case unusable(ca.Cert(), d.now.Wall), !d.owns(ca.Cert()) && d.view.Main.signerErr != nil:
 		return ""
 	case leaf == nil:
 		return "there was none from the current CA"
 	case !subject.satisfiedBy(leaf.Cert()):
 		return "a name or usage was missing"
+	case !d.owns(ca.Cert()) && !unusable(leaf.Cert(), d.now.Wall) && !verifies(certOf(ca), leaf.Chain, d.now.Wall):
+		return "clients refuse the old one"
 	case dueForRenewal(leaf.Cert(), d.now.Wall, d.leafExpiry(ca.Cert(), d.now.Wall)):
 		return "the old one was past two thirds of its life"
 	default:
 		return ""
 	}
 }
+
+// canIssue is false of what was adopted without a CA key, or with one that is of no use.
+func (d *decision) canIssue(s *State) bool { return s.Signer != nil && d.view.Main.signerErr == nil }
 
 func (d *decision) caIsDue(ca *x509.Certificate) bool {
 	return dueForRenewal(ca, d.now.Wall, expiry(d.now.Wall, d.CALifetime))
@@ -69,8 +74,11 @@ func (d *decision) planStaging(s *State) bool {
 	case requested && len(s.Previous) == 0:
 		d.write(d.stage(s, stageOnRequest), ReasonStaged, "Staged a new CA on request")
 		return true
+	case !d.canIssue(s):
+		d.write(d.stage(s, stageUnasked), ReasonStaged, fmt.Sprintf("Staged a new CA, because the adopted one cannot issue what is needed: %v", d.view.Main.signerErr))
+		return true
 	case d.caIsDue(s.Signer.Cert()) && !d.inAdoptionQuiet(s):
-		d.write(d.stage(s, stageForAge), ReasonStaged, "Staged a new CA, because the old one is past two thirds of its life")
+		d.write(d.stage(s, stageUnasked), ReasonStaged, "Staged a new CA, because the old one is past two thirds of its life")
 		return true
 	}
 	if requested {
@@ -95,19 +103,20 @@ func (d *decision) planPromotion(s *State) bool {
 	lastChance := max(time.Second, min(d.Settle+d.Overlap, life(old)/10))
 	hurry := remaining <= lastChance
 
+	someWork, allWork := d.servedWorks(s)
 	wait := d.Settle
-	if !d.willCrossSign(s) && !s.Emergency && !hurry {
-		wait = d.Overlap // Clients that mount ca.crt get it late, and nothing bridges the gap.
+	if !d.willCrossSign(s) && !s.Emergency && !hurry && allWork {
+		// Clients that mount ca.crt get it late, and nothing bridges the gap.
+		wait = max(d.Settle, d.Overlap)
 	}
-	wait = max(wait, d.Settle)
 	settled, stuck := d.settled(s.Next.Cert(), wait)
 	switch {
 	case settled && stuck == nil:
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA")
 	case settled && hurry, remaining <= lastChance/2, unusable(old, d.now.Wall):
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA without waiting for every target, because the old one is expiring")
-	case s.Signer == nil && !d.Main.partlyCoveredBy(s.Leaf.Cert()):
-		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because the adopted certificate has none of the names")
+	case !someWork:
+		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because no caller accepts the adopted certificate")
 	default:
 		if stuck != nil {
 			d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
@@ -116,12 +125,23 @@ func (d *decision) planPromotion(s *State) bool {
 		if d.memory.lasted(publishedFact(s.Next.Cert()), wait+overdue) {
 			d.reportUnsettled(s.Next.Cert(), wait)
 		}
-		if s.Signer == nil && !d.Main.satisfiedBy(s.Leaf.Cert()) {
+		if !d.canIssue(s) && !d.Main.satisfiedBy(s.Leaf.Cert()) {
 			d.warn(ReasonHostNotCovered, "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
 		}
 		return false
 	}
 	return true
+}
+
+// servedWorks says whether some callers accept the stored certificate, and whether
+// all will until a staged CA can have settled.
+// One that we can reissue counts as accepted.
+func (d *decision) servedWorks(s *State) (some, all bool) {
+	if d.canIssue(s) || s.Leaf == nil {
+		return d.canIssue(s), d.canIssue(s)
+	}
+	_, all = d.works(s.Leaf, d.callersCAs(s.Leaf), d.now.Wall.Add(2*d.Settle))
+	return d.worthKeeping(s.Leaf), all
 }
 
 // settled says whether ca has been, for that long, everywhere that it can be

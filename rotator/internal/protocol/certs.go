@@ -82,22 +82,6 @@ func anchors(ca *x509.Certificate, chain []*x509.Certificate) bool {
 	return false
 }
 
-// verifies says whether a peer that trusts roots accepts chain at that time.
-func verifies(roots, chain []*x509.Certificate, at time.Time) bool {
-	opts := x509.VerifyOptions{
-		Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(),
-		CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
-	}
-	for _, root := range roots {
-		opts.Roots.AddCert(root)
-	}
-	for _, intermediate := range chain[1:] {
-		opts.Intermediates.AddCert(intermediate)
-	}
-	_, err := chain[0].Verify(opts)
-	return err == nil
-}
-
 // unusable is true of a certificate that has expired, or that only a clock far
 // in the future can have issued.
 func unusable(cert *x509.Certificate, now time.Time) bool {
@@ -149,10 +133,6 @@ func (s Subject) satisfiedBy(leaf *x509.Certificate) bool {
 	anyUsage := len(leaf.ExtKeyUsage) == 0 || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
 	return !slices.ContainsFunc(s.Hosts, func(host string) bool { return !covers(leaf, host) }) &&
 		(anyUsage || !slices.ContainsFunc(s.Usages, func(u x509.ExtKeyUsage) bool { return !slices.Contains(leaf.ExtKeyUsage, u) }))
-}
-
-func (s Subject) partlyCoveredBy(leaf *x509.Certificate) bool {
-	return slices.ContainsFunc(s.Hosts, func(host string) bool { return covers(leaf, host) })
 }
 
 // extending returns s with the names and usages of leaf, which may be nil, kept.

@@ -50,6 +50,8 @@ type Config struct {
 	Targets []target.Spec
 
 	CALifetime, LeafLifetime, Settle, Overlap time.Duration
+	// ReadyAfter is how long the targets must accept a new replica before it is ready.
+	ReadyAfter time.Duration
 	// RSABits selects RSA keys; zero means ECDSA P-256.
 	RSABits int
 

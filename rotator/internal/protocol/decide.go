@@ -20,15 +20,16 @@ type decision struct {
 	outdated bool
 	// waits are the facts whose duration a step depends on. waiting is set if one
 	// has not lasted long enough.
-	waits   []fact
-	waiting bool
-	plan    Plan
+	waits    []fact
+	waiting  bool
+	verdicts map[call]verdict
+	plan     Plan
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
-	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v)}
+	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), verdicts: map[call]verdict{}}
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
 		d.state = v.Main.State
@@ -52,7 +53,9 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 		d.problem(ReasonClockSkew, fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
 	}
 	d.reportTargets()
+	d.reportVerdicts()
 	d.reportPhase()
+	m.verdicts = d.verdicts
 	return d.plan
 }
 

@@ -25,7 +25,7 @@ func (d *decision) planExtras(s *State) {
 }
 
 func (d *decision) planExtra(s *State, i int) *SecretWrite {
-	subject, extra, ca := d.Extras[i], d.view.Extras[i], s.issuer()
+	subject, extra, ca := d.Extras[i], d.view.Extras[i], d.issuer(s)
 	base := extra.Object
 	if base == nil {
 		base = recreated(d.memory.extras[i])
@@ -65,6 +65,14 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 		func() (*KeyPair, error) { return chained, nil })
 }
 
+// issuer returns the CA for new extra certificates.
+func (d *decision) issuer(s *State) *KeyPair {
+	if s.Next != nil && !d.canIssue(s) {
+		return s.Next
+	}
+	return s.Signer
+}
+
 // vouchedExtra returns the certificate whose names its successor keeps, or nil.
 // It must be from a CA of ours, or whoever may write the extra Secret could
 // have any name signed.
@@ -77,22 +85,25 @@ func (d *decision) vouchedExtra(s *State, i int) *KeyPair {
 	return nil
 }
 
-// keepsAdopted is true while a certificate from an adopted CA without its key
+// keepsAdopted is true while a certificate from an adopted CA that cannot issue
 // must stay, because whoever mounts ca.crt may not have the staged CA yet.
 func (d *decision) keepsAdopted(s *State, subject Subject, extra SecretView) bool {
-	return s.Signer == nil && slices.ContainsFunc(s.Previous, extra.issuedBy) &&
-		!unusable(extra.Leaf.Cert(), d.now.Wall) && subject.satisfiedBy(extra.Leaf.Cert())
+	adopted := union(certOf(s.Signer), s.Previous)
+	if d.canIssue(s) || !slices.ContainsFunc(adopted, extra.issuedBy) {
+		return false
+	}
+	return subject.satisfiedBy(extra.Leaf.Cert()) && verifies(adopted, extra.Leaf.Chain, d.now.Wall)
 }
 
 // keepsUnrelated is true while a certificate that the targets trust, from a CA
 // that we do not publish, must stay because they have not settled on ours.
 func (d *decision) keepsUnrelated(s *State, extra SecretView) bool {
-	related := s.Signer != nil && slices.ContainsFunc(s.Published(), extra.issuedBy)
+	related := d.canIssue(s) && slices.ContainsFunc(s.Published(), extra.issuedBy)
 	trusts := func(cas []*x509.Certificate) bool { return verifies(cas, extra.Leaf.Chain, d.now.Wall) }
 	if extra.Leaf == nil || related || !d.anySlot(trusts) {
 		return false
 	}
-	pending, _ := d.unsettledTargets(s.issuer().Cert(), d.Settle)
+	pending, _ := d.unsettledTargets(d.issuer(s).Cert(), d.Settle)
 	return pending != nil
 }
 

@@ -20,7 +20,7 @@ func withServerExtra(c *protocol.Config) *protocol.Config {
 	return c
 }
 
-func (w *world) extra() *protocol.Stored { return protocol.ReadExtra(w.secrets[extraName]) }
+func (w *world) extra() *protocol.Stored { return newConfig(0).ReadExtra(w.secrets[extraName]) }
 
 func TestWriterOfAnExtraSecretCannotChooseItsNames(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))

@@ -4,10 +4,8 @@ import (
 	"crypto"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -59,15 +57,21 @@ type Stored struct {
 	// history is from the record, even one that the keys contradict.
 	history    History
 	checkpoint checkpoint
+	// signerErr says why an adopted signer cannot issue our certificates.
+	signerErr error
 
 	// signedBy caches signature checks on Leaf, by the CA's fingerprint.
 	signedBy map[string]bool
 }
 
 // ReadExtra reads the Secret of an extra certificate. It may be nil.
-func ReadExtra(secret *corev1.Secret) *Stored {
+func (c *Config) ReadExtra(secret *corev1.Secret) *Stored {
 	stored := readCommon(secret)
-	if stored.Refusal == nil && secret != nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
+	if secret == nil {
+		return stored
+	}
+	stored.Refusal = c.refusal(stored)
+	if stored.Refusal == nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
 		stored.Refusal = fmt.Errorf("it holds a CA of its own (%s or %s): choose another name", keyCAKey, keyRecord)
 	}
 	return stored
@@ -85,10 +89,19 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 	}
 	if json.Unmarshal(secret.Data[keyRecord], &header) == nil && header.Version > formatVersion {
 		stored.Refusal = fmt.Errorf("it has format version %d, and this release of livecert knows only up to %d: upgrade", header.Version, formatVersion)
-	}
-	if stored.Refusal != nil {
 		return stored
 	}
+	managed := *stored
+	c.readState(&managed)
+	if stored.Refusal = c.refusal(&managed); stored.Refusal != nil {
+		return stored
+	}
+	return &managed
+}
+
+// readState fills in what only the CA's Secret has.
+func (c *Config) readState(stored *Stored) {
+	secret := stored.Object
 	var rec record
 	if json.Unmarshal(secret.Data[keyRecord], &rec) != nil {
 		rec = record{}
@@ -111,7 +124,7 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 		state.Leaf = stored.Leaf
 	}
 	if state.Signer == nil && (state.Next == nil || state.Leaf == nil) {
-		return stored
+		return
 	}
 	for _, ca := range stored.CAs {
 		switch {
@@ -130,7 +143,9 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 	if stored.Recorded || state.Signer != nil {
 		stored.State = state
 	}
-	return stored
+	if state.Signer != nil && !c.owns(state.Signer.Cert()) {
+		stored.signerErr = c.checkSigner(state.Signer, state.Leaf)
+	}
 }
 
 func readCommon(secret *corev1.Secret) *Stored {
@@ -138,7 +153,6 @@ func readCommon(secret *corev1.Secret) *Stored {
 	if secret == nil {
 		return stored
 	}
-	stored.Refusal = refusal(secret)
 	stored.CAs, _ = pemread.Salvage(secret.Data[keyCAs])
 	certPEM, keyPEM := secret.Data[keyCert], secret.Data[keyKey]
 	if pair, err := pemread.KeyPair(pemread.Input{Name: keyCert, Data: certPEM}, pemread.Input{Name: keyKey, Data: keyPEM}); err == nil {
@@ -147,22 +161,6 @@ func readCommon(secret *corev1.Secret) *Stored {
 		}
 	}
 	return stored
-}
-
-func refusal(secret *corev1.Secret) error {
-	const managedBy = "cert-manager.io/certificate-name"
-	if name, ok := secret.Annotations[managedBy]; ok {
-		return fmt.Errorf("cert-manager manages it: delete Certificate %q, then remove the annotation %s", name, managedBy)
-	}
-	for _, owner := range secret.OwnerReferences {
-		if strings.HasPrefix(owner.APIVersion, "cert-manager.io/") {
-			return fmt.Errorf("cert-manager manages it: delete Certificate %q with --cascade=orphan", owner.Name)
-		}
-	}
-	if secret.Immutable != nil && *secret.Immutable {
-		return errors.New("it is immutable: replace it with a copy that is not")
-	}
-	return nil
 }
 
 // caFor returns the CA among cas that keyPEM belongs to, or nil.

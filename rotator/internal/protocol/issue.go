@@ -104,6 +104,14 @@ func (c *Config) newLeaf(subject Subject, ca *KeyPair, cross *x509.Certificate, 
 	if err != nil {
 		return nil, err
 	}
+	// Name constraints are checked on every name, whichever is called.
+	var host string
+	if len(subject.Hosts) > 0 {
+		host = subject.Hosts[0]
+	}
+	if err := verify(leaf.Chain, subject.client(host, certOf(ca)), now); err != nil {
+		return nil, fmt.Errorf("clients would refuse the certificate of secret %s: %w", subject.Secret, err)
+	}
 	return leaf.withCross(cross), nil
 }
 

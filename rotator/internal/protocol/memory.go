@@ -20,6 +20,12 @@ type Memory struct {
 	// sawTarget is set once a required target has been seen to exist.
 	sawTarget bool
 	served    Served
+	// accepted is set while nothing stands in the way of the first readiness, as
+	// it has not since acceptedAt.
+	accepted, wasReady bool
+	acceptedAt         time.Duration
+	// verdicts are those that the last decision needed.
+	verdicts map[call]verdict
 
 	// held says how long each fact that is true now has been.
 	held     map[fact]time.Duration
@@ -69,6 +75,7 @@ func (d *decision) observe() {
 	}
 	m.lastSeen, m.blind = d.now.Mono, d.view.Main.ReadErr != nil
 	if m.blind {
+		m.accepted = false
 		return
 	}
 	if m.extras == nil {
@@ -87,6 +94,7 @@ func (d *decision) observe() {
 	}
 	m.held = held
 	m.served = d.serve()
+	d.awaitReadiness()
 }
 
 func (m *Memory) remember(d *decision) {

@@ -8,9 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/target"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -49,22 +46,6 @@ func TestDeletionKeepsStoredNames(t *testing.T) {
 	require.NoError(t, r.leaf().Cert().VerifyHostname(extraHost))
 }
 
-func TestEntryThatLostItsNameIsReported(t *testing.T) {
-	w, r := started(t, newConfig(1))
-	ours, theirs := pemread.EncodeCertificates(w.state().Signer.Cert()), testcerts.NewCA("theirs").CertPEM()
-	findingWith := func(bundle []byte) string {
-		hooks := w.targets[0].object
-		hooks.Slots = append(hooks.Slots[:1], target.NewSlot("second", extraHost, bundle))
-		require.Empty(t, w.after(0, r))
-		return r.finding(protocol.ReasonHostNotCovered)
-	}
-	require.Contains(t, findingWith(ours), extraHost)
-	w.rotate(r)
-	require.Contains(t, findingWith(ours), extraHost)
-	require.Empty(t, findingWith(theirs), "it is another server's")
-	require.Empty(t, findingWith(nil))
-}
-
 func TestNotReadyWithSomeoneElsesNames(t *testing.T) {
 	ca := caLasting(day, 3650*day)
 	data := foreignData(ca, ca.Leaf("old.example"), true)
@@ -82,6 +63,9 @@ func TestNotReadyWithSomeoneElsesNames(t *testing.T) {
 	w.sync(r)
 	require.ErrorContains(t, r.memory.Served().NotReady, "names")
 	r.config.Main.Hosts = append(r.config.Main.Hosts, "old.example")
+	w.sync(r)
+	require.ErrorContains(t, r.memory.Served().NotReady, "names", "the target does not call that one")
+	w.targets[0].object.Slots[0].Host = "old.example"
 	w.sync(r)
 	require.True(t, r.ready(), "a refused Secret will never get the rest")
 }

@@ -17,6 +17,7 @@ type Plan struct {
 	Bundles  []*BundleWrite
 	Findings []Finding
 	Status   provider.Rotation
+	Verdicts []provider.Verdict
 	// Recheck is set while a wait runs that is too short for the usual tick.
 	Recheck bool
 }
@@ -75,6 +76,8 @@ const (
 	ReasonTargetMissing     Reason = "TargetMissing"
 	ReasonTargetUnusable    Reason = "TargetUnusable"
 	ReasonTargetFailed      Reason = "TargetFailed"
+	ReasonTargetRefuses     Reason = "TargetRefuses"
+	ReasonNoTargets         Reason = "NoTargets"
 	ReasonHostNotCovered    Reason = "HostNotCovered"
 	ReasonRotationWaiting   Reason = "RotationWaiting"
 	ReasonRotationOverdue   Reason = "RotationOverdue"

@@ -26,7 +26,7 @@ func (d *decision) recover() {
 	case main.State != nil && !d.outdated:
 		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
 	case d.view.skewed():
-	case main.State == nil && main.Leaf != nil && !unusable(main.Leaf.Cert(), d.now.Wall):
+	case main.State == nil && main.Leaf != nil && d.worthKeeping(main.Leaf):
 		d.write(d.adoptLeaf, ReasonAdopted, "Took over a certificate that has no CA key, and staged a CA to replace it")
 	default:
 		d.write(d.mint, ReasonCreated, "Created a CA and a certificate")

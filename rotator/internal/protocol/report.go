@@ -1,14 +1,11 @@
 package protocol
 
 import (
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -72,42 +69,14 @@ func (d *decision) knownState() *State {
 }
 
 func (d *decision) reportTargets() {
-	covered := d.coverage(d.view)
 	for i, t := range d.targets {
 		d.plan.Status.Targets = append(d.plan.Status.Targets,
 			provider.TargetStatus{Name: t.Spec.String(), Optional: t.Spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
-		for _, slot := range t.slots {
-			if slot.Host != "" && !covered(slot.Host) {
-				d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers", t.Spec, slot.Host))
-			}
-		}
 		d.reportInterception(t)
-		d.reportLeftBehind(t, covered)
-	}
-}
-
-// reportLeftBehind warns of entries that trust only us but whose name we no
-// longer have. Nobody else is going to write them.
-func (d *decision) reportLeftBehind(t resolvedTarget, covered func(host string) bool) {
-	if d.state == nil || t.ReadErr != nil || t.Object == nil {
-		return
-	}
-	foreign := func(ca *x509.Certificate) bool {
-		return !d.owns(ca) && !contains(d.state.Published(), ca) && !d.state.isRetired(ca)
-	}
-	for _, slot := range t.Object.Slots {
-		written := slices.ContainsFunc(t.slots, func(other target.Slot) bool { return other.Name == slot.Name })
-		if !written && slot.Host != "" && !covered(slot.Host) && len(slot.Recovered) > 0 && !slices.ContainsFunc(slot.Recovered, foreign) {
-			d.warn(ReasonHostNotCovered, fmt.Sprintf("webhook %s of %s trusts only this CA but calls %s, which none of the certificates covers", slot.Name, t.Spec, slot.Host))
-		}
 	}
 }
 
 func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
-	report := d.problem
-	if t.Spec.Optional() {
-		report = func(reason Reason, err error) { d.warn(reason, "optional target "+err.Error()) }
-	}
 	switch {
 	case t.ReadErr != nil:
 		d.problem(ReasonTargetFailed, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
@@ -120,8 +89,11 @@ func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.T
 	case t.WriteErr != nil:
 		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
 		return provider.TargetFailed
+	case t.unusable != nil && t.Spec.Optional():
+		d.warn(ReasonTargetUnusable, fmt.Sprintf("optional target %s: %v", t.Spec, t.unusable))
+		return provider.TargetUnusable
 	case t.unusable != nil:
-		report(ReasonTargetUnusable, fmt.Errorf("%s: %w", t.Spec, t.unusable))
+		d.problem(ReasonTargetUnusable, fmt.Errorf("%s: %w", t.Spec, t.unusable))
 		return provider.TargetUnusable
 	case write != nil || d.state == nil:
 		return provider.TargetPending

@@ -2,10 +2,9 @@ package protocol
 
 import (
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/livecert/livecert/internal/target"
 )
 
 // Served is what a replica serves. All of it was read from a Secret.
@@ -18,6 +17,17 @@ type Served struct {
 	// NotReady says what the first readiness waits for. Once nil with a Leaf,
 	// it stays nil.
 	NotReady error
+}
+
+// leafFor returns the server certificate for host, or nil.
+func (s Served) leafFor(host string) *KeyPair {
+	wanted := Subject{Hosts: []string{host}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	for _, leaf := range append([]*KeyPair{s.Leaf}, s.Extras...) {
+		if leaf != nil && wanted.satisfiedBy(leaf.Cert()) {
+			return leaf
+		}
+	}
+	return nil
 }
 
 // Served returns what to serve, as of the last call of Decide.
@@ -56,14 +66,13 @@ func (d *decision) isUnrelated(leaf *KeyPair) bool {
 // targetsVerify passes over required targets that nobody can be calling us through.
 func (d *decision) targetsVerify(leaf *KeyPair) bool {
 	return !d.anyRequired(func(t resolvedTarget) bool {
-		inUse := t.ReadErr != nil || len(t.slots) > 0 && t.unusable == nil
-		return inUse && !t.verifies(leaf, d.now.Wall)
+		inUse := t.ReadErr != nil || t.usable()
+		return inUse && !t.every(func(slot target.Slot) bool { return d.verifyCall(leaf, "", slot) == nil })
 	})
 }
 
 func (d *decision) serve() Served {
 	served := d.memory.served
-	wasReady := served.Leaf != nil && served.NotReady == nil
 	switch leaf := d.offeredLeaf(); {
 	case leaf == nil:
 	case d.isUnrelated(leaf) && !d.mayServeUnrelated(leaf):
@@ -76,15 +85,12 @@ func (d *decision) serve() Served {
 		served.CAs = d.view.Main.CAs
 		served.Extras = d.extrasToServe()
 	}
-	if served.Leaf != nil && !wasReady {
-		served.NotReady = d.whyNotReady(served)
-	}
 	return served
 }
 
 func (d *decision) mayServeUnrelated(leaf *KeyPair) bool {
 	mine := d.memory.served.Leaf
-	return unusable(mine.Cert(), d.now.Wall) ||
+	return unusable(mine.Cert(), d.now.Wall) || !d.ofUse(mine) ||
 		d.memory.lasted(verifyFact(leaf), d.Settle) ||
 		d.memory.lasted(verifyFact(leaf), 0) && !d.targetsVerify(mine)
 }
@@ -109,29 +115,4 @@ func (d *decision) extrasToServe() []*KeyPair {
 		}
 	}
 	return extras
-}
-
-func (d *decision) whyNotReady(served Served) error {
-	// A certificate that we cannot reissue must do, if it has any of the names.
-	fixed := d.view.Main.Refusal != nil || d.state != nil && d.state.Signer == nil
-	if leaf := served.Leaf.Cert(); !d.Main.satisfiedBy(leaf) && (!fixed || !d.Main.partlyCoveredBy(leaf)) {
-		return errors.New("the stored certificate does not have this replica's names yet")
-	}
-	var waiting []string
-	for _, t := range d.targets {
-		if !t.Spec.Optional() && d.blockingWebhook(t) == "" && !t.verifies(served.Leaf, d.now.Wall) {
-			waiting = append(waiting, t.Spec.String())
-		}
-	}
-	if waiting != nil {
-		return fmt.Errorf("the certificate is not trusted yet by %s", strings.Join(waiting, ", "))
-	}
-	for i, extra := range d.view.Extras {
-		// One that cannot be written is reported, but must not keep the server down.
-		coming := !extra.stuck() && !d.view.skewed() && (d.state != nil || !d.view.Main.stuck())
-		if served.Extras[i] == nil && coming {
-			return fmt.Errorf("secret %s has no certificate from this CA yet", d.Extras[i].Secret)
-		}
-	}
-	return nil
 }

@@ -118,6 +118,7 @@ type actor struct {
 func simulatedConfig() *protocol.Config {
 	c := withExtra(newConfig(2))
 	c.CALifetime, c.LeafLifetime = 48*time.Hour, 18*time.Hour
+	c.ReadyAfter = time.Second
 	return c
 }
 

@@ -88,14 +88,6 @@ func (s *State) Bundle() []byte {
 	return pemread.EncodeCertificates(union(s.Published(), s.Bystanders)...)
 }
 
-// issuer returns the CA for new leaves.
-func (s *State) issuer() *KeyPair {
-	if s.Signer != nil {
-		return s.Signer
-	}
-	return s.Next
-}
-
 // expiring returns the certificate whose end is the end of what is served now.
 func (s *State) expiring() *x509.Certificate {
 	if s.Signer != nil {

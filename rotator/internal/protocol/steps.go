@@ -100,7 +100,7 @@ func (d *decision) stage(from *State, why stageCause) step {
 			// A deletion asks for new keys, not for fewer names.
 			s.Requested = s.Emergency || s.requests(d.annotations(), RotateAnnotation)
 			s.markHandled(d.annotations())
-		case stageForAge:
+		case stageUnasked:
 			s.Requested, s.Emergency = false, false
 		case stageAgain:
 		}
@@ -113,7 +113,7 @@ func (d *decision) stage(from *State, why stageCause) step {
 type stageCause int
 
 const (
-	stageForAge stageCause = iota
+	stageUnasked stageCause = iota
 	stageOnRequest
 	stageForEmergency
 	// stageAgain replaces a staged CA that grew old while it waited.
@@ -148,7 +148,7 @@ func (d *decision) promote(from *State) step {
 }
 
 func (d *decision) willCrossSign(s *State) bool {
-	return !s.Emergency && canCrossSign(s.Signer, d.now.Wall)
+	return !s.Emergency && d.canIssue(s) && canCrossSign(s.Signer, d.now.Wall)
 }
 
 // prune drops the previous CAs and the cross-certificate.

@@ -115,21 +115,15 @@ func (c *Config) coverage(v *View) func(host string) bool {
 	return func(host string) bool { return names.VerifyHostname(host) == nil }
 }
 
+func (t resolvedTarget) usable() bool { return len(t.slots) > 0 && t.unusable == nil }
+
 // every says whether the target can be used, and all its bundles pass.
-func (t resolvedTarget) every(pass func(trusted []*x509.Certificate) bool) bool {
-	return len(t.slots) > 0 && t.unusable == nil && !slices.ContainsFunc(t.slots, func(slot target.Slot) bool { return !pass(slot.Trusted) })
+func (t resolvedTarget) every(pass func(target.Slot) bool) bool {
+	return t.usable() && !slices.ContainsFunc(t.slots, func(slot target.Slot) bool { return !pass(slot) })
 }
 
 func (t resolvedTarget) holds(ca *x509.Certificate) bool {
-	return t.every(func(trusted []*x509.Certificate) bool { return contains(trusted, ca) })
-}
-
-func (t resolvedTarget) verifies(leaf *KeyPair, now time.Time) bool {
-	// Our clock may be behind the issuer's, which is no fault of the bundle.
-	if now.Before(leaf.Cert().NotBefore) {
-		now = leaf.Cert().NotBefore
-	}
-	return t.every(func(trusted []*x509.Certificate) bool { return verifies(trusted, leaf.Chain, now) })
+	return t.every(func(slot target.Slot) bool { return contains(slot.Trusted, ca) })
 }
 
 // stuck is true if no write of ours is about to bring the target up to date.

@@ -1,6 +1,7 @@
 package protocol_test
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -66,6 +67,8 @@ type hook struct {
 	// object is nil while it does not exist.
 	object *target.Object
 	denied bool
+	// host is what it calls, if not the usual one.
+	host string
 }
 
 func newWorld(t testing.TB, targets int) *world {
@@ -88,7 +91,7 @@ func (w *world) nextVersion() string {
 }
 
 func (w *world) setBundle(i int, data []byte) {
-	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Slots: []target.Slot{target.NewSlot("entry", host, data)}}
+	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Slots: []target.Slot{target.NewSlot("entry", cmp.Or(w.targets[i].host, host), data)}}
 }
 
 func (w *world) bundle(i int) []*x509.Certificate { return w.targets[i].object.Slots[0].Trusted }
@@ -159,7 +162,7 @@ func (r *replica) reads() []func() {
 		reads = append(reads, func() { draft.Targets[i].Object = r.w.targets[i].object })
 	}
 	for i := range draft.Extras {
-		reads = append(reads, func() { readSecret(&draft.Extras[i], r.config.Extras[i].Secret, protocol.ReadExtra) })
+		reads = append(reads, func() { readSecret(&draft.Extras[i], r.config.Extras[i].Secret, r.config.ReadExtra) })
 	}
 	return append(reads, func() {
 		readSecret(&draft.Main, mainName, r.config.ReadMain)

@@ -64,7 +64,7 @@ func newObserver(config *protocol.Config, api *api) *observer {
 	o := &observer{config: config, api: api, wake: make(chan struct{}, 1)}
 	o.main = o.watchSecret(config.Main.Secret, config.ReadMain)
 	for _, subject := range config.Extras {
-		extra := o.watchSecret(subject.Secret, protocol.ReadExtra)
+		extra := o.watchSecret(subject.Secret, config.ReadExtra)
 		o.extras, o.others = append(o.extras, extra), append(o.others, extra.object)
 	}
 	for _, spec := range config.Targets {

@@ -75,7 +75,7 @@ type healthOnly struct{ provider.Notifier }
 func (healthOnly) Changed() {}
 
 func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
-	content := provider.Content{NotReady: served.NotReady, Rotation: &plan.Status}
+	content := provider.Content{NotReady: served.NotReady, Rotation: &plan.Status, Verdicts: plan.Verdicts}
 	var problems []error
 	for _, finding := range plan.Findings {
 		if finding.Err != nil {
@@ -125,7 +125,7 @@ func sameContent(a, b *provider.Content) bool {
 	sameBlob := func(x, y provider.Blob) bool { return bytes.Equal(x.Data, y.Data) }
 	return slices.EqualFunc(a.Pairs, b.Pairs, func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }) &&
 		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
-		slices.Equal(a.Warnings, b.Warnings) &&
+		slices.Equal(a.Warnings, b.Warnings) && slices.Equal(a.Verdicts, b.Verdicts) &&
 		fmt.Sprint(a.Problem, a.NotReady) == fmt.Sprint(b.Problem, b.NotReady) &&
 		a.Rotation.Phase == b.Rotation.Phase && a.Rotation.Overdue == b.Rotation.Overdue && a.Rotation.CANotAfter.Equal(b.Rotation.CANotAfter) &&
 		slices.Equal(a.Rotation.Targets, b.Rotation.Targets)

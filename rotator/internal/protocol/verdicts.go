@@ -1,0 +1,75 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
+)
+
+// reportVerdicts says of each target that can be read whether it accepts what is served.
+func (d *decision) reportVerdicts() {
+	if len(d.targets) == 0 {
+		d.warn(ReasonNoTargets, fmt.Sprintf("there are no targets, so only clients that read ca.crt of secret %s trust the CA: list the webhook configurations in Options.Targets", d.Main.Secret))
+	}
+	served, covered := d.memory.served, d.coverage(d.view)
+	for i, t := range d.targets {
+		if t.ReadErr != nil {
+			continue
+		}
+		verdict := provider.Verdict{Target: t.Spec.String(), Optional: t.Spec.Optional(), Accepts: served.Leaf != nil && t.usable()}
+		// An orderly start gives no warning.
+		injecting := d.plan.Bundles[i] != nil && t.WriteErr == nil
+		starting := served.NotReady != nil && (injecting || d.issuing())
+		for _, slot := range t.slots {
+			if served.Leaf == nil {
+				break
+			}
+			err := d.refusalBy(slot, served)
+			verdict.Accepts = verdict.Accepts && err == nil
+			if err != nil && !starting && (slot.Host == "" || covered(slot.Host)) {
+				d.warn(ReasonTargetRefuses, fmt.Sprintf("%s would refuse what is served: %v", entryName(t, slot), err))
+			}
+		}
+		d.plan.Verdicts = append(d.plan.Verdicts, verdict)
+		d.reportUncovered(t, covered)
+	}
+}
+
+// issuing says whether a write to one of the Secrets is on its way.
+func (d *decision) issuing() bool {
+	for i, write := range d.plan.Extras {
+		if write != nil && !d.view.Extras[i].stuck() {
+			return true
+		}
+	}
+	return d.plan.Main != nil && !d.view.Main.stuck()
+}
+
+// reportUncovered warns of the entries that no certificate is for, unless the
+// user has ruled them out. A forgotten name looks just like another server's.
+func (d *decision) reportUncovered(t resolvedTarget, covered func(host string) bool) {
+	if len(t.slots) == 0 {
+		return // It is reported as missing or unusable.
+	}
+	meant, _ := t.Spec.Select(t.Object, func(string) bool { return true })
+	for _, slot := range meant {
+		if slot.Host == "" || covered(slot.Host) {
+			continue
+		}
+		cure := "add that name to Services or DNSNames"
+		if !slices.ContainsFunc(t.slots, func(ours target.Slot) bool { return ours.Name == slot.Name }) {
+			cure += ", or, if it is another server's, list this server's entries with Target.Entries"
+		}
+		d.warn(ReasonHostNotCovered, fmt.Sprintf("%s calls %s, which none of the certificates covers: %s", entryName(t, slot), trust.Quote(slot.Host), cure))
+	}
+}
+
+func entryName(t resolvedTarget, slot target.Slot) string {
+	if slot.Name == "" {
+		return t.Spec.String()
+	}
+	return fmt.Sprintf("entry %s of %s", trust.Quote(slot.Name), t.Spec)
+}

@@ -1,0 +1,54 @@
+package rotator_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+)
+
+func TestAnotherIssuersSecretIsServedUntilItIsHandedOver(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		annotations map[string]string
+		owners      []metav1.OwnerReference
+		cure        string
+	}{
+		"cert-manager": {annotations: map[string]string{"cert-manager.io/certificate-name": "hook"}, cure: `delete Certificate "hook"`},
+		"service-ca": {
+			annotations: map[string]string{"service.beta.openshift.io/originating-service-name": "hook"},
+			cure:        `serving-cert-secret-name from Service "hook"`,
+		},
+		"a controller": {
+			owners: []metav1.OwnerReference{{APIVersion: "external-secrets.io/v1", Kind: "ExternalSecret", Name: "hook", UID: "1", Controller: ptr.To(true)}},
+			cure:   "ExternalSecret/hook",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := parallelScene(t)
+			ca := testcerts.NewCA("theirs")
+			secret := &corev1.Secret{ObjectMeta: s.meta(secretName), Data: secretData(ca, ca.Leaf(s.host()))}
+			secret.Annotations, secret.OwnerReferences = c.annotations, c.owners
+			s.create(secret)
+			s.setBundle(ca.CertPEM())
+
+			r := s.startReady(1)
+			s.admit()
+			s.awaitProblem(r, c.cure)
+			s.awaitProblem(r, "cabundle.Guard")
+			renewed := ca.Leaf(s.host())
+			s.editSecret(func(secret *corev1.Secret) { secret.Data = secretData(ca, renewed) })
+			await(t, "the issuer's renewal", func() bool { return leaf(r).Equal(renewed.X509) })
+			assert.Zero(t, s.writes("secrets")+s.writes(webhookResource))
+
+			s.editSecret(func(secret *corev1.Secret) { secret.Annotations, secret.OwnerReferences = nil, nil })
+			s.awaitReplaced(ca.X509)
+			s.awaitHealthy(r)
+			s.requireNoFailure(2)
+		})
+	}
+}

@@ -1,0 +1,41 @@
+package rotator_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/rotator"
+)
+
+const checkpointKey = "livecert-checkpoint.json"
+
+func TestRotationEndsUnderShortLivedPods(t *testing.T) {
+	t.Parallel()
+	const podLife, maxPods = 2 * time.Second, 40
+	for annotation, waits := range map[string]struct{ settle, overlap, total time.Duration }{
+		rotator.RotateAnnotation:          {time.Second, 5 * time.Second, 6 * time.Second},
+		rotator.RotateEmergencyAnnotation: {4 * time.Second, time.Hour, 8 * time.Second},
+	} {
+		t.Run(annotation, func(t *testing.T) {
+			s := parallelScene(t, func(o *rotator.Options) { o.Settle, o.Overlap = waits.settle, waits.overlap })
+			s.startReady(1).stop()
+			old, began := s.request(annotation), time.Now()
+			for holds(s.bundle(), old) {
+				require.Less(t, len(s.replicas), maxPods, "the rotation is still %s", phaseOf(s.secret()))
+				r := s.startUnlisted()
+				time.Sleep(podLife)
+				r.stopRotator()
+			}
+			t.Logf("it took %d pods and %d writes to the Secret", len(s.replicas)-1, s.writes("secrets")-1)
+			assert.GreaterOrEqual(t, time.Since(began), waits.total)
+			assert.Equal(t, provider.PhaseSteady, phaseOf(s.secret()))
+			assert.False(t, slices.ContainsFunc(s.events(), func(e corev1.Event) bool { return e.Reason == "WriteFight" || e.Reason == "Checkpoint" }))
+		})
+	}
+}

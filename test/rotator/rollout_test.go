@@ -1,0 +1,140 @@
+package rotator_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/rotator"
+)
+
+// releasedCommit wrote format version 1, and knows no checkpoints.
+const releasedCommit = "fc671317ba08"
+
+// buildReleased builds testdata/released against the released commit.
+func buildReleased(t *testing.T) string {
+	t.Helper()
+	run := func(dir string, args ...string) {
+		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+		cmd.Dir = dir
+		output, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s: %s", args, output)
+	}
+	if exec.CommandContext(t.Context(), "git", "cat-file", "-e", releasedCommit).Run() != nil && os.Getenv("CI") != "true" {
+		t.Skip("this checkout lacks the released commit: run git fetch --unshallow")
+	}
+	dir := t.TempDir()
+	run("../..", "git", "archive", "--output", filepath.Join(dir, "released.tar"), releasedCommit)
+	run(dir, "tar", "-xf", "released.tar")
+	require.NoError(t, os.CopyFS(filepath.Join(dir, "replica"), os.DirFS("testdata/released")))
+	// Built as this test is, it finds Kubernetes' packages in the build cache.
+	race := "-race=false"
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		race = "-race"
+	}
+	run(dir, "go", "build", race, "-buildvcs=false", "-o", "released", "./replica")
+	return filepath.Join(dir, "released")
+}
+
+// A releasedReplica is a process of the released rotator, whose certificate a
+// server of the fleet serves.
+type releasedReplica struct {
+	provider.CertificateProvider
+	// heldIn is the phase in which its writes to the Secret are refused, if any.
+	heldIn atomic.Value
+}
+
+func (s *scene) startReleased(program string) *releasedReplica {
+	s.t.Helper()
+	r := &releasedReplica{}
+	proxy, err := testcluster.NewProxy(s.config)
+	require.NoError(s.t, err)
+	s.t.Cleanup(proxy.Close)
+	proxy.Intercept(func(ctx context.Context, request testcluster.Request) *metav1.Status {
+		if request.IsWrite() && request.Resource == "secrets" {
+			if secret, err := s.cluster.Clientset.CoreV1().Secrets(s.ns).Get(ctx, secretName, metav1.GetOptions{}); err == nil && phaseOf(secret) == r.heldIn.Load() {
+				return ptr.To(forbidden("held by the test"))
+			}
+		}
+		return nil
+	})
+
+	path := filepath.Join(s.t.TempDir(), "served.pem")
+	var output bytes.Buffer
+	cmd := exec.Command(program)
+	cmd.Stderr = &output
+	stdin, err := cmd.StdinPipe()
+	require.NoError(s.t, err)
+	require.NoError(s.t, cmd.Start())
+	s.t.Cleanup(func() {
+		assert.NoError(s.t, stdin.Close())
+		assert.NoError(s.t, cmd.Wait(), &output)
+	})
+	require.NoError(s.t, json.NewEncoder(stdin).Encode(map[string]any{
+		"Host": proxy.Config.Host, "CAData": proxy.Config.CAData, "Output": path, "Webhook": s.ns,
+		"Secret": s.options.Secret, "Service": s.options.Service, "Settle": settle, "Overlap": overlap,
+	}))
+
+	r.CertificateProvider, err = file.New(file.Options{Pairs: []file.Pair{{Cert: path, Key: path}}, AllowMissing: true})
+	require.NoError(s.t, err)
+	conformance.Start(s.t, r)
+	_, err = s.fleet.Add(r, nil)
+	require.NoError(s.t, err)
+	s.awaitReady(r)
+	return r
+}
+
+func TestRolloutBesideTheReleasedVersion(t *testing.T) {
+	t.Parallel()
+	suite.Cluster(t) // Skip before building.
+	program := buildReleased(t)
+	for _, phase := range []provider.Phase{provider.PhaseSteady, provider.PhaseStaged, provider.PhasePromoted} {
+		t.Run(string(phase), func(t *testing.T) {
+			s := parallelScene(t)
+			released := s.startReleased(program)
+			s.admit()
+			released.heldIn.Store(phase)
+			first := s.request(rotator.RotateAnnotation)
+			await(t, "the phase", func() bool { return phaseOf(s.secret()) == phase })
+
+			// The newcomer's waits are long, so the released replica ends this
+			// rotation, on a Secret that has checkpoints.
+			s.options.Settle, s.options.Overlap = time.Hour, time.Hour
+			slow := s.startReady(1)
+			await(t, "a checkpoint", func() bool {
+				return phase == provider.PhaseSteady || s.secret().Data[checkpointKey] != nil
+			})
+			released.heldIn.Store(provider.Phase(""))
+			s.awaitReplaced(first)
+
+			// The released replica only follows the next one.
+			s.options.Settle, s.options.Overlap = settle, overlap
+			s.startReady(1)
+			slow.stop()
+			released.heldIn.Store(provider.PhasePromoted)
+			s.rotate()
+			await(t, "the released replica to follow", func() bool { return leaf(released).CheckSignatureFrom(s.signer()) == nil })
+			s.requireNoFailure(3)
+			for _, event := range s.events() {
+				assert.NotContains(t, []string{"Restored", "Adopted", "SecretLost", "SecretRefused", "WriteFight"}, event.Reason, event.Message)
+			}
+		})
+	}
+}
