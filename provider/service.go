@@ -87,7 +87,7 @@ func (sl *slot) admit(cas []*x509.Certificate, selfRenewing bool, r *review) (he
 		return errors.New(newcomer.about("is held back, because it "+newcomer.problem(r.now)) +
 			"; its predecessor stays in service, until " + date(old.chain[0].NotAfter) + " at the latest")
 	}
-	sl.serving, sl.dropped, sl.enteredAt = newcomer, dropped(old.chain, newcomer.chain), r.now
+	sl.serving, sl.dropped, sl.enteredAt = newcomer, dropped(&old, &newcomer), r.now
 	return nil
 }
 
@@ -140,13 +140,15 @@ func (s *service) warn(selfRenewing bool, r *review) {
 }
 
 // dropped lists what a renewal has lost that clients may need.
-func dropped(oldChain, renewedChain []*x509.Certificate) string {
+func dropped(before, after *Certificate) string {
 	var lost []string
-	old, renewed := oldChain[0], renewedChain[0]
-	// This is cert.pem in place of fullchain.pem. Nobody needs to be sent a root.
-	if len(renewedChain) == 1 && len(oldChain) > 1 && bytes.Equal(renewed.RawIssuer, oldChain[1].RawSubject) &&
-		!bytes.Equal(oldChain[1].RawIssuer, oldChain[1].RawSubject) {
-		lost = append(lost, "the intermediate "+nameOf(oldChain[1]))
+	old, renewed := before.chain[0], after.chain[0]
+	// This is cert.pem in place of fullchain.pem. It is no loss if that issuer
+	// is a root, or if known CAs verify the leaf without it.
+	if len(after.chain) == 1 && len(before.chain) > 1 && !after.path.verified {
+		if issuer := before.chain[1]; bytes.Equal(renewed.RawIssuer, issuer.RawSubject) && !bytes.Equal(issuer.RawIssuer, issuer.RawSubject) {
+			lost = append(lost, "the intermediate "+nameOf(issuer))
+		}
 	}
 	kept := hostsOf(renewed)
 	names := slices.DeleteFunc(hostsOf(old), func(host string) bool {

@@ -236,6 +236,15 @@ func TestWarningsOfWhatMayBeDeliberate(t *testing.T) {
 		assert.Contains(t, p.Snapshot().Warnings[0], `no longer has the intermediate "CN=issuing"`)
 	})
 
+	t.Run("but not without a cross-certificate that its CA has outgrown", func(t *testing.T) {
+		root := testcerts.NewCA("root")
+		m := newMemory("m", crossSigned(root)).setCAs(root)
+		p := loaded(t, m)
+		m.set(root.Leaf(host))
+		require.NoError(t, p.Reload(t.Context()))
+		assert.Empty(t, p.Snapshot().Warnings)
+	})
+
 	t.Run("a CRL in a bundle", func(t *testing.T) {
 		ca := testcerts.NewCA("root")
 		signer := *ca.X509
