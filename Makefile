@@ -42,6 +42,11 @@ test-newest: ## Repeat those that could differ, on the newest supported dependen
 test-nested: ## Run the tests of the nested modules: the real peers, and gRPC
 	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $(NESTED:%=./%/...)
 
+.PHONY: test-cainjector
+test-cainjector: ## Change a CA behind cert-manager's real cainjector; takes minutes
+	hack/with-newest.sh go build -race -o .cache/cainjector ./bench/peers/cainjector
+	LIVECERT_CAINJECTOR=$(CURDIR)/.cache/cainjector hack/with-newest.sh hack/test.sh -v -run Cainjector ./bench/peers
+
 .PHONY: test-helm
 test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
 	helm3="$$(hack/tool.sh helm3)"; helm4="$$(hack/tool.sh helm4)"; \

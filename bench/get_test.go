@@ -39,6 +39,7 @@ func BenchmarkGetCertificate(b *testing.B) {
 		})
 	}
 	b.Run("via=rotator", func(b *testing.B) { compareWithAtomicLoad(b, rig.DefaultRotator(b, suite.Cluster(b))) })
+	b.Run("via=guard", func(b *testing.B) { compareWithAtomicLoad(b, startGuard(b)) })
 }
 
 func compareWithAtomicLoad(b *testing.B, p provider.CertificateProvider) {

@@ -30,6 +30,7 @@ benchmarks=(
 	"Handshake        bench       1000x $count /impl"
 	"RotatorHandshake peers       1000x $count /impl"
 	"Rotation         peers       1x    1      /impl"
+	"OutsideIssuer    peers       1x    1      /impl"
 	"Footprint        bench       1x    1      /in"
 )
 # These are measured once, so benchstat must not look for a spread.

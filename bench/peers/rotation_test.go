@@ -33,16 +33,23 @@ func BenchmarkRotation(b *testing.B) {
 		rotate func(testing.TB) tally
 	}{{"cert-controller", rotateCertController}, {"livecert", rotateLivecert}} {
 		b.Run("impl="+impl.name, func(b *testing.B) {
-			var failed, total int
-			for b.Loop() {
+			reportAdmissions(b, func() (failed, total int) {
 				result := impl.rotate(b)
-				failed, total = failed+len(result.failures), total+result.total
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(failed)/float64(b.N), "failed/op")
-			b.ReportMetric(float64(total)/float64(b.N), "admissions/op")
+				return len(result.failures), result.total
+			})
 		})
 	}
+}
+
+func reportAdmissions(b *testing.B, run func() (failed, total int)) {
+	var allFailed, all int
+	for b.Loop() {
+		failed, total := run()
+		allFailed, all = allFailed+failed, all+total
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(allFailed)/float64(b.N), "failed/op")
+	b.ReportMetric(float64(all)/float64(b.N), "admissions/op")
 }
 
 // rotateLivecert serves from mounts, which the rotator has no need of, so that
