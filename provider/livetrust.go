@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -72,10 +70,11 @@ func (t *liveTrust) choose(certs []Certificate, targets []trust.Target, now time
 
 // trustedBy sets the certificates of next by the CAs of [SelectOptions.TrustedBy].
 // It returns when time alone could change the result, or zero.
-func (t *liveTrust) trustedBy(next *Snapshot, certs []Certificate, cas []*x509.Certificate) time.Time {
-	if !slices.Equal(t.bundle.CAs(), cas) {
-		t.bundle = trust.NewBundle(cas)
+func (t *liveTrust) trustedBy(next *Snapshot, certs []Certificate, bundle *Snapshot) time.Time {
+	if !slices.Equal(t.bundle.CAs(), bundle.CAs) {
+		t.bundle = trust.NewBundle(bundle.CAs)
 	}
+	unread := bundle.ChangedAt.IsZero() && len(bundle.CAs) == 0 && bundle.LoadErr == nil
 	target := trust.Target{Entries: []trust.NamedEntry{{Entry: trust.Entry{Bundle: t.bundle}}}}
 	untrusted := 0
 	for _, p := range t.choose(certs, []trust.Target{target}, next.clock.Now()) {
@@ -87,8 +86,8 @@ func (t *liveTrust) trustedBy(next *Snapshot, certs []Certificate, cas []*x509.C
 		next.Certificates = append(next.Certificates, p.served)
 		if p.Index == 0 && p.Accepted() {
 			t.versions[p.name] = []Certificate{p.newest}
-		} else if untrusted++; untrusted <= maxListed {
-			next.Warnings = append(next.Warnings, fmt.Sprintf("%s: the CAs of TrustedBy do not verify this certificate", p.newest.Source))
+		} else if untrusted++; untrusted <= maxListed && !unread {
+			next.Warnings = append(next.Warnings, p.newest.about("is not verified by the CAs of TrustedBy"))
 		}
 	}
 	return t.chooser.Again()
@@ -98,7 +97,11 @@ func (t *liveTrust) trustedBy(next *Snapshot, certs []Certificate, cas []*x509.C
 // problem is what keeps the targets from being written, if anything.
 func (t *liveTrust) guard(next, source *Snapshot, clients trust.Clients, problem error) time.Time {
 	now, newest := next.clock.Now(), chainsOf(source.Certificates)
-	targets := clients.Targets(slices.Concat(newest, chainsOf(slices.Concat(slices.Collect(maps.Values(t.versions))...))))
+	known := slices.Clone(newest)
+	for _, versions := range t.versions {
+		known = append(known, chainsOf(versions)...)
+	}
+	targets := clients.Targets(known)
 	picks := t.choose(source.Certificates, targets, now)
 	held := 0
 	for _, p := range picks {
@@ -107,13 +110,15 @@ func (t *liveTrust) guard(next, source *Snapshot, clients trust.Clients, problem
 			continue
 		}
 		if held++; held <= maxListed {
-			next.Warnings = append(next.Warnings, fmt.Sprintf("%s: the new certificate (serial %x) is held back: %v",
-				p.newest.Source, p.newest.TLS.Leaf.SerialNumber, p.HeldBack))
+			next.Warnings = append(next.Warnings, p.newest.about("is held back")+": "+p.HeldBack.Error())
 		}
 	}
 	clients.Chose(trust.Outcome{CAs: source.CAs, Newest: newest, Served: chainsOf(next.Certificates)})
 
 	obstacles := t.judge(next, targets)
+	if !slices.ContainsFunc(targets, func(t trust.Target) bool { return !t.Optional }) {
+		return t.chooser.Again() // There is nobody to wait for.
+	}
 	open, opensAt := t.gate.Observe(len(obstacles) == 0 && len(picks) > 0, now)
 	if !open {
 		waiting := errors.New("the targets have only just accepted the certificate")

@@ -40,7 +40,8 @@ func TestTrustedByNeverServesAheadOfTheBundle(t *testing.T) {
 
 		certs.set(renewed)
 		s := requireVerified(3, oldCA, old)
-		assert.Equal(t, []string{"certs/0.crt: the CAs of TrustedBy do not verify this certificate"}, s.Warnings)
+		require.Len(t, s.Warnings, 1)
+		assert.Regexp(t, "^certs/0.crt: .*not verified by the CAs of TrustedBy", s.Warnings[0])
 
 		bundle.setCAs(oldCA, newCA)
 		s = requireVerified(4, newCA, renewed)
@@ -114,6 +115,16 @@ func TestTrustedBy(t *testing.T) {
 		requireAnswer(t, p, first)
 		advance(time.Hour + time.Second)
 		requireAnswer(t, p, second)
+	})
+
+	bubble(t, "has no warning before the bundle is read", func(t *testing.T) {
+		leaf := newLeaf()
+		source, err := provider.Static(leaf.TLS())
+		require.NoError(t, err)
+		p := selected(t, source, provider.SelectOptions{TrustedBy: unstarted(t, newMemory("bundle").setCAs(testcerts.NewCA("other")))})
+		assert.Empty(t, p.Snapshot().Warnings)
+		settled(t, p)
+		assert.Len(t, p.Snapshot().Warnings, 1)
 	})
 
 	bubble(t, "may be the provider itself", func(t *testing.T) {

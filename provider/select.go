@@ -93,7 +93,7 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		case guarded:
 			reviewAt = live.guard(next, source, clients, children[1].LoadErr)
 		case opts.TrustedBy != nil:
-			reviewAt = live.trustedBy(next, source.Certificates, children[len(children)-1].CAs)
+			reviewAt = live.trustedBy(next, source.Certificates, children[len(children)-1])
 		case len(opts.PreferIssuers) > 0:
 			next.Certificates, _ = retier(source.Certificates, 0)
 			rankByIssuer(next.Certificates, opts.PreferIssuers)

@@ -65,6 +65,7 @@ func TestARefusalIsReportedOnceAndFailsNoReadiness(t *testing.T) {
 	s.setBundle(ca.CertPEM())
 	r := s.start(files).awaitReady()
 	target := s.opts.Targets[0].String()
+	assert.Empty(t, r.reports.Lines("warning"), "a normal start")
 
 	for cause, bundle := range map[string][]byte{
 		`unknown authority, "CN=a", while the bundle holds "CN=b"`: testcerts.NewCA("b").CertPEM(),
@@ -100,7 +101,6 @@ func TestARenewalIsServedAtOnceUnlessItWouldBeRefused(t *testing.T) {
 		r.awaitWarning("is held back", cause)
 		assert.Same(t, first, r.served())
 		assert.True(t, r.Snapshot().Verdicts[0].Accepts)
-		assert.Empty(t, r.reports.Lines(`"serial"="`+leaf.X509.SerialNumber.Text(16)), "the log names what is served")
 	}
 	renewal := ca.Leaf(s.host())
 	r.mount(filesOf(ca, renewal))

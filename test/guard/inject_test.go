@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -107,7 +109,11 @@ func TestInjectKeepsTheCAOfWhatIsStillServed(t *testing.T) {
 	r := s.start(first).awaitReady()
 	r.mount(second)
 	rig.AwaitError(t, "immutable", r.loadErr)
-	require.Never(t, func() bool { return names(s.bundle()) == "b" }, overlap+time.Second, 200*time.Millisecond)
+	s.awaitNames("a b", s.bundle)
+	// The CA that was dropped later goes, so the first one's time has passed.
+	_, third := s.issue("c")
+	r.mount(third)
+	s.awaitNames("a c", s.bundle)
 	assert.Equal(t, "a", r.issuer())
 }
 
@@ -208,6 +214,43 @@ func TestInjectFollowsASelector(t *testing.T) {
 	s.awaitNames("b", late)
 	assert.Empty(t, foreign())
 	assert.Len(t, r.Snapshot().Verdicts, 3)
+}
+
+const conversionCRD = `
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: %[2]ss.%[1]s.livecert.test}
+spec:
+  group: %[1]s.livecert.test
+  scope: Namespaced
+  names: {kind: K%[2]s, plural: %[2]ss}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+  conversion:
+    strategy: Webhook
+    webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: %[1]s, name: %[2]s}}}
+`
+
+func TestInjectWritesOnlyTheCRDsThatCallUs(t *testing.T) {
+	s := injectScene(t)
+	add := func(service string) func() []byte {
+		applied, err := s.Cluster.Apply(t.Context(), fmt.Appendf(nil, conversionCRD, s.Name, service))
+		require.NoError(t, err)
+		s.opts.Targets = append(s.opts.Targets, cabundle.CRDConversion(applied[0].GetName()))
+		return func() []byte {
+			var crd apiextensionsv1.CustomResourceDefinition
+			require.NoError(t, s.Cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(applied[0]), &crd))
+			return crd.Spec.Conversion.Webhook.ClientConfig.CABundle
+		}
+	}
+	ours, theirs := add("webhook"), add("theirs")
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first)
+	s.awaitNames("a", ours)
+	r.mount(second)
+	s.awaitNames("b", ours)
+	assert.Empty(t, theirs())
+	require.ErrorContains(t, r.ready(), `does not cover the host "theirs.`)
 }
 
 func TestInstallIsNotBlockedByOurOwnWebhook(t *testing.T) {

@@ -91,7 +91,7 @@ func (l Ledger) Follow(s Source) Ledger {
 	l.CAs = slices.Clone(l.CAs)
 	for _, ca := range s.CAs {
 		if entry := l.find(ca); entry == nil {
-			l.CAs = append(l.CAs, CA{SHA256: fingerprint(ca), Added: s.Seen, Dropped: s.Seen})
+			l.CAs = append(l.CAs, CA{SHA256: fingerprint(ca), Added: s.Seen, Dropped: later(l.Seen, s.Seen)})
 		} else if !entry.Dropped.IsZero() {
 			entry.Dropped = later(entry.Dropped, s.Seen)
 		}

@@ -85,6 +85,10 @@ func TestALateReplicaGetsOneOverlap(t *testing.T) {
 	l = apply(l, source("", "a", 30, 0), "ab")
 	assert.Equal(t, minute(90), l.NextDue(minute(31), overlap))
 	assert.Zero(t, l.NextDue(minute(90), overlap))
+
+	// An object that was created after the change has never heard of its CA.
+	l = apply(apply(record.Ledger{}, source("a", "b", 500, 0), ""), source("", "a", 0, 0), "b")
+	assert.Equal(t, minute(560), l.NextDue(minute(501), overlap))
 }
 
 func TestReplicasThatDisagreeComeToRest(t *testing.T) {
