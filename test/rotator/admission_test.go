@@ -121,6 +121,7 @@ func TestEveryReplicaReplacedInEachPhase(t *testing.T) {
 func TestReplicaKilledAsItTakesEachStep(t *testing.T) {
 	s := parallelScene(t)
 	var armed atomic.Bool
+	var steps atomic.Int32
 	killed := make(chan int, 16)
 	start := func() {
 		index := len(s.replicas)
@@ -130,9 +131,11 @@ func TestReplicaKilledAsItTakesEachStep(t *testing.T) {
 				if dead.Load() {
 					return nil, errors.New("killed")
 				}
+				isStep := r.Method == http.MethodPut && !hasCheckpoint(r)
 				response, err := next.RoundTrip(r)
-				if err == nil && armed.Load() && r.Method == http.MethodPut && response.StatusCode == http.StatusOK {
+				if err == nil && armed.Load() && isStep && response.StatusCode == http.StatusOK {
 					dead.Store(true)
+					steps.Add(1)
 					killed <- index
 					return nil, errors.Join(errors.New("killed"), response.Body.Close())
 				}
@@ -161,7 +164,7 @@ func TestReplicaKilledAsItTakesEachStep(t *testing.T) {
 		starting.Store(false)
 	}
 	s.awaitReplaced(old)
-	assert.Equal(t, 1+3, s.writes("secrets"), "no step is repeated")
+	assert.EqualValues(t, 3, steps.Load(), "no step is repeated")
 	s.requireNoFailure(2)
 }
 

@@ -1,6 +1,9 @@
 package rotator_test
 
 import (
+	"bytes"
+	"io"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -8,12 +11,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )
 
 const checkpointKey = "livecert-checkpoint.json"
+
+// hasCheckpoint tells the write of a checkpoint from a step, which removes it.
+func hasCheckpoint(r *http.Request) bool {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	var secret corev1.Secret
+	_, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &secret)
+	return err == nil && secret.Data[checkpointKey] != nil
+}
 
 func TestRotationEndsUnderShortLivedPods(t *testing.T) {
 	t.Parallel()
@@ -29,7 +42,8 @@ func TestRotationEndsUnderShortLivedPods(t *testing.T) {
 			for holds(s.bundle(), old) {
 				require.Less(t, len(s.replicas), maxPods, "the rotation is still %s", phaseOf(s.secret()))
 				r := s.startUnlisted()
-				time.Sleep(podLife)
+				await(t, "a certificate", func() bool { return leaf(r) != nil })
+				time.Sleep(podLife) // This is its life, not a wait for anything.
 				r.stopRotator()
 			}
 			t.Logf("it took %d pods and %d writes to the Secret", len(s.replicas)-1, s.writes("secrets")-1)
