@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit into scratch modules, from a git URL and from a
 # module zip, and checks that each serves a rotated certificate and stays on the
-# oldest supported controller-runtime.
+# oldest supported controller-runtime. Installs the command too.
 set -euo pipefail
 
 module=github.com/livecert/livecert
@@ -32,9 +32,27 @@ use() (
 	echo "installed from $1, on controller-runtime $selected"
 )
 
-GOPRIVATE="$module" GIT_CONFIG_COUNT=1 \
-	GIT_CONFIG_KEY_0="url.file://$root.insteadOf" GIT_CONFIG_VALUE_0="https://$module" \
+# install_command NAME PACKAGE
+install_command() {
+	GOBIN="$scratch/$1-bin" go install "$2"
+	"$scratch/$1-bin/livecert" check --help >/dev/null 2>&1
+	status=0
+	"$scratch/$1-bin/livecert" nonsense >/dev/null 2>&1 || status=$?
+	if ((status != 2)); then
+		echo "check-install.sh: livecert nonsense exited with $status, not 2" >&2
+		exit 1
+	fi
+	echo "installed the command from $1"
+}
+
+(
+	export GOPRIVATE="$module" GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$root.insteadOf" GIT_CONFIG_VALUE_0="https://$module"
 	use git "$commit"
+	install_command git "$module/cmd/livecert@$commit"
+)
+
+git clone --quiet "$root" "$scratch/clone"
+(cd "$scratch/clone" && install_command clone ./cmd/livecert)
 
 # The module cache keeps a version for good, so each commit needs its own.
 version="v0.0.0-zip.g$commit"

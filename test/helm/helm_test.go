@@ -129,7 +129,7 @@ func TestAnEmptyTLSSecretCannotBeShipped(t *testing.T) {
 			require.ErrorContains(t, err, `conflicts with "livecert"`)
 		} else {
 			require.NoError(t, err)
-			assert.Zero(t, len(r.secret().Data["tls.key"]))
+			assert.Empty(t, r.secret().Data["tls.crt"])
 		}
 	})
 }
