@@ -52,6 +52,11 @@ test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
 	helm3="$$(hack/tool.sh helm3)"; helm4="$$(hack/tool.sh helm4)"; \
 	LIVECERT_HELM3="$$helm3" LIVECERT_HELM4="$$helm4" hack/test.sh $(TESTFLAGS) ./test/helm
 
+.PHONY: test-kubebuilder
+test-kubebuilder: ## Follow docs/kubebuilder.md on a project made by the real kubebuilder
+	for tool in kubebuilder controller-gen kustomize; do path="$$(hack/tool.sh $$tool)"; PATH="$${path%/*}:$$PATH"; done; \
+	LIVECERT_KUBEBUILDER=true hack/with-newest.sh hack/test.sh $(TESTFLAGS) ./test/kubebuilder
+
 .PHONY: build
 build: ## Compile everything as the tests need it
 	go build -race ./...
@@ -107,7 +112,7 @@ soak: ## Reload 10,000 times under handshake load and faults
 
 .PHONY: simulate
 simulate: ## Simulate the rotation protocol with SEEDS random schedules
-	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation$$' -v ./rotator/internal/protocol | \
+	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./rotator/internal/protocol | \
 		grep -vE '^=== |--- PASS: .*/seed'
 
 .PHONY: bench

@@ -25,7 +25,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # check-api and check-install read this clone's history.
+          # Tests and checks read the released commit from this clone.
           fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
