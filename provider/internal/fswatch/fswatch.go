@@ -6,6 +6,7 @@ package fswatch
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,11 @@ import (
 const (
 	firstRetry = 100 * time.Millisecond
 	maxRetry   = 2 * time.Second
+
+	// headStart is how long a read has the CPU to itself before watches move.
+	headStart = time.Millisecond
+	// maxHeadStartParts is where the extra read begins to cost more than it gains.
+	maxHeadStartParts = 16
 )
 
 // A Watcher watches paths with one backend at a time.
@@ -54,8 +60,8 @@ func (w *Watcher) Close() {
 	w.discard()
 }
 
-// Run reports to n until ctx ends. It marks the parts that may have changed, and
-// does so after repairing their watches, so that the read leaves no gap.
+// Run reports to n until ctx ends. Its last word on a change always comes after
+// the watches were repaired, so that the read which follows leaves no gap.
 func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
 	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
 	defer r.cancelRetry()
@@ -111,6 +117,12 @@ func (r *run) handle(n news) {
 		r.retry.Reset()
 		r.fail(n.broken)
 	}
+	// Moving the watches takes about as long as reading. So a replaced file is
+	// read at once, and again afterwards to close the gap.
+	if parts := r.replacedParts(n); len(parts) > 0 {
+		r.changed(parts)
+		time.Sleep(headStart)
+	}
 	// Only a look at everything can show that a failure is over.
 	n.all = n.all || !r.healthy
 	r.repair(n)
@@ -131,9 +143,13 @@ func (r *run) repair(n news) {
 	case err != nil && err.Error() != r.failure:
 		r.fail(err)
 	case len(changed) > 0:
-		r.set.Mark(changed)
-		r.notifier.Changed()
+		r.changed(changed)
 	}
+}
+
+func (r *run) changed(parts []int) {
+	r.set.Mark(parts)
+	r.notifier.Changed()
 }
 
 func (r *run) fail(err error) {
@@ -153,6 +169,20 @@ func (r *run) cancelRetry() {
 		r.timer.Stop()
 		r.timer = nil
 	}
+}
+
+func (w *Watcher) replacedParts(n news) (parts []int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.instance == nil || w.set.Parts() > maxHeadStartParts {
+		return nil
+	}
+	for part, route := range w.instance.routes {
+		if slices.ContainsFunc(route, func(e *entry) bool { return n.events[e]&replaced != 0 }) {
+			parts = append(parts, part)
+		}
+	}
+	return parts
 }
 
 func (w *Watcher) arm(n news) (changed []int, err error) {
