@@ -3,12 +3,14 @@ package file_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +21,7 @@ import (
 	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/provider/internal/fswatch/fswatchtest"
 )
 
 func TestNewRefusesBadOptions(t *testing.T) {
@@ -154,4 +157,22 @@ func TestGetCertificateDoesNotAllocate(t *testing.T) {
 	r := running(t, only(writePair(t, t.TempDir(), newLeaf())))
 	hello := &tls.ClientHelloInfo{ServerName: "localhost"}
 	assert.Zero(t, testing.AllocsPerRun(1000, func() { _, _ = r.GetCertificate(hello) }))
+}
+
+func TestServingAfterCloseIsNotAForgottenStart(t *testing.T) {
+	for _, closed := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var notifier fswatchtest.Notifier
+			notifier.FailOpen(errors.ErrUnsupported) // A real watch would keep the bubble's time still.
+			p, err := file.NewWithBackend(only(writePair(t, t.TempDir(), newLeaf())), notifier.Open)
+			require.NoError(t, err)
+			if closed {
+				require.NoError(t, p.Close())
+			}
+			_, err = p.GetCertificate(&tls.ClientHelloInfo{})
+			require.NoError(t, err)
+			time.Sleep(5 * time.Minute)
+			assert.Equal(t, closed, p.Snapshot().WatchErr == nil, p.Snapshot().WatchErr)
+		})
+	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/provider/file"
 )
 
 func sizeFromEnv(t *testing.T, name string, fallback int) int {
@@ -39,13 +40,7 @@ func TestAnySequenceOfOperationsEndsOnTheLastValidPair(t *testing.T) {
 	requireLinux(t)
 	for seed := range sizeFromEnv(t, "LIVECERT_PROPERTY_SEEDS", 20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &world{root: t.TempDir(), random: rand.New(rand.NewPCG(uint64(seed), 0)), issuer: newIssuer(), owners: map[string]*testcerts.Cert{}}
-			defer func() {
-				if t.Failed() {
-					t.Log(strings.Join(w.history, "\n"))
-				}
-			}()
-			w.restore()
+			w := newWorld(t, seed)
 			opts := only(pairIn(w.path(liveDir)))
 			opts.WriteGrace = off
 			r := running(t, opts)
@@ -76,6 +71,35 @@ func TestAnySequenceOfOperationsEndsOnTheLastValidPair(t *testing.T) {
 				require.Len(t, s.Certificates, 1)
 				require.True(t, w.issued(s.Certificates[0]), "an invalid pair was in service")
 			}
+		})
+	}
+}
+
+// Only what changed is read again, while links make the pairs share files and
+// directories in every way.
+func TestAnySequenceOfOperationsReachesEveryPair(t *testing.T) {
+	requireLinux(t)
+	for seed := range sizeFromEnv(t, "LIVECERT_PROPERTY_SEEDS", 20) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			w := newWorld(t, seed)
+			opts := file.Options{AllowMissing: true, WriteGrace: off}
+			for _, dir := range []string{liveDir, "live/z", "x/tls", "x/z", "y/tls", "y/z"} {
+				opts.Pairs = append(opts.Pairs, pairIn(w.path(dir)))
+			}
+			r := running(t, opts)
+			for range 40 {
+				for range 1 + w.random.IntN(3) {
+					w.operate()
+				}
+				for _, pair := range opts.Pairs {
+					if want := w.stateOf(pair).valid(); want != nil {
+						r.await(pair.Cert, func(s *provider.Snapshot) bool {
+							return slices.ContainsFunc(s.Certificates, func(c provider.Certificate) bool { return c.Source == pair.Cert && sameChain(c, want) })
+						})
+					}
+				}
+			}
+			assert.NoError(t, r.Snapshot().LastWatchErr)
 		})
 	}
 }
@@ -128,10 +152,22 @@ type world struct {
 	states  []state
 }
 
+func newWorld(t *testing.T, seed int) *world {
+	w := &world{root: t.TempDir(), random: rand.New(rand.NewPCG(uint64(seed), 0)), issuer: newIssuer(), owners: map[string]*testcerts.Cert{}}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(strings.Join(w.history, "\n"))
+		}
+	})
+	w.restore()
+	return w
+}
+
 func (w *world) path(name string) string { return filepath.Join(w.root, name) }
 
-func (w *world) state() state {
-	pair := pairIn(w.path(liveDir))
+func (w *world) state() state { return w.stateOf(pairIn(w.path(liveDir))) }
+
+func (w *world) stateOf(pair file.Pair) state {
 	cert, _ := os.ReadFile(pair.Cert)
 	key, _ := os.ReadFile(pair.Key)
 	return state{cert: w.owners[testfs.CertName+string(cert)], key: w.owners[testfs.KeyName+string(key)]}
