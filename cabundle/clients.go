@@ -106,7 +106,7 @@ func (c *clients) Targets(chains [][]*x509.Certificate) []trust.Target {
 		t := trust.Target{Name: m.Spec.String(), Optional: m.Spec.Optional(), Err: m.err, Warnings: m.warnings()}
 		t.Deferred = c.injector != nil && c.injector.needsReadiness(t.Name)
 		judged := m.ours
-		if len(judged) == 0 {
+		if len(judged) == 0 && !m.excused {
 			judged = m.others // Their refusal says which name is lacking.
 		}
 		for _, slot := range judged {
@@ -125,8 +125,11 @@ func (c *clients) Targets(chains [][]*x509.Certificate) []trust.Target {
 
 func (c *clients) members() []member {
 	var members []member
-	for _, m := range target.ExcuseForeign(c.set.Members(), c.hosts.covers) {
-		members = append(members, newMember(m, c.hosts.covers))
+	objects := c.set.Members()
+	for i, object := range target.ExcuseForeign(objects, c.hosts.covers) {
+		m := newMember(object, c.hosts.covers)
+		m.excused = object.Spec.Optional() && !objects[i].Spec.Optional()
+		members = append(members, m)
 	}
 	return members
 }

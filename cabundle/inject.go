@@ -3,6 +3,7 @@ package cabundle
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,8 +38,12 @@ type injector struct {
 	status  status
 
 	// Only run uses the rest.
-	source  record.Source
-	objects map[string]*memory
+	source record.Source
+	// switchedFrom is what source.Proven was before. The other replicas have
+	// made that switch too by switchedBy.
+	switchedFrom []*x509.Certificate
+	switchedBy   time.Time
+	objects      map[string]*memory
 }
 
 type status struct {
@@ -123,11 +128,14 @@ func (in *injector) pass(ctx context.Context, outcome trust.Outcome, now time.Ti
 	for _, denied := range in.access.Denied() {
 		s.err = errors.Join(s.err, errors.New(denied))
 	}
-	if len(outcome.Newest) == 0 {
+	if len(outcome.Chains) == 0 {
 		return s, again
 	}
 	if err := in.follow(outcome, now); err != nil {
 		return status{err: errors.Join(s.err, err)}, again
+	}
+	if now.Before(in.switchedBy) {
+		again = in.switchedBy
 	}
 	members := slices.DeleteFunc(in.clients.members(), func(m member) bool { return len(m.ours) == 0 })
 	var ours []target.Slot

@@ -16,7 +16,9 @@ type member struct {
 	target.Member
 	// others are for hosts that the source has never covered.
 	ours, others []target.Slot
-	err          error
+	// excused is set if a selector matched it, but it calls only other servers.
+	excused bool
+	err     error
 }
 
 func newMember(object target.Member, covered func(host string) bool) member {
@@ -50,6 +52,10 @@ func (m member) warnings() (warnings []string) {
 	mayBeAbsent := m.Spec.Optional() && m.Object == nil && m.ReadErr == nil
 	if m.err != nil && !mayBeAbsent && !errors.Is(m.err, target.ErrUnread) {
 		warnings = append(warnings, m.err.Error())
+	}
+	if m.excused && len(m.others) > 0 {
+		return append(warnings, fmt.Sprintf("%s is left to another server, since the certificate does not cover its host %s: "+
+			"add that name, or narrow the selector", m.Spec, trust.Quote(m.others[0].Host)))
 	}
 	for _, slot := range m.others {
 		if len(m.ours) > 0 {

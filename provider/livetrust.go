@@ -113,9 +113,9 @@ func (t *liveTrust) guard(next, source *Snapshot, clients trust.Clients, problem
 			next.Warnings = append(next.Warnings, p.newest.about("is held back")+": "+p.HeldBack.Error())
 		}
 	}
-	clients.Chose(trust.Outcome{CAs: source.CAs, Newest: newest, Served: chainsOf(next.Certificates)})
-
 	obstacles := t.judge(next, targets)
+	clients.Chose(trust.Outcome{CAs: source.CAs, Chains: newest, Accepted: held == 0 && len(obstacles) == 0})
+
 	if !slices.ContainsFunc(targets, func(t trust.Target) bool { return !t.Optional }) {
 		return t.chooser.Again() // There is nobody to wait for.
 	}

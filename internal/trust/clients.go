@@ -36,8 +36,10 @@ type Clients interface {
 	Chose(Outcome)
 }
 
-// An Outcome is what a source holds, and what is served for it.
+// An Outcome is what a source holds, and how that fares.
 type Outcome struct {
-	CAs            []*x509.Certificate
-	Newest, Served [][]*x509.Certificate
+	CAs    []*x509.Certificate
+	Chains [][]*x509.Certificate
+	// Accepted is set if Chains are served, and every required target accepts them.
+	Accepted bool
 }

@@ -2,6 +2,7 @@ package guard_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/testfs"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/fleet"
@@ -85,6 +87,20 @@ func TestALateReplicaNeitherRemovesTheNewCANorKeepsTheOld(t *testing.T) {
 	current.awaitQuiet()
 }
 
+func TestALateReplicaTakesOverABundleThatNobodyKeeps(t *testing.T) {
+	s := injectScene(t)
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	old, undone := s.start(first).awaitReady(), s.start(second)
+	s.awaitNames("b", s.bundle)
+	undone.stop()
+	rig.AwaitError(t, "restart this pod", old.loadErr)
+
+	s.setBundle(nil)
+	s.awaitNames("a", s.bundle)
+	old.awaitQuiet()
+}
+
 func TestInjectFollowsARollbackThatNoReplicaSaw(t *testing.T) {
 	s := injectScene(t)
 	_, first := s.issue("a")
@@ -98,23 +114,69 @@ func TestInjectFollowsARollbackThatNoReplicaSaw(t *testing.T) {
 	s.awaitNames("a", s.bundle)
 }
 
-func TestInjectKeepsTheCAOfWhatIsStillServed(t *testing.T) {
+// outlastOverlap returns once a CA that is dropped now has been removed.
+func (s *scene) outlastOverlap() {
+	other := &scene{Namespace: s.Namespace, t: s.t, config: s.config, opts: s.opts}
+	name := s.Name + "-timer"
+	s.create(s.newWebhooks(name, "webhook"))
+	other.opts.Targets = []cabundle.Target{cabundle.ValidatingWebhook(name)}
+	_, first := s.issue("first")
+	_, second := s.issue("second")
+	other.start(first).awaitReady().mount(second)
+	s.awaitNames("second", func() []byte { return s.webhooks(name).Webhooks[0].ClientConfig.CABundle })
+}
+
+func TestInjectKeepsTheOldCAWhileTheNewCertificateIsRefused(t *testing.T) {
+	for name, refused := range map[string]func(s *scene, old *testcerts.Cert) testfs.Files{
+		"it lacks its intermediate": func(s *scene, _ *testcerts.Cert) testfs.Files {
+			ca := testcerts.NewCA("b")
+			leaf := ca.Intermediate("missing").Leaf(s.host())
+			leaf.Chain = leaf.Chain[:1]
+			return filesOf(ca, leaf)
+		},
+		"another target cannot be written": func(s *scene, old *testcerts.Cert) testfs.Files {
+			s.create(&corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "frozen"}, Immutable: ptr.To(true), Data: map[string]string{"ca.crt": string(old.CertPEM())},
+			})
+			s.opts.Targets = append(s.opts.Targets, cabundle.ConfigMap(s.Name, "frozen", "ca.crt"))
+			_, files := s.issue("b")
+			return files
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := injectScene(t)
+			a, first := s.issue("a")
+			second := refused(s, a)
+			r := s.start(first).awaitReady()
+			r.mount(second)
+			s.awaitNames("a b", s.bundle)
+			version, newcomer := s.webhooks(s.Name).ResourceVersion, s.start(second)
+			s.outlastOverlap()
+			require.Error(t, newcomer.ready())
+			assert.Equal(t, version, s.webhooks(s.Name).ResourceVersion)
+
+			s.setBundle(nil)
+			s.awaitNames("a b", s.bundle)
+			r.awaitIssuer("a")
+		})
+	}
+}
+
+func TestInjectFollowsAnEntryThatMovesToAnotherServer(t *testing.T) {
 	s := injectScene(t)
-	a, first := s.issue("a")
-	_, second := s.issue("b")
-	s.create(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "frozen"}, Immutable: ptr.To(true), Data: map[string]string{"ca.crt": string(a.CertPEM())},
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
+		c.Webhooks = append(c.Webhooks, c.Webhooks[0])
+		c.Webhooks[1].Name = "stays.livecert.test"
 	})
-	s.opts.Targets = append(s.opts.Targets, cabundle.ConfigMap(s.Name, "frozen", "ca.crt"))
+	_, first := s.issue("a")
+	_, second := s.issue("b")
 	r := s.start(first).awaitReady()
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
+		c.Webhooks[0].ClientConfig.Service.Name = "theirs"
+	})
 	r.mount(second)
-	rig.AwaitError(t, "immutable", r.loadErr)
-	s.awaitNames("a b", s.bundle)
-	// The CA that was dropped later goes, so the first one's time has passed.
-	_, third := s.issue("c")
-	r.mount(third)
-	s.awaitNames("a c", s.bundle)
-	assert.Equal(t, "a", r.issuer())
+	s.awaitNames("b", func() []byte { return s.webhooks(s.Name).Webhooks[1].ClientConfig.CABundle })
+	assert.Equal(t, 1, strings.Count(s.webhooks(s.Name).Annotations[annotation], "stays.livecert.test"))
 }
 
 func TestInjectRepairsAndReportsAFight(t *testing.T) {
@@ -179,16 +241,24 @@ func TestTwoServersShareABundleAtAFieldPath(t *testing.T) {
 	s.create(shared)
 	key := types.NamespacedName{Namespace: s.Name, Name: "trust"}
 	s.opts.Targets = []cabundle.Target{cabundle.Field(corev1.SchemeGroupVersion.WithResource("secrets"), key, "data", "ca.crt")}
-	_, first := s.issue("a")
-	_, second := s.issue("b")
-	r, theirs := s.start(first).awaitReady(), testcerts.NewCA("theirs")
-	s.start(filesOf(theirs, theirs.Leaf("theirs.svc"))).awaitReady()
-
-	r.mount(second)
-	s.awaitNames("b theirs", func() []byte {
+	bundle := func() []byte {
 		require.NoError(t, s.Cluster.Client.Get(t.Context(), key, shared))
 		return shared.Data["ca.crt"]
-	})
+	}
+	company, first := s.issue("company")
+	_, second := s.issue("ours")
+	ours, theirs := s.start(first).awaitReady(), s.start(filesOf(company, company.Leaf("theirs.svc"))).awaitReady()
+
+	ours.mount(second)
+	s.awaitNames("company ours", bundle)
+	version := shared.ResourceVersion
+	s.outlastOverlap()
+	bundle()
+	assert.Equal(t, version, shared.ResourceVersion, "the other server still needs that CA")
+
+	next := testcerts.NewCA("theirs")
+	theirs.mount(filesOf(next, next.Leaf("theirs.svc")))
+	s.awaitNames("ours theirs", bundle)
 }
 
 func TestInjectFollowsASelector(t *testing.T) {
@@ -213,7 +283,8 @@ func TestInjectFollowsASelector(t *testing.T) {
 	s.awaitNames("b", early)
 	s.awaitNames("b", late)
 	assert.Empty(t, foreign())
-	assert.Len(t, r.Snapshot().Verdicts, 3)
+	r.awaitWarning("-foreign is left to another server")
+	assert.Len(t, r.Snapshot().Warnings, 1)
 }
 
 const conversionCRD = `
@@ -242,15 +313,16 @@ func TestInjectWritesOnlyTheCRDsThatCallUs(t *testing.T) {
 			return crd.Spec.Conversion.Webhook.ClientConfig.CABundle
 		}
 	}
-	ours, theirs := add("webhook"), add("theirs")
+	ours := add("webhook")
 	_, first := s.issue("a")
 	_, second := s.issue("b")
-	r := s.start(first)
-	s.awaitNames("a", ours)
-	r.mount(second)
+	s.start(first).awaitReady().mount(second)
 	s.awaitNames("b", ours)
+
+	theirs := add("theirs")
+	rig.AwaitError(t, `does not cover the host "theirs.`, s.start(second).ready)
+	s.outlastOverlap()
 	assert.Empty(t, theirs())
-	require.ErrorContains(t, r.ready(), `does not cover the host "theirs.`)
 }
 
 func TestInstallIsNotBlockedByOurOwnWebhook(t *testing.T) {

@@ -14,6 +14,8 @@ type Source struct {
 	CAs []*x509.Certificate
 	// Previous is what this replica had before CAs. It is empty in a new one.
 	Previous []*x509.Certificate
+	// Proven is what it had when the targets last accepted its source's certificate.
+	Proven []*x509.Certificate
 	// Seen is when this replica first had CAs.
 	Seen time.Time
 	// Issued is when its certificate became valid.
@@ -28,7 +30,7 @@ func (l Ledger) Leads(s Source, bundle []*x509.Certificate) bool {
 	if len(l.CAs) == 0 {
 		return true
 	}
-	if l.isCurrent(s.CAs) {
+	if l.IsCurrent(s.CAs) {
 		return false
 	}
 	var bringsNew, bringsOld bool
@@ -48,7 +50,7 @@ func (l Ledger) Leads(s Source, bundle []*x509.Certificate) bool {
 		return true
 	case !s.Seen.After(l.Seen):
 		return false
-	case l.isCurrent(s.Previous):
+	case l.IsCurrent(s.Previous):
 		return true // It saw the change happen, so even a step back is news.
 	case bringsOld || s.Issued.Before(l.Issued):
 		return false
@@ -62,7 +64,7 @@ func (l Ledger) Leads(s Source, bundle []*x509.Certificate) bool {
 func (l Ledger) Lead(s Source, now time.Time, overlap time.Duration) Ledger {
 	l.Seen, l.Issued, l.CAs = later(l.Seen, s.Seen), s.Issued, slices.Clone(l.CAs)
 	for i, ca := range l.CAs {
-		if ca.Dropped.IsZero() || holds(s.Previous, ca) {
+		if ca.Dropped.IsZero() || holds(s.Previous, ca) || holds(s.Proven, ca) {
 			l.CAs[i].Dropped = now
 		}
 	}
@@ -81,18 +83,18 @@ func (l Ledger) Lead(s Source, now time.Time, overlap time.Duration) Ledger {
 			}
 		}
 	}
-	return l
+	return l.Follow(s)
 }
 
 // Follow returns the ledger in which the CAs of s, which does not lead, count
 // as dropped no earlier than s got them. So every replica has one overlap, and
-// no more, in which to catch up.
+// no more, in which to catch up. Whatever s may inject gets listed.
 func (l Ledger) Follow(s Source) Ledger {
 	l.CAs = slices.Clone(l.CAs)
-	for _, ca := range s.CAs {
+	for i, ca := range slices.Concat(s.CAs, s.Proven) {
 		if entry := l.find(ca); entry == nil {
 			l.CAs = append(l.CAs, CA{SHA256: fingerprint(ca), Added: s.Seen, Dropped: later(l.Seen, s.Seen)})
-		} else if !entry.Dropped.IsZero() {
+		} else if i < len(s.CAs) && !entry.Dropped.IsZero() {
 			entry.Dropped = later(entry.Dropped, s.Seen)
 		}
 	}
@@ -103,6 +105,16 @@ func (l Ledger) Follow(s Source) Ledger {
 func (l Ledger) IsDue(ca *x509.Certificate, now time.Time, overlap time.Duration) bool {
 	entry := l.find(ca)
 	return entry != nil && entry.isDue(now, overlap)
+}
+
+// Wants says whether ca is one of the ledger's, and not due.
+func (l Ledger) Wants(ca *x509.Certificate, now time.Time, overlap time.Duration) bool {
+	return l.find(ca) != nil && !l.IsDue(ca, now, overlap)
+}
+
+// IsIn says whether bundle holds any CA that has not been dropped.
+func (l Ledger) IsIn(bundle []*x509.Certificate) bool {
+	return slices.ContainsFunc(l.CAs, func(ca CA) bool { return ca.Dropped.IsZero() && holds(bundle, ca) })
 }
 
 // NextDue returns when IsDue next changes, or zero.
@@ -119,8 +131,8 @@ func (ca CA) isDue(now time.Time, overlap time.Duration) bool {
 	return !ca.Dropped.IsZero() && !now.Before(ca.Dropped.Add(overlap))
 }
 
-// isCurrent says whether cas are exactly those that have not been dropped.
-func (l Ledger) isCurrent(cas []*x509.Certificate) bool {
+// IsCurrent says whether cas are exactly those that have not been dropped.
+func (l Ledger) IsCurrent(cas []*x509.Certificate) bool {
 	return !slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return l.find(ca) == nil }) &&
 		!slices.ContainsFunc(l.CAs, func(ca CA) bool { return ca.Dropped.IsZero() != holds(cas, ca) })
 }

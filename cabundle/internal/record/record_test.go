@@ -91,6 +91,17 @@ func TestALateReplicaGetsOneOverlap(t *testing.T) {
 	assert.Equal(t, minute(560), l.NextDue(minute(501), overlap))
 }
 
+func TestTheCAStillInServiceIsListedAndGetsANewOverlap(t *testing.T) {
+	s := source("b", "c", 500, 0)
+	s.Proven = cas("a")
+	droppedLongAgo := apply(apply(record.Ledger{}, source("", "a", 0, 0), ""), source("a", "b", 1, 0), "")
+	for _, l := range []record.Ledger{{}, droppedLongAgo} {
+		l = apply(l, s, "")
+		assert.Empty(t, due(l, minute(559)))
+		assert.Contains(t, due(l, minute(560)), "a")
+	}
+}
+
 func TestReplicasThatDisagreeComeToRest(t *testing.T) {
 	sets, times := rapid.SampledFrom([]string{"a", "b", "c", "ab", "bc"}), rapid.IntRange(0, 3)
 	anySource := rapid.Custom(func(t *rapid.T) record.Source {
