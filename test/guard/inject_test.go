@@ -232,7 +232,7 @@ func TestInjectLeavesALaterReleasesRecordAlone(t *testing.T) {
 	})
 	_, files := s.issue("a")
 	rig.AwaitError(t, "has version 2", s.start(files).awaitReady().loadErr)
-	assert.Equal(t, later, s.webhooks(s.Name).Annotations[annotation])
+	assert.JSONEq(t, later, s.webhooks(s.Name).Annotations[annotation])
 }
 
 func TestTwoServersShareABundleAtAFieldPath(t *testing.T) {

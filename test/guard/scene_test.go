@@ -178,18 +178,17 @@ func (r *replica) awaitIssuer(name string) {
 }
 
 // awaitWarning waits until one warning has all the texts.
-func (r *replica) awaitWarning(texts ...string) (warning string) {
+func (r *replica) awaitWarning(texts ...string) {
 	r.scene.t.Helper()
 	rig.Await(r.scene.t, func() error {
 		warnings := r.Snapshot().Warnings
-		for _, warning = range warnings {
+		for _, warning := range warnings {
 			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(warning, text) }) {
 				return nil
 			}
 		}
 		return fmt.Errorf("no warning has %q: %q", texts, warnings)
 	})
-	return warning
 }
 
 func (r *replica) awaitQuiet() {

@@ -36,12 +36,12 @@ func (l Ledger) Leads(s Source, bundle []*x509.Certificate) bool {
 	var bringsNew, bringsOld bool
 	var latest time.Time
 	for _, ca := range s.CAs {
-		entry := l.find(ca)
-		if entry == nil && !slices.ContainsFunc(bundle, ca.Equal) {
+		switch entry := l.find(ca); {
+		case entry == nil && !slices.ContainsFunc(bundle, ca.Equal):
 			bringsNew = true
-		} else if entry == nil || !entry.Dropped.IsZero() {
+		case entry == nil || !entry.Dropped.IsZero():
 			bringsOld = true
-		} else {
+		default:
 			latest = later(latest, entry.Added)
 		}
 	}

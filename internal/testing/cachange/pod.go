@@ -86,7 +86,9 @@ func (r *run) startPod(ctx context.Context, lag time.Duration) error {
 			select {
 			case u := <-p.updates:
 				time.Sleep(time.Until(u.due))
-				assert.NoError(r.tb, volume.Write(u.files))
+				if err := volume.Write(u.files); err != nil {
+					r.tb.Error(err)
+				}
 			case <-running.Done():
 				return
 			}
