@@ -1,7 +1,6 @@
 package rotator_test
 
 import (
-	"crypto/rand"
 	"crypto/x509"
 	"testing"
 	"time"
@@ -13,24 +12,9 @@ import (
 	"github.com/livecert/livecert/rotator"
 )
 
-// reissued returns ca as edit changes it, signed by parent.
-func reissued(t *testing.T, ca, parent *testcerts.Cert, edit func(*x509.Certificate)) *testcerts.Cert {
-	t.Helper()
-	template := *ca.X509
-	edit(&template)
-	der, err := x509.CreateCertificate(rand.Reader, &template, parent.X509, ca.Key.Public(), parent.Key)
-	require.NoError(t, err)
-	out := *ca
-	out.X509, err = x509.ParseCertificate(der)
-	require.NoError(t, err)
-	out.Chain = []*x509.Certificate{out.X509}
-	return &out
-}
-
-func constrainedCA(t *testing.T, domain string) *testcerts.Cert {
-	t.Helper()
+func constrainedCA(domain string) *testcerts.Cert {
 	ca := testcerts.NewCA("constrained")
-	return reissued(t, ca, ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{domain} })
+	return ca.Reissue(ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{domain} })
 }
 
 func secretData(ca, cert *testcerts.Cert) map[string][]byte {
@@ -41,8 +25,8 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 	t.Parallel()
 	root := testcerts.NewCA("root")
 	for name, inherited := range map[string]func(*scene) map[string][]byte{
-		"a CA that may not sign for the names": func(s *scene) map[string][]byte {
-			ca := constrainedCA(s.t, "corp.example")
+		"a CA that may not sign for the names": func(*scene) map[string][]byte {
+			ca := constrainedCA("corp.example")
 			data := secretData(ca, ca.Leaf("www.corp.example"))
 			data["ca.key"] = ca.KeyPEM()
 			return data
@@ -51,7 +35,7 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 			return secretData(root, root.Leaf(serviceName, serviceName+".staging", serviceName+".staging.svc"))
 		},
 		"an expired intermediate": func(s *scene) map[string][]byte {
-			expired := reissued(s.t, root.Intermediate("expired"), root, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) })
+			expired := root.Reissue(root.Intermediate("expired"), func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) })
 			return secretData(root, expired.Leaf(s.host()))
 		},
 	} {
@@ -72,7 +56,7 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 // The CA permits the name that the API server calls, but not the Service's short ones.
 func TestConstrainedCAThatWorksIsReplacedWithoutAFailure(t *testing.T) {
 	s := parallelScene(t)
-	ca := constrainedCA(t, "svc")
+	ca := constrainedCA("svc")
 	data := secretData(ca, ca.Leaf(s.host()))
 	data["ca.key"] = ca.KeyPEM()
 	oldReplica := s.predecessor(data, ca.CertPEM())

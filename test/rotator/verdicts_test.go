@@ -84,6 +84,6 @@ func TestOneCertificateForSeveralServicesOfThePodsNamespace(t *testing.T) {
 	s.awaitNoWarning(forgetful)
 	s.admit()
 	s.requireNoFailure(1)
-	assert.NoError(t, leaf(r).VerifyHostname("third.elsewhere.svc"))
+	require.NoError(t, leaf(r).VerifyHostname("third.elsewhere.svc"))
 	assert.Equal(t, s.ns+"/"+secretName, status(r).Secret)
 }

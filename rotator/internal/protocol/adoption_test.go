@@ -1,7 +1,6 @@
 package protocol_test
 
 import (
-	"crypto/rand"
 	"crypto/x509"
 	"maps"
 	"slices"
@@ -109,24 +108,13 @@ func TestCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
 	}
 }
 
-// reissued returns ca as edit changes it, signed by parent.
-func reissued(t *testing.T, ca, parent *testcerts.Cert, edit func(*x509.Certificate)) *testcerts.Cert {
-	template := *ca.X509
-	edit(&template)
-	der, err := x509.CreateCertificate(rand.Reader, &template, parent.X509, ca.Key.Public(), parent.Key)
-	require.NoError(t, err)
-	cert, err := x509.ParseCertificate(der)
-	require.NoError(t, err)
-	return &testcerts.Cert{X509: cert, Key: ca.Key, Chain: []*x509.Certificate{cert}}
-}
-
 func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 	ca := caLasting(day, 3650*day)
 	expire := func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }
-	expired, expiredRoot := reissued(t, ca.Intermediate("expired"), ca, expire), reissued(t, ca, ca, expire)
-	constrained := reissued(t, ca, ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.example"} })
+	expired, expiredRoot := ca.Reissue(ca.Intermediate("expired"), expire), ca.Reissue(ca, expire)
+	constrained := ca.Reissue(ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.example"} })
 	underExpired := expired.Leaf(host)
-	forClients := reissued(t, ca, ca, func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} })
+	forClients := ca.Reissue(ca, func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} })
 	for name, data := range map[string]map[string][]byte{
 		"other names":                    foreignData(ca, ca.Leaf("placeholder.example"), false),
 		"only the short name":            foreignData(ca, ca.Leaf("hook", "hook.staging.svc"), false),
@@ -156,7 +144,7 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 
 func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
 	ca := caLasting(day, 3650*day)
-	constrained := reissued(t, ca, ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"svc"} })
+	constrained := ca.Reissue(ca, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"svc"} })
 	for name, test := range map[string]struct {
 		data   map[string][]byte
 		change func(*world, *protocol.Config)

@@ -28,7 +28,7 @@ func (d *decision) advance(s *State) {
 	case s.Leaf != nil && d.chained(s, s.Leaf) != s.Leaf:
 		d.write(withLeaf(s, d.chained(s, s.Leaf)), ReasonSecretUpdated, "Repaired the certificate's chain")
 	case d.lacksMetadata(d.view.Main.Object):
-		d.write(withLeaf(s, s.Leaf), ReasonSecretUpdated, "Added missing labels, annotations or owner")
+		d.write(withLeaf(s, s.Leaf), ReasonSecretUpdated, "Added missing labels or annotations")
 	}
 }
 
@@ -44,24 +44,22 @@ func (d *decision) chained(s *State, leaf *KeyPair) *KeyPair {
 
 // renewalCause says why ca should replace leaf, or is empty if it should not.
 func (d *decision) renewalCause(subject Subject, leaf, ca *KeyPair) string {
+	adopted := !d.owns(ca.Cert())
 	switch {
-	case unusable(ca.Cert(), d.now.Wall), !d.owns(ca.Cert()) && d.view.Main.signerErr != nil:
+	case unusable(ca.Cert(), d.now.Wall), adopted && d.view.Main.signerErr != nil:
 		return ""
 	case leaf == nil:
 		return "there was none from the current CA"
 	case !subject.satisfiedBy(leaf.Cert()):
 		return "a name or usage was missing"
-	case !d.owns(ca.Cert()) && !unusable(leaf.Cert(), d.now.Wall) && !verifies(certOf(ca), leaf.Chain, d.now.Wall):
-		return "clients refuse the old one"
 	case dueForRenewal(leaf.Cert(), d.now.Wall, d.leafExpiry(ca.Cert(), d.now.Wall)):
 		return "the old one was past two thirds of its life"
+	case adopted && !verifies(certOf(ca), leaf.Chain, d.now.Wall):
+		return "clients refuse the old one"
 	default:
 		return ""
 	}
 }
-
-// canIssue is false of what was adopted without a CA key, or with one that is of no use.
-func (d *decision) canIssue(s *State) bool { return s.Signer != nil && d.view.Main.signerErr == nil }
 
 func (d *decision) caIsDue(ca *x509.Certificate) bool {
 	return dueForRenewal(ca, d.now.Wall, expiry(d.now.Wall, d.CALifetime))
@@ -131,57 +129,6 @@ func (d *decision) planPromotion(s *State) bool {
 		return false
 	}
 	return true
-}
-
-// servedWorks says whether some callers accept the stored certificate, and whether
-// all will until a staged CA can have settled.
-// One that we can reissue counts as accepted.
-func (d *decision) servedWorks(s *State) (some, all bool) {
-	if d.canIssue(s) || s.Leaf == nil {
-		return d.canIssue(s), d.canIssue(s)
-	}
-	_, all = d.works(s.Leaf, d.callersCAs(s.Leaf), d.now.Wall.Add(2*d.Settle))
-	return d.worthKeeping(s.Leaf), all
-}
-
-// settled says whether ca has been, for that long, everywhere that it can be
-// put. It also names the required targets where it cannot.
-func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
-	pending, stuck := d.unsettled(ca, wait)
-	return d.waited(publishedFact(ca), wait) && pending == nil, stuck
-}
-
-// unsettled names the objects that have not held ca for that long: those that
-// we can write, and the required targets that we cannot.
-func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
-	pending, stuck = d.unsettledTargets(ca, wait)
-	for i, extra := range d.view.Extras {
-		if name := d.extraName(i); !extra.stuck() && !d.waited(heldFact(ca, name), wait) {
-			pending = append(pending, name)
-		}
-	}
-	return pending, stuck
-}
-
-func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
-	for _, t := range d.targets {
-		switch name := t.Spec.String(); {
-		case d.waited(heldFact(ca, name), wait):
-		case !t.stuck():
-			pending = append(pending, name)
-		case !t.Spec.Optional():
-			stuck = append(stuck, name)
-		}
-	}
-	return pending, stuck
-}
-
-// reportUnsettled explains an overdue step whose wait keeps starting again.
-func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
-	if pending, _ := d.unsettled(ca, wait); pending != nil {
-		d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break",
-			strings.Join(pending, " and "), wait))
-	}
 }
 
 func (d *decision) pruneWait(s *State) time.Duration {

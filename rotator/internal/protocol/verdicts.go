@@ -19,21 +19,18 @@ func (d *decision) reportVerdicts() {
 		if t.ReadErr != nil {
 			continue
 		}
-		verdict := provider.Verdict{Target: t.Spec.String(), Optional: t.Spec.Optional(), Accepts: served.Leaf != nil && t.usable()}
+		accepts := t.usable()
 		// An orderly start gives no warning.
 		injecting := d.plan.Bundles[i] != nil && t.WriteErr == nil
-		starting := served.NotReady != nil && (injecting || d.issuing())
+		starting := served.Leaf == nil || served.NotReady != nil && (injecting || d.issuing())
 		for _, slot := range t.slots {
-			if served.Leaf == nil {
-				break
-			}
 			err := d.refusalBy(slot, served)
-			verdict.Accepts = verdict.Accepts && err == nil
+			accepts = accepts && err == nil
 			if err != nil && !starting && (slot.Host == "" || covered(slot.Host)) {
 				d.warn(ReasonTargetRefuses, fmt.Sprintf("%s would refuse what is served: %v", entryName(t, slot), err))
 			}
 		}
-		d.plan.Verdicts = append(d.plan.Verdicts, verdict)
+		d.plan.Verdicts = append(d.plan.Verdicts, provider.Verdict{Target: t.Spec.String(), Optional: t.Spec.Optional(), Accepts: accepts})
 		d.reportUncovered(t, covered)
 	}
 }

@@ -4,23 +4,22 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/x509"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
 )
 
 // verify says why a client would refuse chain, or returns nil. Our clock may be
 // behind an issuer's, so a date that has yet to come is no fault.
 func verify(chain []*x509.Certificate, client trust.Entry, now time.Time) error {
-	for _, cert := range chain {
-		now = later(now, cert.NotBefore)
-		for _, ca := range client.Bundle.CAs() {
-			if bytes.Equal(ca.RawSubject, cert.RawIssuer) && !unusable(ca, now) {
-				now = later(now, ca.NotBefore)
-			}
+	now = later(now, chain[0].NotBefore)
+	for _, ca := range slices.Concat(chain[1:], client.Bundle.CAs()) {
+		issued := func(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, ca.RawSubject) }
+		if slices.ContainsFunc(chain, issued) && !unusable(ca, now) {
+			now = later(now, ca.NotBefore)
 		}
 	}
 	_, err := trust.Verify(chain, client, now)
@@ -58,86 +57,8 @@ func (d *decision) verifyCall(leaf *KeyPair, host string, slot target.Slot) erro
 
 // refusalBy says why the callers of slot would refuse what is served, or is nil.
 func (d *decision) refusalBy(slot target.Slot, served Served) error {
+	if served.Leaf == nil {
+		return provider.ErrNoCertificate
+	}
 	return d.verifyCall(cmp.Or(served.leafFor(slot.Host), served.Leaf), slot.Host, slot)
-}
-
-// calledHosts returns the names that the main certificate, leaf, is called by.
-// Unless the targets tell, any configured name may be one.
-func (d *decision) calledHosts(leaf *KeyPair) (hosts []string) {
-	var names x509.Certificate
-	addHosts(&names, d.Main.extending(leaf).Hosts)
-	unknown := false
-	for _, t := range d.targets {
-		unknown = unknown || t.ReadErr != nil
-		for _, slot := range t.slots {
-			if slot.Host != "" && names.VerifyHostname(slot.Host) == nil {
-				hosts = appendMissing(hosts, []string{slot.Host})
-			}
-		}
-	}
-	if unknown || hosts == nil {
-		return appendMissing(hosts, d.Main.Hosts)
-	}
-	return hosts
-}
-
-// works says whether some and whether all callers accept leaf if they trust cas.
-// What works for none has nothing to protect.
-func (d *decision) works(leaf *KeyPair, cas []*x509.Certificate, at time.Time) (some, all bool) {
-	hosts := d.calledHosts(leaf)
-	refused := slices.DeleteFunc(slices.Clone(hosts), func(host string) bool {
-		return covers(leaf.Cert(), host) && verify(leaf.Chain, d.Main.client(host, cas), at) == nil
-	})
-	return len(refused) < len(hosts), len(refused) == 0
-}
-
-// callersCAs returns what the callers of an adopted leaf can be taken to trust.
-func (d *decision) callersCAs(leaf *KeyPair) []*x509.Certificate {
-	cas := union(d.view.Main.CAs, d.view.targetCAs())
-	known := slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return anchors(ca, leaf.Chain) })
-	// Before the adoption, or without a bundle to look at, its root may be one that we have not seen.
-	mayBeUnseen := d.state == nil || !slices.ContainsFunc(d.targets, resolvedTarget.usable)
-	if !known && mayBeUnseen {
-		return leaf.Chain[len(leaf.Chain)-1:]
-	}
-	return cas
-}
-
-// worthKeeping says whether any caller accepts an adopted leaf now.
-func (d *decision) worthKeeping(leaf *KeyPair) bool {
-	some, _ := d.works(leaf, d.callersCAs(leaf), d.now.Wall)
-	return some && !unusable(leaf.Cert(), d.now.Wall)
-}
-
-// ofUse says whether any caller that trusts leaf could accept it.
-func (d *decision) ofUse(leaf *KeyPair) bool {
-	some, _ := d.works(leaf, certOf(leaf), d.now.Wall)
-	return some
-}
-
-// client returns one that trusts cas, and calls the certificate of s by host.
-func (s Subject) client(host string, cas []*x509.Certificate) trust.Entry {
-	if !slices.Contains(s.Usages, x509.ExtKeyUsageServerAuth) {
-		host = ""
-	}
-	return trust.Entry{Host: host, Bundle: trust.NewBundle(cas)}
-}
-
-// checkSigner finds out by trying whether someone else's CA can issue all that
-// we need, as one with name constraints may not. Its dates play no part.
-func (c *Config) checkSigner(ca, leaf *KeyPair) error {
-	trial := *c
-	trial.RSABits = 0 // RSA keys are slow to make.
-	for i, subject := range append([]Subject{c.Main}, c.Extras...) {
-		if !(Subject{Usages: subject.Usages}).satisfiedBy(ca.Cert()) {
-			return fmt.Errorf("its extended key usage rules out the certificate of secret %s", subject.Secret)
-		}
-		if i == 0 {
-			subject = subject.extending(leaf)
-		}
-		if _, err := trial.newLeaf(subject, ca, nil, ca.Cert().NotBefore); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,0 +1,48 @@
+package protocol
+
+import (
+	"crypto/x509"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// settled says whether ca has been, for that long, everywhere that it can be
+// put. It also names the required targets where it cannot.
+func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
+	pending, stuck := d.unsettled(ca, wait)
+	return d.waited(publishedFact(ca), wait) && pending == nil, stuck
+}
+
+// unsettled names the objects that have not held ca for that long: those that
+// we can write, and the required targets that we cannot.
+func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
+	pending, stuck = d.unsettledTargets(ca, wait)
+	for i, extra := range d.view.Extras {
+		if name := d.extraName(i); !extra.stuck() && !d.waited(heldFact(ca, name), wait) {
+			pending = append(pending, name)
+		}
+	}
+	return pending, stuck
+}
+
+func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
+	for _, t := range d.targets {
+		switch name := t.Spec.String(); {
+		case d.waited(heldFact(ca, name), wait):
+		case !t.stuck():
+			pending = append(pending, name)
+		case !t.Spec.Optional():
+			stuck = append(stuck, name)
+		}
+	}
+	return pending, stuck
+}
+
+// reportUnsettled explains an overdue step whose wait keeps starting again.
+func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
+	if pending, _ := d.unsettled(ca, wait); pending != nil {
+		d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break",
+			strings.Join(pending, " and "), wait))
+	}
+}
