@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/util/flowcontrol"
+	"golang.org/x/time/rate"
 
 	"github.com/livecert/livecert/provider"
 )
@@ -26,7 +26,7 @@ const (
 type Group struct {
 	runs   []func(context.Context)
 	reads  chan struct{}
-	probes flowcontrol.RateLimiter
+	probes *rate.Limiter
 
 	// mu is held while the notifier is called, so that reports arrive in order.
 	mu       sync.Mutex
@@ -57,7 +57,7 @@ func Add[T Object](g *Group, cfg Config[T]) *Watcher[T] {
 	}
 	w := New(cfg)
 	if index == 0 {
-		g.reads, g.probes = w.reads, flowcontrol.NewTokenBucketRateLimiter(probesPerSecond, probeBurst)
+		g.reads, g.probes = w.reads, rate.NewLimiter(probesPerSecond, probeBurst)
 	}
 	w.reads, w.probes = g.reads, g.probes
 	g.runs = append(g.runs, w.Run)

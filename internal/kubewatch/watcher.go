@@ -15,12 +15,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
@@ -94,7 +94,7 @@ type Watcher[T Object] struct {
 	// reads has an element for each list in flight, and probes paces the probes.
 	// A Group's members share both.
 	reads  chan struct{}
-	probes flowcontrol.RateLimiter
+	probes *rate.Limiter
 	// changes counts the times that state was replaced.
 	changes atomic.Uint64
 
@@ -113,7 +113,7 @@ func New[T Object](cfg Config[T]) *Watcher[T] {
 	if cfg.ProbeInterval <= 0 {
 		cfg.ProbeInterval = defaultProbeInterval
 	}
-	return &Watcher[T]{cfg: cfg, reads: make(chan struct{}, maxReads), probes: flowcontrol.NewFakeAlwaysRateLimiter()}
+	return &Watcher[T]{cfg: cfg, reads: make(chan struct{}, maxReads), probes: rate.NewLimiter(rate.Inf, 0)}
 }
 
 // Get returns the object, which must not be modified, if it is Present. The

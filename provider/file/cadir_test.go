@@ -108,6 +108,11 @@ func TestCADirectoryThatIsAKubeletVolume(t *testing.T) {
 	assert.Equal(t, uint64(20), r.Snapshot().Counts.Reloads, "a mix of generations was published")
 	assert.Empty(t, r.Snapshot().Warnings)
 
+	// The kubelet makes the visible links only after the swap.
+	require.NoError(t, os.Remove(volume.Path("b19")))
+	require.NoError(t, r.Reload(t.Context()))
+	assert.True(t, trusts("a19", "b19")(r.Snapshot()))
+
 	require.NoError(t, volume.Write(testfs.Files{}))
 	assert.Len(t, r.await("the error", loadFailed).CAs, 2)
 }

@@ -61,7 +61,7 @@ type Client interface {
 //
 // The client's settings then apply. It should have no Timeout. With client-go's
 // defaults, a connection that dies silently is replaced after 45 seconds where
-// New takes 4, and throttling is reported only after 10 seconds of retries.
+// New takes 4, and throttling is reported only after ten retries.
 func NewForClient[C Client](core interface{ Secrets(namespace string) C }, opts Options) (provider.CertificateProvider, error) {
 	if value := reflect.ValueOf(core); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
 		return nil, errors.New("secret: the client is nil")

@@ -1,6 +1,9 @@
 // Package fswatch notices any change to what a set of paths resolves to. It
 // watches every directory, link and file on the way, and moves its watches as
 // they change.
+//
+// An instance sorts fsnotify's events by the entries of a tree that they name.
+// Run then has it follow them, and marks the parts of the set that need a read.
 package fswatch
 
 import (
