@@ -2,7 +2,6 @@ package cabundle
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -89,19 +88,5 @@ func Guard(cfg *rest.Config, p provider.CertificateProvider, opts GuardOptions) 
 	if err != nil {
 		return nil, fmt.Errorf("cabundle: %w", err)
 	}
-	guarded, err := provider.Select(p, provider.SelectOptions{TrustedBy: targets})
-	if err != nil || opts.Logger.IsZero() {
-		return guarded, err
-	}
-	return logged{guarded, opts.Logger}, nil
-}
-
-// logged gives Select a logger, which it takes only from its context.
-type logged struct {
-	provider.CertificateProvider
-	log logr.Logger
-}
-
-func (l logged) Start(ctx context.Context) error {
-	return l.CertificateProvider.Start(logr.NewContext(ctx, l.log))
+	return provider.Select(p, provider.SelectOptions{TrustedBy: targets})
 }

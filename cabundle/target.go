@@ -73,7 +73,7 @@ func (t Target) PlainPEM() Target { return Target(target.Spec(t).AsPlain()) }
 func (t Target) Matching(selector string) Target { return Target(target.Spec(t).Matching(selector)) }
 
 // Optional returns a target that holds up neither readiness nor a change of CA
-// while it is missing or cannot be written.
+// while it is missing or cannot be written. Guard does not wait for it at all.
 func (t Target) Optional() Target { return Target(target.Spec(t).AsOptional()) }
 
 // Entries returns a target that means the webhook entries of these names,

@@ -71,9 +71,6 @@ func New(certPath, keyPath string) (*CertWatcher, error) {
 	if err := cw.registerMetrics(certPath); err != nil {
 		log.Error(err, "Could not register certificate metrics")
 	}
-	// Programs hand over the method itself, which no provider can see. This
-	// keeps it from reporting that nothing serves with it.
-	_, _ = cw.files.GetCertificate(nil)
 	return cw, nil
 }
 
@@ -150,7 +147,7 @@ func (cw *CertWatcher) Start(ctx context.Context) error {
 	}
 	defer close(cw.stopped)
 	defer registry.Unregister(cw)
-	if managed.Is(ctx) {
+	if _, ok := managed.Provider[provider.CertificateProvider](ctx); ok {
 		registry.Unregister(cw) // The manager exports the provider around this one.
 	}
 	var following sync.WaitGroup

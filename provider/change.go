@@ -27,7 +27,7 @@ func changeBetween(a, b *Snapshot) change {
 		if x.TLS != y.TLS {
 			return changedContent
 		}
-		if x.standing != y.standing || x.path != y.path && x.path.validity != y.path.validity {
+		if x.standing != y.standing || x.path != y.path && x.path.Dates != y.path.Dates {
 			result = changedRanking
 		}
 	}

@@ -98,8 +98,7 @@ func (c *composite) checkStarted() bool {
 		return true
 	}
 	for _, ch := range c.children {
-		inner := publisherOf(ch.provider)
-		if inner != nil && inner.owner.checkStarted() {
+		if s := ch.provider.Snapshot(); s != nil && s.publisher != nil && s.publisher.owner.checkStarted() {
 			c.update(func() { ch.startErr = errOnlyChildStarted })
 		} else {
 			c.catchUp(ch) // The child has reported it.

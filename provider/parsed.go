@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // parsed is a source's content after parsing, with the last version that parsed
@@ -107,7 +108,7 @@ func (b *parsedBundle) next(name string, raw Blob) *parsedBundle {
 	if len(damaged) > b.damaged {
 		if all := union(cas, b.cas); len(all) > len(cas) {
 			next.cas = all
-			next.err = fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w", name, nameOf(all[len(cas)]), damaged[0])
+			next.err = fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w", name, trust.Name(all[len(cas)]), damaged[0])
 			return next
 		}
 	}

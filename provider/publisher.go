@@ -13,8 +13,12 @@ import (
 	"github.com/livecert/livecert/provider/internal/selector"
 )
 
-// stopLimit is how long Start waits for code that ignores its context.
-const stopLimit = 2 * time.Second
+const (
+	// stopLimit is how long Start waits for code that ignores its context.
+	stopLimit = 2 * time.Second
+	// maxSoleNames is how many names are quicker to compare than to look up.
+	maxSoleNames = 8
+)
 
 // A publisher is the half that all providers share. It asks the other half, a
 // Reloader or a composite, for a snapshot after every change and whenever time
@@ -123,18 +127,17 @@ func (s *Snapshot) buildIndex() {
 	candidates := make([]selector.Candidate, len(s.Certificates))
 	for i := range s.Certificates {
 		c := &s.Certificates[i]
-		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.chain, Validity: c.validity(), Standing: c.standing}
+		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.chain, Validity: c.path.Validity(), Standing: c.standing}
 	}
 	s.index = selector.New(candidates, s.clock)
-	// Comparing a few names is quicker than the index.
-	if s.sole = s.index.Sole(); s.sole != nil && len(s.sole.Leaf.DNSNames) <= maxNames {
+	if s.sole = s.index.Sole(); s.sole != nil && len(s.sole.Leaf.DNSNames) <= maxSoleNames {
 		s.soleNames = append(slices.Clone(s.sole.Leaf.DNSNames), "")
 	}
 }
 
 func (s *Snapshot) caExpiry() (earliest time.Time) {
 	for i := range s.Certificates {
-		if ca := s.Certificates[i].ca(); ca != nil && (earliest.IsZero() || ca.NotAfter.Before(earliest)) {
+		if ca := s.Certificates[i].path.CA; ca != nil && (earliest.IsZero() || ca.NotAfter.Before(earliest)) {
 			earliest = ca.NotAfter
 		}
 	}

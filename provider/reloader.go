@@ -46,6 +46,8 @@ type Reloader struct {
 	source Source
 	opts   Options
 	hook   serial.Queue
+	// watchOnly is set for the targets of a Guard, which hold nothing to serve.
+	watchOnly bool
 	// look holds a pending request for a read.
 	look chan struct{}
 	// reloads counts the calls of Reload. With more than one, the program itself
@@ -93,6 +95,7 @@ func New(source Source, opts Options) (*Reloader, error) {
 		reading: make(chan struct{}, 1),
 		parsed:  &parsed{},
 	}
+	_, r.watchOnly = source.(interface{ WatchOnly() })
 	r.report.log = opts.Logger
 	r.init(r)
 	return r, nil
@@ -170,9 +173,8 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 
 // missingFrom refuses content that would empty the service.
 func (r *Reloader) missingFrom(content Content) error {
-	_, watchOnly := r.source.(interface{ WatchOnly() }) // as the targets of a Guard are
 	switch {
-	case len(content.Pairs)+len(content.CAs) == 0 && !watchOnly:
+	case len(content.Pairs)+len(content.CAs) == 0 && !r.watchOnly:
 		return errEmptyContent
 	case len(content.Pairs) == 0 && len(r.Snapshot().Certificates) > 0:
 		return errPairsGone
@@ -254,7 +256,7 @@ func (r *Reloader) build(rev *review) (Snapshot, news) {
 		}
 	}
 	next.Counts = r.counts
-	return next, news{loadErr: next.LoadErr, watchErr: next.WatchErr, warnings: next.Warnings, cas: next.CAs}
+	return next, news{loadErr: next.LoadErr, watchErr: next.WatchErr, warnings: next.Warnings, cas: next.CAs, watchOnly: r.watchOnly}
 }
 
 func (r *Reloader) checkStarted() (current bool) {

@@ -24,6 +24,7 @@ type news struct {
 	loadErr, watchErr error
 	warnings          []string
 	cas               []*x509.Certificate
+	watchOnly         bool
 }
 
 // A reporter logs each cause once. The publisher's lock guards it.
@@ -78,7 +79,11 @@ func (r *reporter) tell(s *Snapshot, own news, outermost bool) {
 	}
 	switch {
 	case r.loadCauses.add(own.loadErr):
-		log.Error(own.loadErr, "Could not bring certificates up to date", "stillInService", len(s.Certificates))
+		if own.watchOnly {
+			log.Error(own.loadErr, "Could not bring CA bundles up to date")
+		} else {
+			log.Error(own.loadErr, "Could not bring certificates up to date", "stillInService", len(s.Certificates))
+		}
 	case own.loadErr == nil && r.told.loadErr != nil:
 		log.Info("Certificates are up to date again")
 	}
@@ -103,14 +108,20 @@ func (r *reporter) tellServed(s *Snapshot) {
 			if log.IsZero() {
 				log = r.logger()
 			}
-			log.Info("Updated current TLS certificate", "source", c.Source, "names", unquoted(quoted(hostsOf(leaf))),
-				"issuer", unquoted(trust.Quote(leaf.Issuer.String())), "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
+			log.Info("Updated current TLS certificate", "source", c.Source, "names", trust.List(trust.AltNames(leaf), escape),
+				"issuer", escape(leaf.Issuer.String()), "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
 		}
 	}
 	if removed := len(s.Certificates) < r.inService; removed && fresh == 0 || fresh > maxListed {
 		r.logger().Info("Updated the set of TLS certificates", "updated", fresh, "inService", len(s.Certificates))
 	}
 	r.served, r.inService = served, len(s.Certificates)
+}
+
+// escape is for the values of a log line, which the logger quotes.
+func escape(text string) string {
+	quoted := trust.Quote(text)
+	return quoted[1 : len(quoted)-1]
 }
 
 // causes remembers the most recent distinct errors, until a nil one.

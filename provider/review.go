@@ -50,9 +50,9 @@ func (r *review) list() []string {
 func (r *review) age(cert *x509.Certificate, selfRenewing bool) string {
 	switch {
 	case !r.passed(cert.NotBefore), r.passed(cert.NotAfter.Add(time.Nanosecond)):
-		return outOfDate(cert, r.now)
+		return trust.OutOfDate(cert, r.now)
 	case !selfRenewing && r.passed(trust.OverdueAt(cert)):
-		return "is overdue for renewal, with under a tenth of its life left before " + date(cert.NotAfter)
+		return "is overdue for renewal, with under a tenth of its life left before " + trust.Date(cert.NotAfter)
 	default:
 		return ""
 	}
@@ -60,16 +60,16 @@ func (r *review) age(cert *x509.Certificate, selfRenewing bool) string {
 
 // certificate warns about one in service, and what it depends on.
 func (r *review) certificate(c *Certificate, selfRenewing bool) {
-	if c.flaw != nil {
-		r.warn(func() string { return c.about(c.problem(r.now)) })
+	if c.path.Flaw != nil {
+		r.warn(func() string { return c.about(c.path.Problem(r.now)) })
 	}
 	if age := r.age(c.chain[0], selfRenewing); age != "" {
 		r.warn(func() string { return c.about(age) })
 	}
-	for _, issuer := range c.path.issuers {
+	for _, issuer := range c.path.Issuers {
 		age := r.age(issuer, selfRenewing)
-		// A renewed CA may be published ahead of its time, beside the present one.
-		bridged := r.now.Before(issuer.NotBefore) && c.path.validity.Chain.Contains(r.now)
+		// Another CA may serve until this one is valid.
+		bridged := r.now.Before(issuer.NotBefore) && c.path.Dates.Chain.Contains(r.now)
 		if age != "" && !bridged && r.firstMention(issuer) {
 			r.warn(func() string { return c.aboutIssuer(issuer, age) })
 		}
@@ -82,7 +82,7 @@ func (r *review) bundle(name string, cas []*x509.Certificate, selfRenewing bool)
 	if ca := longestLived(cas, r.now); ca != nil {
 		if age := r.age(ca, selfRenewing); age != "" && r.firstMention(ca) {
 			r.warn(func() string {
-				return fmt.Sprintf("%s: certificate %s %s, and no CA there outlives it", name, nameOf(ca), age)
+				return fmt.Sprintf("%s: certificate %s %s, and no CA there outlives it", name, trust.Name(ca), age)
 			})
 		}
 	}
@@ -101,16 +101,11 @@ func (r *review) firstMention(cert *x509.Certificate) bool {
 
 // longestLived prefers those in date. It returns nil for no CAs.
 func longestLived(cas []*x509.Certificate, now time.Time) (best *x509.Certificate) {
+	var bestInDate bool
 	for _, ca := range cas {
-		switch {
-		case best == nil:
-			best = ca
-		case inDate(ca, now) != inDate(best, now):
-			if inDate(ca, now) {
-				best = ca
-			}
-		case ca.NotAfter.After(best.NotAfter):
-			best = ca
+		inDate := !now.Before(ca.NotBefore) && !now.After(ca.NotAfter)
+		if best == nil || inDate && !bestInDate || inDate == bestInDate && ca.NotAfter.After(best.NotAfter) {
+			best, bestInDate = ca, inDate
 		}
 	}
 	return best

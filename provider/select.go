@@ -53,7 +53,7 @@ type Issuer struct {
 //
 //  1. Its names cover the SNI, or with no SNI the local address.
 //  2. The client can use its key.
-//  3. It is in date.
+//  3. It is in date, and then its issuers are.
 //  4. Its issuer is preferred.
 //  5. Its source comes earlier in a [Chain].
 //  6. Its name is exact, not a wildcard.
@@ -104,6 +104,9 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		opts.limitFallback(next)
 		return reviewAt
 	})
+	if guarded {
+		selected.report.log = children[1].latest.publisher.report.log // that of GuardOptions
+	}
 	return selected, nil
 }
 

@@ -1,14 +1,13 @@
 package provider
 
 import (
-	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider/internal/selector"
 )
 
@@ -77,17 +76,17 @@ func (sl *slot) admit(cas []*x509.Certificate, selfRenewing bool, r *review) (he
 		return nil // A renewal that was held back has been undone.
 	}
 	newcomer = newcomer.verifiedBy(cas)
-	dates := newcomer.validity()
+	dates := newcomer.path.Validity()
 	// A rotator knows when its old CA goes, and this replica's clock may be the wrong one.
 	trustedEarly := selfRenewing && r.now.Before(dates.Chain.NotBefore)
-	if newcomer.fitness(r.now) < old.fitness(r.now) && !trustedEarly {
+	if newcomer.path.Fitness(r.now) < old.path.Fitness(r.now) && !trustedEarly {
 		// The predecessor's own dates are reviewed anyway.
 		r.passed(dates.Leaf.NotBefore)
 		r.passed(dates.Chain.NotBefore)
-		return errors.New(newcomer.about("is held back, because it "+newcomer.problem(r.now)) +
-			"; its predecessor stays in service, until " + date(old.chain[0].NotAfter) + " at the latest")
+		return errors.New(newcomer.about("is held back, because it "+newcomer.path.Problem(r.now)) +
+			"; its predecessor stays in service, until " + trust.Date(old.chain[0].NotAfter) + " at the latest")
 	}
-	sl.serving, sl.dropped, sl.enteredAt = newcomer, dropped(&old, &newcomer), r.now
+	sl.serving, sl.dropped, sl.enteredAt = newcomer, newcomer.path.Dropped(old.path), r.now
 	return nil
 }
 
@@ -96,8 +95,8 @@ func (sl *slot) admit(cas []*x509.Certificate, selfRenewing bool, r *review) (he
 func (s *service) bundlesFor(stuck []*slot, now time.Time) (bundles []*parsedBundle, held []error) {
 	bundles = slices.Clone(s.offered.bundles)
 	for _, sl := range stuck {
-		ca := sl.serving.ca()
-		if ca == nil || sl.serving.fitness(now) == selector.Unfit || sl.serving.verifiedBy(s.offered.cas).path.verified {
+		ca := sl.serving.path.CA
+		if ca == nil || sl.serving.path.Fitness(now) == selector.Unfit || sl.serving.path.To(s.offered.cas).CA != nil {
 			continue
 		}
 		for _, old := range s.published.bundles {
@@ -105,7 +104,7 @@ func (s *service) bundlesFor(stuck []*slot, now time.Time) (bundles []*parsedBun
 				continue
 			}
 			bundles = append(slices.DeleteFunc(bundles, func(b *parsedBundle) bool { return b.name == old.name }), old)
-			held = append(held, fmt.Errorf("%s: its change is held back until %s is up to date, because the certificate in service needs the CA %s", old.name, sl.name, nameOf(ca)))
+			held = append(held, fmt.Errorf("%s: its change is held back until %s is up to date, because the certificate in service needs the CA %s", old.name, sl.name, trust.Name(ca)))
 		}
 	}
 	return bundles, held
@@ -122,9 +121,9 @@ func (s *service) warn(selfRenewing bool, r *review) {
 			r.warn(func() string { return c.about("no longer has " + sl.dropped) })
 		}
 		// A rotator answers to its targets, and reports on those.
-		if len(s.published.cas) > 0 && !c.path.verified && !selfRenewing {
+		if len(s.published.cas) > 0 && c.path.CA == nil && !selfRenewing {
 			r.warn(func() string {
-				return c.about("is not verified by the CAs of its own source, the first of which is " + nameOf(s.published.cas[0]))
+				return c.about("is not verified by the CAs of its own source, the first of which is " + trust.Name(s.published.cas[0]))
 			})
 		}
 		for _, skipped := range sl.skipped {
@@ -137,35 +136,6 @@ func (s *service) warn(selfRenewing bool, r *review) {
 		}
 		r.bundle(bundle.name, bundle.cas, selfRenewing)
 	}
-}
-
-// dropped lists what a renewal has lost that clients may need.
-func dropped(before, after *Certificate) string {
-	var lost []string
-	old, renewed := before.chain[0], after.chain[0]
-	// This is cert.pem in place of fullchain.pem. It is no loss if that issuer
-	// is a root, or if known CAs verify the leaf without it.
-	if len(after.chain) == 1 && len(before.chain) > 1 && !after.path.verified {
-		if issuer := before.chain[1]; bytes.Equal(renewed.RawIssuer, issuer.RawSubject) && !bytes.Equal(issuer.RawIssuer, issuer.RawSubject) {
-			lost = append(lost, "the intermediate "+nameOf(issuer))
-		}
-	}
-	kept := hostsOf(renewed)
-	names := slices.DeleteFunc(hostsOf(old), func(host string) bool {
-		return slices.Contains(kept, host) || renewed.VerifyHostname(host) == nil
-	})
-	if len(names) > 0 {
-		lost = append(lost, "the names "+quoted(names))
-	}
-	for _, usage := range []struct {
-		x509.ExtKeyUsage
-		name string
-	}{{x509.ExtKeyUsageServerAuth, "server auth"}, {x509.ExtKeyUsageClientAuth, "client auth"}} {
-		if selector.Allows(old, usage.ExtKeyUsage) && !selector.Allows(renewed, usage.ExtKeyUsage) {
-			lost = append(lost, "the usage "+usage.name)
-		}
-	}
-	return strings.Join(lost, " or ")
 }
 
 // A caSet is the union of some bundles.

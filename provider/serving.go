@@ -70,7 +70,7 @@ func (p *publisher) Ready(*http.Request) error {
 	now := s.clock.Now()
 	someWork := false
 	for _, cert := range s.Certificates {
-		if cert.fitness(now) == selector.Unfit {
+		if cert.path.Fitness(now) == selector.Unfit {
 			continue
 		}
 		if !cert.standing.Unready {
@@ -82,7 +82,7 @@ func (p *publisher) Ready(*http.Request) error {
 		return s.notReadyError()
 	}
 	first := s.Certificates[0]
-	err := fmt.Errorf("%w that can work: %s", ErrNoCertificate, first.about(first.problem(now)))
+	err := fmt.Errorf("%w that can work: %s", ErrNoCertificate, first.about(first.path.Problem(now)))
 	return joinErrors(err, s.LoadErr, s.WatchErr)
 }
 

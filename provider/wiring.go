@@ -38,24 +38,20 @@ type wiring struct {
 	uncovered uncoveredNames
 }
 
-// markUsed notes that providers have been given to a server or a client.
+// markUsed notes that providers have been given to a server or a client. It
+// calls none of their methods, so it does not see through a wrapper.
 func markUsed(providers ...CertificateProvider) {
 	for _, p := range providers {
-		if inner := publisherOf(p); inner != nil {
-			inner.used.Store(true)
+		if ours, ok := p.(unwrapped); ok {
+			ours.core().used.Store(true)
 		}
 	}
 }
 
-// publisherOf sees through wrappers. It returns nil for a nil or foreign provider.
-func publisherOf(p CertificateProvider) *publisher {
-	if p != nil {
-		if s := p.Snapshot(); s != nil {
-			return s.publisher
-		}
-	}
-	return nil
-}
+// unwrapped is a provider of this package.
+type unwrapped interface{ core() *publisher }
+
+func (p *publisher) core() *publisher { return p }
 
 func (p *publisher) noteUse(isHandshake bool) {
 	if p.handshaken.Load() {
@@ -71,8 +67,8 @@ func (p *publisher) noteUse(isHandshake bool) {
 // expectUse also speaks at an early stop, because a webhook server without
 // TLSOpts stops the manager when it finds no files.
 func (p *publisher) expectUse(ctx context.Context) {
-	if !managed.Is(ctx) || p.nested.Load() {
-		return
+	if added, ok := managed.Provider[unwrapped](ctx); !ok || added.core() != p {
+		return // Whether a wrapper is used cannot be told.
 	}
 	limit := p.Snapshot().clock.NewTimer(wiringLimit)
 	defer limit.Stop()

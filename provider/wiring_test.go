@@ -91,16 +91,26 @@ func TestNeverUsed(t *testing.T) {
 			var reports conformance.Reports
 			p := chain(t, plain(t, newMemory("m", newLeaf())))
 			c.use(p)
-			ctx, cancel := context.WithTimeout(logr.NewContext(managed.Mark(t.Context()), reports.Logger()), c.runFor)
+			ctx, cancel := context.WithTimeout(logr.NewContext(managed.Mark(t.Context(), p), reports.Logger()), c.runFor)
 			defer cancel()
 			require.NoError(t, p.Start(ctx))
 			assert.Len(t, reports.Lines("TLSOpts"), c.warnings)
 		})
 	}
 
+	bubble(t, "is not guessed at through a wrapper, whose methods ServerTLS leaves alone", func(t *testing.T) {
+		provider.ServerTLS(struct{ provider.CertificateProvider }{})
+		inner, reports := reloader(t, newMemory("m", newLeaf()), provider.Options{})
+		wrapper := struct{ provider.CertificateProvider }{inner}
+		provider.ServerTLS(wrapper)
+		go func() { assert.NoError(t, wrapper.Start(managed.Mark(t.Context(), wrapper))) }()
+		advance(time.Hour)
+		assert.Empty(t, reports.Lines("TLSOpts"))
+	})
+
 	bubble(t, "is nothing to CAs alone, or with no manager", func(t *testing.T) {
 		cas, reports := reloader(t, newMemory("m").setCAs(testcerts.NewCA("root")), provider.Options{})
-		go func() { assert.NoError(t, cas.Start(managed.Mark(t.Context()))) }()
+		go func() { assert.NoError(t, cas.Start(managed.Mark(t.Context(), cas))) }()
 		unmanaged := logged(t, static(t, newLeaf()))
 		advance(time.Hour)
 		assert.Empty(t, append(reports.Lines("TLSOpts"), unmanaged.Lines("TLSOpts")...))

@@ -5,8 +5,14 @@ import "context"
 
 type key struct{}
 
-// Mark returns a context for which [Is] is true.
-func Mark(ctx context.Context) context.Context { return context.WithValue(ctx, key{}, key{}) }
+// Mark returns the context for a provider that was given to livecert.AddToManager.
+func Mark[P any](ctx context.Context, provider P) context.Context {
+	return context.WithValue(ctx, key{}, provider)
+}
 
-// Is says whether ctx comes from livecert.AddToManager.
-func Is(ctx context.Context) bool { return ctx.Value(key{}) != nil }
+// Provider returns the provider of [Mark], if there is one and it is a P. It
+// may be one around the caller.
+func Provider[P any](ctx context.Context) (P, bool) {
+	provider, ok := ctx.Value(key{}).(P)
+	return provider, ok
+}

@@ -202,7 +202,7 @@ func describe(t Target, entries ...string) string {
 	case len(entries) == 1:
 		return fmt.Sprintf("%s (entry %s)", t.Name, Quote(entries[0]))
 	default:
-		return fmt.Sprintf("%s (entries %s)", t.Name, list(entries, Quote))
+		return fmt.Sprintf("%s (entries %s)", t.Name, List(entries, Quote))
 	}
 }
 

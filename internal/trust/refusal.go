@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -68,11 +67,11 @@ func explain(err error, chain []*x509.Certificate, e Entry, now time.Time) *Refu
 		return &Refusal{EmptyBundle, "the bundle is empty", "inject " + signerOf(chain)}
 	}
 	top := chain[len(chain)-1]
-	holds := list(e.Bundle.cas, func(ca *x509.Certificate) string {
+	holds := List(e.Bundle.cas, func(ca *x509.Certificate) string {
 		if bytes.Equal(ca.RawSubject, top.RawIssuer) {
-			return Quote(ca.Subject.String()) + " with another key"
+			return Name(ca) + " with another key"
 		}
-		return Quote(ca.Subject.String())
+		return Name(ca)
 	})
 	return &Refusal{
 		UnknownAuthority, fmt.Sprintf("the certificate is signed by an unknown authority, %s, while the bundle holds %s", Quote(top.Issuer.String()), holds),
@@ -83,24 +82,9 @@ func explain(err error, chain []*x509.Certificate, e Entry, now time.Time) *Refu
 // outOfDate blames a date only if the chain needs that certificate, which it
 // finds out by verifying again without dates.
 func outOfDate(chain []*x509.Certificate, e Entry, now time.Time) *Refusal {
-	originals := map[*x509.Certificate]*x509.Certificate{}
-	undated := func(certs []*x509.Certificate) []*x509.Certificate {
-		copies := make([]*x509.Certificate, len(certs))
-		for i, cert := range certs {
-			clone := *cert
-			clone.NotBefore, clone.NotAfter = now, now
-			copies[i], originals[&clone] = &clone, cert
-		}
-		return copies
-	}
 	needed := chain[:1]
-	if paths, err := (Entry{e.Host, NewBundle(undated(e.Bundle.cas))}).verify(undated(chain), now); err == nil {
-		needed = nil
-		for _, cert := range paths[0] {
-			if original := originals[cert]; original != nil { // A system root has none.
-				needed = append(needed, original)
-			}
-		}
+	if paths := PathsAtAnyTime(chain, e.Host, e.Bundle.cas); len(paths) > 0 {
+		needed = paths[0]
 	}
 	for i, cert := range needed {
 		role, cure := "the intermediate", "have the certificate reissued with a current chain"
@@ -109,12 +93,11 @@ func outOfDate(chain []*x509.Certificate, e Entry, now time.Time) *Refusal {
 		} else if slices.Contains(e.Bundle.cas, cert) {
 			role, cure = "the bundle's CA", "renew the CA, and inject it"
 		}
-		role += " " + Quote(cert.Subject.String())
-		switch {
+		switch problem := role + " " + Name(cert) + " " + OutOfDate(cert, now); {
 		case now.After(cert.NotAfter):
-			return &Refusal{Expired, role + " expired at " + cert.NotAfter.UTC().Format(time.RFC3339), cure}
+			return &Refusal{Expired, problem, cure}
 		case now.Before(cert.NotBefore):
-			return &Refusal{NotYetValid, role + " is not valid until " + cert.NotBefore.UTC().Format(time.RFC3339), "wait, or correct the issuer's clock"}
+			return &Refusal{NotYetValid, problem, "wait, or correct the issuer's clock"}
 		}
 	}
 	return nil
@@ -133,30 +116,9 @@ func signerOf(chain []*x509.Certificate) string {
 }
 
 func namesOf(leaf *x509.Certificate) string {
-	names := slices.Clone(leaf.DNSNames)
-	for _, ip := range leaf.IPAddresses {
-		names = append(names, ip.String())
-	}
+	names := AltNames(leaf)
 	if len(names) == 0 {
 		return "no subject alternative name, and a common name does not count"
 	}
-	return list(names, Quote)
+	return List(names, Quote)
 }
-
-// list describes the first few items.
-func list[T any](items []T, describe func(T) string) string {
-	const limit = 4
-	var texts []string
-	for _, item := range items[:min(len(items), limit)] {
-		texts = append(texts, describe(item))
-	}
-	text := strings.Join(texts, ", ")
-	if len(items) > limit {
-		text += fmt.Sprintf(" and %d more", len(items)-limit)
-	}
-	return text
-}
-
-// Quote makes text from a certificate or an object safe for logs and
-// terminals. It keeps as much as the longest DNS name.
-func Quote(text string) string { return fmt.Sprintf("%.253q", text) }

@@ -4,6 +4,7 @@
 package trust
 
 import (
+	"cmp"
 	"crypto/x509"
 	"slices"
 	"time"
@@ -78,4 +79,27 @@ func Sooner(a, b time.Time) time.Time {
 		return b
 	}
 	return a
+}
+
+// PathsAtAnyTime is [Verify] with dates left out, for a host and the CAs of its
+// bundle. The result holds for good, and can name an expired issuer.
+func PathsAtAnyTime(chain []*x509.Certificate, host string, cas []*x509.Certificate) Paths {
+	now := time.Now()
+	originals := map[*x509.Certificate]*x509.Certificate{}
+	undated := func(certs []*x509.Certificate) []*x509.Certificate {
+		copies := make([]*x509.Certificate, len(certs))
+		for i, cert := range certs {
+			clone := *cert
+			clone.NotBefore, clone.NotAfter = now, now
+			copies[i], originals[&clone] = &clone, cert
+		}
+		return copies
+	}
+	paths, _ := Entry{host, NewBundle(undated(cas))}.verify(undated(chain), now) // An error leaves no path.
+	for _, path := range paths {
+		for i, cert := range path {
+			path[i] = cmp.Or(originals[cert], cert) // A system root was not copied.
+		}
+	}
+	return paths
 }

@@ -1,0 +1,149 @@
+// Package certpath judges whether any client could accept a chain. That one
+// judgement is behind holding back, ranking, readiness and warnings.
+package certpath
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/rsa"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider/internal/selector"
+)
+
+// The limits of crypto/tls and crypto/rsa.
+const (
+	minRSABits, maxRSABits = 1024, 8192
+	maxCertificateMessage  = 256 << 10
+)
+
+// A Path is the way from a leaf to its CA, as far as that is known. It is immutable.
+type Path struct {
+	// Issuers are those that the leaf depends on. They end with CA if that is
+	// set, and are otherwise the intermediates as they are served.
+	Issuers []*x509.Certificate
+	// CA verifies the chain, dates aside. It is the leaf if that is trusted as it is.
+	CA *x509.Certificate
+	// Flaw says why no handshake can use the chain, whatever the date.
+	Flaw  error
+	Dates selector.Validity
+
+	chain []*x509.Certificate
+	// cas are all that CA was looked for among, and relevant those that could be it.
+	cas, relevant []*x509.Certificate
+}
+
+// New returns the path of a chain whose CA is not known.
+func New(chain []*x509.Certificate) *Path {
+	p := &Path{chain: chain, Flaw: flawOf(chain)}
+	p.find()
+	return p
+}
+
+// To returns the path to one of cas. It checks signatures again only if a CA
+// that could end it has come or gone.
+func (p *Path) To(cas []*x509.Certificate) *Path {
+	if slices.Equal(p.cas, cas) {
+		return p
+	}
+	next := *p
+	next.cas, next.relevant = cas, nil
+	for _, ca := range cas {
+		issued := func(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, ca.RawSubject) }
+		if ca.Equal(p.chain[0]) || slices.ContainsFunc(p.chain, issued) {
+			next.relevant = append(next.relevant, ca)
+		}
+	}
+	if !slices.EqualFunc(p.relevant, next.relevant, (*x509.Certificate).Equal) {
+		next.find()
+	}
+	return &next
+}
+
+// find takes the way whose issuers last longest, so that an expired
+// cross-certificate counts for nothing where the CAs do not need it.
+func (p *Path) find() {
+	var ways trust.Paths
+	if len(p.relevant) > 0 {
+		ways = trust.PathsAtAnyTime(p.chain, "", p.relevant)
+	}
+	verified := len(ways) > 0
+	if !verified {
+		ways = trust.Paths{slices.Concat(p.chain[:1], withoutSuperseded(p.chain[1:]))}
+	}
+	issuersEnd := func(way []*x509.Certificate) time.Time { return periodOf(way[min(1, len(way)-1):]).NotAfter }
+	best := slices.MaxFunc(ways, func(a, b []*x509.Certificate) int { return issuersEnd(a).Compare(issuersEnd(b)) })
+	if p.Issuers, p.CA = best[1:], nil; verified {
+		p.CA = best[len(best)-1]
+	}
+	p.Dates = selector.Validity{Leaf: periodOf(best[:1]), Chain: periodOf(best)}
+	// A renewed CA may be published ahead of its time, beside the present one.
+	for _, way := range ways {
+		if from := periodOf(way).NotBefore; from.Before(p.Dates.Chain.NotBefore) {
+			p.Dates.Chain.NotBefore = from
+		}
+	}
+}
+
+// Validity is Dates, unless there is a Flaw.
+func (p *Path) Validity() selector.Validity {
+	if p.Flaw != nil {
+		return selector.Validity{}
+	}
+	return p.Dates
+}
+
+// Fitness says how likely a peer is to accept the chain at now.
+func (p *Path) Fitness(now time.Time) selector.Fitness {
+	validity := p.Validity()
+	return validity.At(now)
+}
+
+func flawOf(chain []*x509.Certificate) error {
+	switch key := chain[0].PublicKey.(type) {
+	case *rsa.PublicKey:
+		if bits := key.N.BitLen(); bits < minRSABits || bits > maxRSABits {
+			return fmt.Errorf("its RSA key has %d bits, and Go takes %d to %d", bits, minRSABits, maxRSABits)
+		}
+	case *ecdsa.PublicKey:
+		if key.Params().BitSize < 256 {
+			return fmt.Errorf("its key is on %s, and Go takes P-256, P-384 and P-521", key.Params().Name)
+		}
+	}
+	size := 4 // the framing of TLS 1.3, as below
+	for _, cert := range chain {
+		size += 5 + len(cert.Raw)
+	}
+	if size > maxCertificateMessage {
+		return fmt.Errorf("its chain of %d certificates has %d bytes, and Go takes %d", len(chain), size, maxCertificateMessage)
+	}
+	return nil
+}
+
+// withoutSuperseded drops each intermediate that is served beside a renewal of itself.
+func withoutSuperseded(issuers []*x509.Certificate) []*x509.Certificate {
+	return slices.DeleteFunc(slices.Clone(issuers), func(old *x509.Certificate) bool {
+		return slices.ContainsFunc(issuers, func(other *x509.Certificate) bool {
+			return bytes.Equal(other.RawSubject, old.RawSubject) && other.NotAfter.After(old.NotAfter) &&
+				bytes.Equal(other.RawSubjectPublicKeyInfo, old.RawSubjectPublicKeyInfo)
+		})
+	})
+}
+
+// periodOf returns when all of certs are in date.
+func periodOf(certs []*x509.Certificate) selector.Period {
+	period := selector.Period{NotBefore: certs[0].NotBefore, NotAfter: certs[0].NotAfter}
+	for _, cert := range certs[1:] {
+		if cert.NotBefore.After(period.NotBefore) {
+			period.NotBefore = cert.NotBefore
+		}
+		if cert.NotAfter.Before(period.NotAfter) {
+			period.NotAfter = cert.NotAfter
+		}
+	}
+	return period
+}
