@@ -2,17 +2,17 @@
 // without a restart. This package wires a certificate provider into a
 // controller-runtime manager:
 //
-//	certs, err := secret.New(cfg, secret.Options{Namespace: "shop", Names: []string{"webhook-tls"}})
+//	stored, err := secret.New(cfg, secret.Options{Names: []string{"webhook-tls"}})
 //	if err != nil {
 //		return err
 //	}
-//	mgr, err := ctrl.NewManager(cfg, ctrl.Options{
-//		WebhookServer: webhook.NewServer(webhook.Options{TLSOpts: []func(*tls.Config){provider.ServerTLS(certs)}}),
+//	certs, err := cabundle.Guard(cfg, stored, cabundle.GuardOptions{
+//		Targets: []cabundle.Target{cabundle.ValidatingWebhook("shop-hooks")},
 //	})
 //	if err != nil {
 //		return err
 //	}
-//	err = livecert.AddToManager(mgr, certs)
+//	err = livecert.AddToManager(mgr, certs, livecert.WithWebhookServer())
 //
 // # Where certificates come from
 //
@@ -26,6 +26,9 @@
 //     clock.
 //   - [github.com/livecert/livecert/certwatcher] replaces controller-runtime's
 //     package of that name, with a change of import path.
+//
+// [github.com/livecert/livecert/cabundle.Guard] goes around a certificate
+// that something else issues, and serves it only once the API server trusts it.
 //
 // [github.com/livecert/livecert/provider] has the interface that providers
 // share, fallback from one to another, selection among several certificates,
