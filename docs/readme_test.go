@@ -1,0 +1,35 @@
+package docs_test
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func block(t *testing.T, path, language string) string {
+	t.Helper()
+	match := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(files(t, ".md")[path])
+	require.NotNil(t, match, "%s has no %s block", path, language)
+	return match[1]
+}
+
+// A test of the command compares check.md with a real run.
+func TestREADMEShowsTheCommandsRealOutput(t *testing.T) {
+	assert.Equal(t, block(t, "../docs/check.md", "text"), block(t, "../README.md", "text"))
+}
+
+// A test of the example operator runs it with the rules of that manifest.
+func TestREADMEShowsTheRulesOfTheExample(t *testing.T) {
+	manifest, err := os.ReadFile("../examples/operator/deploy/cert-manager.yaml")
+	require.NoError(t, err)
+	comment := regexp.MustCompile(` #.*`)
+	var rules string
+	for _, match := range regexp.MustCompile(`(?s)\nrules:\n(.*?)---`).FindAllStringSubmatch(string(manifest), -1) {
+		rules += strings.ReplaceAll(match[1], "example-operator", "shop-hooks")
+	}
+	assert.Equal(t, normalized(comment.ReplaceAllString(rules, "")), normalized(comment.ReplaceAllString(block(t, "../README.md", "yaml"), "")))
+}
