@@ -13,12 +13,8 @@ import (
 	"github.com/livecert/livecert/provider/internal/selector"
 )
 
-const (
-	// stopLimit is how long Start waits for code that ignores its context.
-	stopLimit = 2 * time.Second
-	// maxSoleNames is how many names are quicker to compare than to look up.
-	maxSoleNames = 8
-)
+// stopLimit is how long Start waits for code that ignores its context.
+const stopLimit = 2 * time.Second
 
 // A publisher is the half that all providers share. It asks the other half, a
 // Reloader or a composite, for a snapshot after every change and whenever time
@@ -130,8 +126,13 @@ func (s *Snapshot) buildIndex() {
 		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.chain, Validity: c.path.Validity(), Standing: c.standing}
 	}
 	s.index = selector.New(candidates, s.clock)
-	if s.sole = s.index.Sole(); s.sole != nil && len(s.sole.Leaf.DNSNames) <= maxSoleNames {
-		s.soleNames = append(slices.Clone(s.sole.Leaf.DNSNames), "")
+	if s.sole = s.index.Sole(); s.sole == nil {
+		return
+	}
+	s.soleNames = []string{""}
+	for _, name := range s.sole.Leaf.DNSNames {
+		s.soleNames = append(s.soleNames, make([]string, max(0, len(name)+1-len(s.soleNames)))...)
+		s.soleNames[len(name)] = name
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider/internal/selector"
@@ -14,8 +13,10 @@ import (
 // GetCertificate returns the certificate that best suits hello, which may be nil.
 func (p *publisher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	s := p.current.Load()
-	if hello != nil && p.handshaken.Load() && slices.Contains(s.soleNames, hello.ServerName) {
-		return s.sole, nil
+	if hello != nil && p.handshaken.Load() {
+		if name := hello.ServerName; len(name) < len(s.soleNames) && s.soleNames[len(name)] == name {
+			return s.sole, nil
+		}
 	}
 	return p.choose(s, hello)
 }

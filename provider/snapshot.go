@@ -48,8 +48,8 @@ type Snapshot struct {
 
 	// notReady is the source's reason to fail readiness while it serves.
 	notReady error
-	// sole is the answer to every hello, if there is just one, and soleNames
-	// are some server names that it covers.
+	// sole is the answer to every hello, if there is just one. soleNames has names
+	// that it covers, indexed by their length, which is quicker than a map.
 	sole      *tls.Certificate
 	soleNames []string
 	index     *selector.Index
