@@ -180,7 +180,8 @@ func (d *deployment) start(t *testing.T, env string) (stop func()) {
 	stop = sync.OnceFunc(func() {
 		defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
 		_ = cmd.Process.Signal(os.Interrupt) // Wait tells if it has died.
-		if !assert.NoError(t, errors.Join(cmd.Wait(), log.Close())) || t.Failed() {
+		assert.NoError(t, errors.Join(cmd.Wait(), log.Close()))
+		if t.Failed() {
 			t.Log(d.log())
 		}
 	})
