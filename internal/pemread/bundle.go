@@ -34,20 +34,13 @@ func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
 // Salvage returns every certificate of data that AppendCertsFromPEM finds or
 // that Bundle accepts without a warning, even if data is cut off or past the
 // limits.
-//
-// clean reports that data can stay as it is: it is empty, or it holds nothing
-// but comments and certificates that AppendCertsFromPEM finds too. White space
-// alone is a placeholder, which clients refuse, so it is not clean.
-func Salvage(data []byte) (certs []*x509.Certificate, clean bool) {
-	text := decode(data)
-	blocks := slices.Collect(split(data, text))
-	var plain []block
+func Salvage(data []byte) []*x509.Certificate {
+	blocks := slices.DeleteFunc(slices.Collect(split(data, decode(data))), func(b block) bool { return b.caveat != "" })
 	for b, rest := pem.Decode(data); b != nil; b, rest = pem.Decode(rest) {
-		plain = append(plain, block{label: b.Type, der: b.Bytes, hasHeaders: len(b.Headers) > 0})
+		blocks = append(blocks, block{label: b.Type, der: b.Bytes, hasHeaders: len(b.Headers) > 0})
 	}
-	alike := slices.EqualFunc(blocks, plain, func(ours, theirs block) bool { return slices.Equal(ours.der, theirs.der) })
-	certs, noted := anchors(append(slices.DeleteFunc(blocks, func(b block) bool { return b.caveat != "" }), plain...))
-	return certs, len(data) == 0 || len(certs) > 0 && len(noted) == 0 && alike && whyMixed(data, text) == ""
+	certs, _ := anchors(blocks)
+	return certs
 }
 
 // anchors returns the certificates of blocks, and the blocks to warn of.

@@ -61,9 +61,7 @@ func TestBundleSkipsWhatItCannotUse(t *testing.T) {
 				require.Equal(t, errors.Is(test.is, kind), errors.Is(skipped[0], kind), kind)
 			}
 
-			salvaged, clean := pemread.Salvage([]byte(data))
-			require.Equal(t, raw(cas), raw(salvaged))
-			require.False(t, clean)
+			require.Equal(t, raw(cas), raw(pemread.Salvage([]byte(data))))
 
 			_, _, err = readBundle(test.block)
 			require.ErrorContains(t, err, "ca.crt")
@@ -95,33 +93,30 @@ func TestSalvage(t *testing.T) {
 	a, b := testcerts.NewCA("a"), testcerts.NewCA("b")
 	both := parsed(a, b)
 	for name, test := range map[string]struct {
-		data  string
-		want  []*x509.Certificate
-		clean bool
+		data string
+		want []*x509.Certificate
 	}{
-		"empty":           {"", nil, true},
-		"plain":           {pemOf(a, b, a), both, true},
-		"CRLF":            {strings.ReplaceAll(pemOf(a, b), "\n", "\r\n"), both, true},
-		"comments":        {"# a\n" + pemOf(a) + "Name\n====\n" + pemOf(b) + "# end", both, true},
-		"a newline":       {"\n", nil, false},
-		"placeholder":     {"placeholder", nil, false},
-		"BOM":             {"\ufeff" + pemOf(a, b), both, false},
-		"joined":          {strings.TrimSpace(pemOf(a)) + pemOf(b), both, false},
-		"indented":        {pemOf(a) + " " + pemOf(b), both, false},
-		"DER":             {derOf(a, b), both, false},
-		"header":          {pemOf(a) + strings.Replace(pemOf(b), "\n", "\nName: b\n\n", 1), both[:1], false},
-		"cut at the end":  {pemOf(a, b) + pemOf(a)[:100], both, false},
-		"one dash":        {pemOf(a, b) + "-", both, false},
-		"cut at the head": {pemOf(b)[:100] + "\n" + pemOf(a, b), both, false},
-		"glued to DER":    {pemOf(a, b) + derOf(a), both, false},
-		"after UTF-16":    {encodings()[3].apply(pemOf(a)) + pemOf(b), both, false},
-		"disabled":        {pemOf(a) + "# " + pemOf(b), both[:1], false},
-		"text after END":  {pemOf(a) + strings.TrimSpace(pemOf(b)) + " revoked\n", both[:1], false},
+		"empty":           {"", nil},
+		"plain":           {pemOf(a, b, a), both},
+		"CRLF":            {strings.ReplaceAll(pemOf(a, b), "\n", "\r\n"), both},
+		"comments":        {"# a\n" + pemOf(a) + "Name\n====\n" + pemOf(b) + "# end", both},
+		"a newline":       {"\n", nil},
+		"placeholder":     {"placeholder", nil},
+		"BOM":             {"\ufeff" + pemOf(a, b), both},
+		"joined":          {strings.TrimSpace(pemOf(a)) + pemOf(b), both},
+		"indented":        {pemOf(a) + " " + pemOf(b), both},
+		"DER":             {derOf(a, b), both},
+		"header":          {pemOf(a) + strings.Replace(pemOf(b), "\n", "\nName: b\n\n", 1), both[:1]},
+		"cut at the end":  {pemOf(a, b) + pemOf(a)[:100], both},
+		"one dash":        {pemOf(a, b) + "-", both},
+		"cut at the head": {pemOf(b)[:100] + "\n" + pemOf(a, b), both},
+		"glued to DER":    {pemOf(a, b) + derOf(a), both},
+		"after UTF-16":    {encodings()[3].apply(pemOf(a)) + pemOf(b), both},
+		"disabled":        {pemOf(a) + "# " + pemOf(b), both[:1]},
+		"text after END":  {pemOf(a) + strings.TrimSpace(pemOf(b)) + " revoked\n", both[:1]},
 	} {
 		t.Run(name, func(t *testing.T) {
-			certs, clean := pemread.Salvage([]byte(test.data))
-			require.Equal(t, raw(test.want), raw(certs))
-			require.Equal(t, test.clean, clean)
+			require.Equal(t, raw(test.want), raw(pemread.Salvage([]byte(test.data))))
 		})
 	}
 }

@@ -133,21 +133,10 @@ func checkPair(t *testing.T, cert, key string) {
 // checkBundle holds Bundle, Salvage and crypto/x509 against each other.
 func checkBundle(t *testing.T, data []byte) {
 	t.Helper()
-	salvaged, clean := pemread.Salvage(data)
+	salvaged := pemread.Salvage(data)
 	cas, skipped, err := readBundle(string(data))
 	if err == nil && len(skipped) == 0 {
 		require.Equal(t, raw(cas), raw(salvaged))
 	}
 	require.Subset(t, raw(salvaged), trustedByGo(string(data)))
-	if !clean || len(data) == 0 {
-		return
-	}
-	require.NoError(t, err)
-	require.Empty(t, skipped)
-	ours, theirs := x509.NewCertPool(), x509.NewCertPool()
-	for _, cert := range salvaged {
-		ours.AddCert(cert)
-	}
-	require.True(t, theirs.AppendCertsFromPEM(data))
-	require.True(t, ours.Equal(theirs))
 }

@@ -97,7 +97,7 @@ func TestAgreesWithTheStandardLibrary(t *testing.T) {
 		agree(t, raw(cas), trustedByGo(file), skipped, err)
 
 		// Salvage cannot warn, so it has to be exact.
-		salvaged, _ := pemread.Salvage([]byte(file))
+		salvaged := pemread.Salvage([]byte(file))
 		require.ElementsMatch(t, trustedByGo(file), raw(salvaged))
 	}
 	// Ten files a case make a thousand by default.

@@ -72,7 +72,7 @@ type Service struct {
 
 // NewSlot returns a slot that holds data.
 func NewSlot(name, host string, data []byte) Slot {
-	recovered, _ := pemread.Salvage(data)
+	recovered := pemread.Salvage(data)
 	return Slot{Name: name, Host: host, Data: data, Trusted: strictlyParsed(data, recovered), Recovered: recovered}
 }
 

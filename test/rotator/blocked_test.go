@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -106,6 +107,24 @@ func TestHangingTargetHoldsUpNoOther(t *testing.T) {
 			s.awaitHealthy(r)
 		})
 	}
+}
+
+func TestSlowReadOfARequiredTargetRestartsNoWait(t *testing.T) {
+	s := parallelScene(t, quickly)
+	var slowed atomic.Bool
+	r := s.startReady(1)
+	s.intercept(func(ctx context.Context, request testcluster.Request) *metav1.Status {
+		if request.Verb == "get" && request.Resource == webhookResource && status(r).Phase == provider.PhasePromoted && !slowed.Swap(true) {
+			select {
+			case <-time.After(3 * time.Second):
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	})
+	s.rotate()
+	require.True(t, slowed.Load())
+	assert.Empty(t, r.Errors())
 }
 
 // interceptEverything turns the scene's webhook into a fail-closed one on every

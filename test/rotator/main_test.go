@@ -61,10 +61,7 @@ func awaitNoError(t *testing.T, try func(context.Context) error) {
 	require.NoError(t, testcluster.Await(t.Context(), try))
 }
 
-func parse(bundle []byte) []*x509.Certificate {
-	certs, _ := pemread.Salvage(bundle)
-	return certs
-}
+func parse(bundle []byte) []*x509.Certificate { return pemread.Salvage(bundle) }
 
 func holds(certs []*x509.Certificate, cert *x509.Certificate) bool {
 	return slices.ContainsFunc(certs, cert.Equal)

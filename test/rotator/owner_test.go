@@ -49,6 +49,10 @@ func TestOrphanedSecretStaysOrphaned(t *testing.T) {
 			s.rotate()
 			assert.Empty(t, s.secret().OwnerReferences, "once it is gone")
 			s.awaitWarning(r, "has no owner reference")
+
+			s.editSecret(func(secret *corev1.Secret) { delete(secret.Data, "ca.key") })
+			await(t, "a restore", func() bool { return s.secret().Data["ca.key"] != nil })
+			assert.Empty(t, s.secret().OwnerReferences, "after a restore")
 			s.awaitHealthy(r)
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -49,6 +50,37 @@ func TestAnotherIssuersSecretIsServedUntilItIsHandedOver(t *testing.T) {
 			s.awaitReplaced(ca.X509)
 			s.awaitHealthy(r)
 			s.requireNoFailure(2)
+		})
+	}
+}
+
+// A parent operator may control the Secrets and leave the filling to us, and
+// service-ca leaves its mark on one that it has let go.
+func TestMarksDoNotCountOnOurOwnCertificates(t *testing.T) {
+	t.Parallel()
+	for name, mark := range map[string]func(*corev1.Secret){
+		"a controller": func(secret *corev1.Secret) {
+			secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Shop", Name: "shop", UID: "1", Controller: ptr.To(true)}}
+		},
+		"service-ca": func(secret *corev1.Secret) {
+			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, "service.beta.openshift.io/originating-service-name", "hook")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := parallelScene(t, quickly, withExtraCertificates)
+			adopted := certControllerData(t, s.host())
+			s.predecessor(adopted, adopted["ca.crt"]).Stop()
+			extra := &corev1.Secret{ObjectMeta: s.meta("client")}
+			mark(extra)
+			s.create(extra)
+			s.startReady(1).stop()
+			s.editSecret(mark)
+
+			r := s.startReady(1)
+			s.awaitHealthy(r)
+			s.rotate()
+			require.NoError(t, parse(s.secretNamed("client").Data["tls.crt"])[0].CheckSignatureFrom(s.signer()))
+			assert.Empty(t, r.Errors())
 		})
 	}
 }

@@ -53,3 +53,18 @@ func TestRotationEndsUnderShortLivedPods(t *testing.T) {
 		})
 	}
 }
+
+// It takes a minute, the least by which a rotation is overdue.
+func TestOverdueRotationIsReported(t *testing.T) {
+	s := parallelScene(t, quickly)
+	r := s.startReady(1)
+	s.refuseWrites(webhookResource, "", forbidden("held by the test"))
+	old := s.request(rotator.RotateAnnotation)
+	await(t, "the rotation to be overdue", func() bool { return status(r).Overdue })
+	s.awaitWarning(r, "is still staged")
+	s.awaitEvent(corev1.EventTypeWarning, "RotationOverdue")
+
+	s.intercept(nil)
+	s.awaitReplaced(old)
+	assert.False(t, status(r).Overdue)
+}

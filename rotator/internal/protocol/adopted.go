@@ -27,7 +27,7 @@ func (d *decision) servedWorks(s *State) (some, all bool) {
 }
 
 // calledHosts returns the names that the main certificate, leaf, is called by.
-// Unless the targets tell, any configured name may be one.
+// Unless the targets tell, any configured name that it has may be one.
 func (d *decision) calledHosts(leaf *KeyPair) (hosts []string) {
 	var names x509.Certificate
 	addHosts(&names, d.Main.extending(leaf).Hosts)
@@ -41,7 +41,8 @@ func (d *decision) calledHosts(leaf *KeyPair) (hosts []string) {
 		}
 	}
 	if unknown || hosts == nil {
-		return appendMissing(hosts, d.Main.Hosts)
+		lacked := func(host string) bool { return !covers(leaf.Cert(), host) }
+		return appendMissing(hosts, slices.DeleteFunc(slices.Clone(d.Main.Hosts), lacked))
 	}
 	return hosts
 }

@@ -153,6 +153,9 @@ func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
 		"a name that no target calls": {foreignData(constrained, constrained.Leaf(host), true), func(_ *world, c *protocol.Config) {
 			c.Main.Hosts = append(c.Main.Hosts, "hook")
 		}, time.Hour},
+		"no target that tells the names": {foreignData(ca, ca.Leaf(host), false), func(_ *world, c *protocol.Config) {
+			c.Main.Hosts, c.Targets = append(c.Main.Hosts, "hook"), nil
+		}, time.Hour},
 		"an extra certificate": {foreignData(constrained, constrained.Leaf(host), true), func(_ *world, c *protocol.Config) {
 			withServerExtra(c).Extras[0].Hosts = []string{"hook"}
 		}, time.Hour},
@@ -172,7 +175,7 @@ func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
 			require.Contains(t, w.after(1, r), promoted)
 			require.Len(t, r.leaf().Chain, 1, "no path through the old CA could work")
 			require.True(t, r.ready())
-			require.Empty(t, r.plan.Findings)
+			require.Empty(t, slices.DeleteFunc(r.plan.Findings, func(f protocol.Finding) bool { return f.Reason == protocol.ReasonNoTargets }))
 		})
 	}
 }

@@ -70,6 +70,20 @@ func TestWaitsOutlastRestartsAndAreNeverCutShort(t *testing.T) {
 	})
 }
 
+func TestDeployThatTouchesAWebhookCostsOnlySettle(t *testing.T) {
+	ca := testcerts.NewCA("theirs")
+	w, r := inherited(t, foreignData(ca, ca.Leaf(host), false))
+	c := r.config
+	w.sync(r)
+	for range 2 {
+		w.setBundle(0, w.targets[0].object.Slots[0].Data) // A new version label.
+		r = w.replica(c)
+		w.sync(r)
+		require.NotContains(t, w.after(c.Overlap/2-1, r), promoted)
+	}
+	require.Contains(t, w.after(time.Second, r), promoted)
+}
+
 // halfSettled returns a staged rotation whose checkpoint has half of Settle.
 func halfSettled(t *testing.T) (*world, *protocol.Config) {
 	w, first := inPhase(t, provider.PhaseStaged)

@@ -29,6 +29,7 @@ type decision struct {
 // Decide records v in m, and returns what to write and to report. Afterwards,
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
+	v = c.withOwnExtras(v)
 	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), verdicts: map[call]verdict{}}
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {

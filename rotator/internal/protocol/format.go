@@ -67,12 +67,8 @@ type Stored struct {
 // ReadExtra reads the Secret of an extra certificate. It may be nil.
 func (c *Config) ReadExtra(secret *corev1.Secret) *Stored {
 	stored := readCommon(secret)
-	if secret == nil {
-		return stored
-	}
-	stored.Refusal = c.refusal(stored)
-	if stored.Refusal == nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
-		stored.Refusal = fmt.Errorf("it holds a CA of its own (%s or %s): choose another name", keyCAKey, keyRecord)
+	if secret != nil {
+		stored.Refusal = c.extraRefusal(secret, stored.holdsForeignLeaf())
 	}
 	return stored
 }
@@ -93,7 +89,7 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 	}
 	managed := *stored
 	c.readState(&managed)
-	if stored.Refusal = c.refusal(&managed); stored.Refusal != nil {
+	if stored.Refusal = c.refusal(secret, managed.holdsForeignLeaf()); stored.Refusal != nil {
 		return stored
 	}
 	return &managed
@@ -153,7 +149,7 @@ func readCommon(secret *corev1.Secret) *Stored {
 	if secret == nil {
 		return stored
 	}
-	stored.CAs, _ = pemread.Salvage(secret.Data[keyCAs])
+	stored.CAs = pemread.Salvage(secret.Data[keyCAs])
 	certPEM, keyPEM := secret.Data[keyCert], secret.Data[keyKey]
 	if pair, err := pemread.KeyPair(pemread.Input{Name: keyCert, Data: certPEM}, pemread.Input{Name: keyKey, Data: keyPEM}); err == nil {
 		if key, ok := pair.TLS.PrivateKey.(crypto.Signer); ok {
@@ -184,7 +180,7 @@ func crossFor(crossPEM []byte, state *State) *x509.Certificate {
 	if state.Signer == nil {
 		return nil
 	}
-	candidates, _ := pemread.Salvage(crossPEM)
+	candidates := pemread.Salvage(crossPEM)
 	if state.Leaf != nil {
 		candidates = append(candidates, state.Leaf.Chain[1:]...)
 	}

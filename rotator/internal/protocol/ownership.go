@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -16,20 +17,28 @@ const (
 	serviceCAAlphaMark = "service.alpha.openshift.io/originating-service-name"
 )
 
-// refusal says why an existing Secret must not be written, or is nil.
-func (c *Config) refusal(stored *Stored) error {
-	if issuer, handOver := c.otherIssuer(stored); issuer != "" {
+// refusal says why an existing Secret must not be written, or is nil. foreign
+// says that it holds a certificate which no rotator has issued or adopted.
+func (c *Config) refusal(secret *corev1.Secret, foreign bool) error {
+	if issuer, handOver := c.otherIssuer(secret, foreign); issuer != "" {
 		return fmt.Errorf("%s manages it: to hand it over, %s; to keep that issuer, use cabundle.Guard instead of the rotator", issuer, handOver)
 	}
-	if immutable := stored.Object.Immutable; immutable != nil && *immutable {
+	if immutable := secret.Immutable; immutable != nil && *immutable {
 		return errors.New("it is immutable: replace it with a copy that is not")
 	}
 	return nil
 }
 
+func (c *Config) extraRefusal(secret *corev1.Secret, foreign bool) error {
+	err := c.refusal(secret, foreign)
+	if err == nil && len(secret.Data[keyCAKey])+len(secret.Data[keyRecord]) > 0 {
+		return fmt.Errorf("it holds a CA of its own (%s or %s): choose another name", keyCAKey, keyRecord)
+	}
+	return err
+}
+
 // otherIssuer names whoever would undo our writes, and says how to stop it.
-func (c *Config) otherIssuer(stored *Stored) (issuer, handOver string) {
-	secret := stored.Object
+func (c *Config) otherIssuer(secret *corev1.Secret, foreign bool) (issuer, handOver string) {
 	if name, ok := secret.Annotations[certManagerMark]; ok {
 		return "cert-manager", fmt.Sprintf("delete Certificate %q with --cascade=orphan, then remove the annotation %s", name, certManagerMark)
 	}
@@ -38,23 +47,42 @@ func (c *Config) otherIssuer(stored *Stored) (issuer, handOver string) {
 			return "cert-manager", fmt.Sprintf("delete Certificate %q with --cascade=orphan", owner.Name)
 		}
 	}
+	// The other signs are weaker. service-ca's mark stays when it lets go, and a
+	// parent operator may control the Secret and leave the filling to us.
+	if !foreign {
+		return "", ""
+	}
 	for _, mark := range []string{serviceCAMark, serviceCAAlphaMark} {
 		if name, ok := secret.Annotations[mark]; ok {
 			group, _, _ := strings.Cut(mark, "/")
 			return "OpenShift's service-ca", fmt.Sprintf("remove the annotation %s/serving-cert-secret-name from Service %q, then %s from the Secret", group, name, mark)
 		}
 	}
-	// A parent operator may control the Secret and leave the filling to us.
 	owner := metav1.GetControllerOfNoCopy(secret)
-	if owner == nil || c.Owner != nil && c.isOwner(*owner) || !stored.holdsForeignLeaf() {
+	if owner == nil || c.Owner != nil && c.isOwner(*owner) {
 		return "", ""
 	}
 	return fmt.Sprintf("its controller %q", owner.Kind+"/"+owner.Name),
 		"stop that from writing it and remove its owner reference, or name it in Options.Owner if it issues no certificates"
 }
 
-// holdsForeignLeaf is true of a certificate that a rotator has neither issued nor adopted.
+// holdsForeignLeaf goes by this Secret alone.
 func (s *Stored) holdsForeignLeaf() bool {
 	adopted := s.Recorded && s.State.Leaf != nil
 	return s.Leaf != nil && !adopted && !slices.Equal(s.Leaf.Cert().Issuer.Organization, []string{caOrganization})
+}
+
+// withOwnExtras returns v, but with no extra certificate from an adopted CA
+// taken for someone else's. Only the CA's Secret can tell that.
+func (c *Config) withOwnExtras(v *View) *View {
+	own := *v
+	own.Extras = slices.Clone(v.Extras)
+	for i, extra := range v.Extras {
+		if extra.Refusal != nil && v.Main.Recorded && slices.ContainsFunc(v.Main.State.Published(), extra.issuedBy) {
+			stored := *extra.Stored
+			stored.Refusal = c.extraRefusal(stored.Object, false)
+			own.Extras[i].Stored = &stored
+		}
+	}
+	return &own
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/livecert/livecert/internal/target"
 )
 
 // settled says whether ca has been, for that long, everywhere that it can be
@@ -28,8 +30,13 @@ func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending,
 
 func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
 	for _, t := range d.targets {
+		// Only a bundle that may be mounted needs longer than Settle to be noticed.
+		needs := wait
+		if t.every(func(slot target.Slot) bool { return slot.Host != "" }) {
+			needs = min(wait, d.Settle)
+		}
 		switch name := t.Spec.String(); {
-		case d.waited(heldFact(ca, name), wait):
+		case d.waited(heldFact(ca, name), needs):
 		case !t.stuck():
 			pending = append(pending, name)
 		case !t.Spec.Optional():

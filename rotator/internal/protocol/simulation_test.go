@@ -23,8 +23,8 @@ import (
 
 const (
 	simulatedSteps = 2500
-	// requestLife is how long the reconciler lets a request, or a round of reads, take.
-	requestLife = 30 * time.Second
+	// requestLife is how long the reconciler lets a round of reads and its write take.
+	requestLife = 70 * time.Second
 )
 
 // TestSimulation checks the invariant after every step of random interleavings.

@@ -21,6 +21,8 @@ type object struct {
 	get func(context.Context) reading
 	// watched returns the version that the watch saw last.
 	watched func() string
+	// optional is set for a target that must hold nothing up.
+	optional bool
 	// announced is set by a watch event. disturbed is set when the watch fails
 	// or recovers, and by our own writes, which it may be slow to show.
 	announced, disturbed atomic.Bool

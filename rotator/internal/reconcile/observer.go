@@ -97,6 +97,7 @@ func (o *observer) watchTarget(spec target.Spec) *targetObject {
 		members := spec.Members(objects)
 		return reading{version: versionOf(objects), err: err, keep: func() { t.members = members }}
 	})
+	t.optional = spec.Optional()
 	return t
 }
 
@@ -200,22 +201,31 @@ func (o *observer) readNamespace(ctx context.Context) {
 	}
 }
 
-// readSince says whether each of objects has been read since then, or is known
-// to be unreadable. If not, it arranges for that. A read that is late counts as
-// failed until its answer comes, so that one object cannot hold up the rest.
-func (o *observer) readSince(then time.Time, objects ...*object) bool {
-	all := true
-	for _, obj := range objects {
-		if obj.last.err != nil || !obj.last.began.Before(then) {
-			continue
-		}
-		all, obj.stale = false, true
-		if obj.isLate(o.lateAfter()) {
-			obj.last.err = errLate
-		} else if obj.pending != nil {
-			continue
-		}
+// readSince says whether obj has been read since then, or is known to be
+// unreadable. If not, it arranges for that.
+func (o *observer) readSince(then time.Time, obj *object) bool {
+	if obj.last.err != nil || !obj.last.began.Before(then) {
+		return true
+	}
+	if obj.stale = true; obj.pending == nil {
 		o.wakeUp()
+	}
+	return false
+}
+
+// othersReadSince is readSince for all targets and extra Secrets. So that one
+// cannot hold up the rest, a late read counts as failed until its answer comes,
+// unless it is of a required object and awaitRequired is set.
+func (o *observer) othersReadSince(then time.Time, awaitRequired bool) bool {
+	all := true
+	for _, obj := range o.others {
+		if o.readSince(then, obj) {
+			continue
+		}
+		if all = false; obj.isLate(o.lateAfter()) && (obj.optional || !awaitRequired) {
+			obj.last.err = errLate
+			o.wakeUp()
+		}
 	}
 	return all
 }

@@ -98,7 +98,7 @@ func (r *reconciler) run(ctx context.Context) {
 func (r *reconciler) reconcile(ctx context.Context) (busy bool) {
 	round := time.Now()
 	r.refresh(ctx)
-	if ctx.Err() != nil || !r.readSince(r.started, r.others...) {
+	if ctx.Err() != nil || !r.othersReadSince(r.started, false) {
 		return true // Reads fail when we stop, and the first ones may be under way.
 	}
 	r.noteProgress()

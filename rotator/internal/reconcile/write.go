@@ -25,9 +25,9 @@ func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protoc
 		if r.planned.since.IsZero() || r.planned.version != r.main.last.version {
 			r.planned = plannedWrite{version: r.main.last.version, since: round}
 		}
-		if r.readSince(r.planned.since, r.others...) && r.readSince(round, r.main.object) {
+		if r.othersReadSince(r.planned.since, restsOnWaits(plan.Main)) && r.readSince(round, r.main.object) {
 			r.planned = plannedWrite{}
-			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded)
+			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded && plan.Main.Reason != protocol.ReasonRestored)
 		}
 	}
 	r.addOwner(ctx, r.main, plan.Main)
@@ -46,6 +46,11 @@ func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protoc
 			r.patchTarget(ctx, target.Member{Spec: t.Spec, Object: t.Object}, w)
 		}
 	}
+}
+
+// restsOnWaits is true of the writes that a failed read would set back.
+func restsOnWaits(w *protocol.SecretWrite) bool {
+	return w.Reason == protocol.ReasonPromoted || w.Reason == protocol.ReasonPruned || w.Reason == protocol.ReasonCheckpoint
 }
 
 func (r *reconciler) isDue(s *secretObject, w *protocol.SecretWrite) bool {
