@@ -29,12 +29,12 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 type Option func(*options)
 
 type options struct {
-	name          string
-	named         bool
-	registry      prometheus.Registerer
-	noReadiness   bool
-	serveWebhooks bool
-	serverOptions []provider.ServerOption
+	name        string
+	named       bool
+	registry    prometheus.Registerer
+	noReadiness bool
+	// webhookTLS is nil unless the webhook server is to serve the provider.
+	webhookTLS *[]provider.ServerOption
 }
 
 // WithName names the provider in logs, in the "provider" label of its metrics,
@@ -63,7 +63,7 @@ func WithoutReadiness() Option {
 // if its TLSOpts ended with [provider.ServerTLS] and these options. Like
 // registering a webhook, it makes the manager run that server.
 func WithWebhookServer(opts ...provider.ServerOption) Option {
-	return func(o *options) { o.serveWebhooks, o.serverOptions = true, opts }
+	return func(o *options) { o.webhookTLS = &opts }
 }
 
 // AddToManager has mgr run p, adds p's readiness check, and exports its metrics
@@ -96,7 +96,7 @@ func AddToManager(mgr manager.Manager, p provider.CertificateProvider, opts ...O
 }
 
 func add(mgr manager.Manager, p provider.CertificateProvider, o options) error {
-	if !o.serveWebhooks {
+	if o.webhookTLS == nil {
 		return run(mgr, p, o)
 	}
 	server, ok := mgr.GetWebhookServer().(*webhook.DefaultServer)
@@ -107,7 +107,7 @@ func add(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 		return err
 	}
 	// kubebuilder's scaffold shares this slice with the metrics server.
-	server.Options.TLSOpts = append(slices.Clip(server.Options.TLSOpts), provider.ServerTLS(p, o.serverOptions...))
+	server.Options.TLSOpts = append(slices.Clip(server.Options.TLSOpts), provider.ServerTLS(p, *o.webhookTLS...))
 	return nil
 }
 

@@ -180,7 +180,9 @@ func (d *deployment) start(t *testing.T, env string) (stop func()) {
 	stop = sync.OnceFunc(func() {
 		defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
 		_ = cmd.Process.Signal(os.Interrupt) // Wait tells if it has died.
-		assert.NoError(t, errors.Join(cmd.Wait(), log.Close()))
+		if err := errors.Join(cmd.Wait(), log.Close()); err != nil {
+			t.Error(err)
+		}
 		if t.Failed() {
 			t.Log(d.log())
 		}
