@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-logr/logr"
 
@@ -73,9 +74,16 @@ func (r *reporter) tell(s *Snapshot, own news, outermost bool) {
 		log.Info("Updated CA certificates", "count", len(own.cas))
 	}
 	for _, warning := range own.warnings {
-		if !slices.Contains(r.told.warnings, warning) {
+		switch {
+		case slices.Contains(r.told.warnings, warning):
+		case isNewRefusal(warning, r.snapshot, s):
+			log.Error(errors.New(warning), "A target no longer accepts the certificate")
+		default:
 			log.Info("Certificates need attention", "warning", warning)
 		}
+	}
+	if len(own.warnings) == 0 && len(r.told.warnings) > 0 {
+		log.Info("Certificates no longer need attention")
 	}
 	switch {
 	case r.loadCauses.add(own.loadErr):
@@ -94,6 +102,14 @@ func (r *reporter) tell(s *Snapshot, own news, outermost bool) {
 		log.Info("Watching for certificate changes again")
 	}
 	r.told, r.snapshot = own, s
+}
+
+// isNewRefusal says whether warning is about a required target that accepted
+// what was served until now. Calls are failing then.
+func isNewRefusal(warning string, before, after *Snapshot) bool {
+	return slices.ContainsFunc(after.Verdicts, func(v Verdict) bool {
+		return !v.Accepts && strings.Contains(warning, v.Target) && slices.Contains(before.Verdicts, Verdict{Target: v.Target, Accepts: true})
+	})
 }
 
 func (r *reporter) tellServed(s *Snapshot) {

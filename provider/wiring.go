@@ -79,7 +79,8 @@ func (p *publisher) expectUse(ctx context.Context) {
 	if !p.used.Load() && !p.Snapshot().CAOnly {
 		p.update(func() {
 			p.report.logger().Info("Nothing serves or dials with this certificate provider so far",
-				"cure", "put provider.ServerTLS(p) in the server's TLSOpts, unless that has p.GetCertificate already, or p only keeps Secrets for others")
+				"cure", "give AddToManager livecert.WithWebhookServer(), or put provider.ServerTLS(p) in the server's TLSOpts, "+
+					"unless that has p.GetCertificate already, or p only keeps Secrets for others")
 		})
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"io"
+	"net"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/livecert/livecert/internal/pemread"
@@ -16,6 +18,9 @@ type files struct{ cert, key, ca, host string }
 
 func (f files) check(now time.Time) result {
 	r := result{Object: f.cert, Server: f.host}
+	if host, _, err := net.SplitHostPort(f.host); err == nil && host != "" {
+		f.host = host // As the table prints a server.
+	}
 	chain := f.chain(&r)
 	var cas []*x509.Certificate
 	if f.ca != "" {
@@ -43,7 +48,11 @@ func (f files) chain(r *result) []*x509.Certificate {
 	}
 	pair, err := pemread.KeyPair(cert, key)
 	if err != nil {
-		r.add(readerFinding(problem, "bad-pair", err))
+		bad := readerFinding(problem, "bad-pair", err)
+		if f.key == "" {
+			bad.Cure = strings.TrimSuffix("if the key is in another file, give that with --key; "+bad.Cure, "; ")
+		}
+		r.add(bad)
 		return nil
 	}
 	for _, err := range pair.Skipped {

@@ -35,6 +35,7 @@ func TestFiles(t *testing.T) {
 	}{
 		"all given":            {pair(leaf, "--ca", write(t, ca.CertPEM()), "--host", "hooks.shop.svc"), "", 0},
 		"no CA":                {pair(leaf, "--host", "hooks.shop.svc"), "", 0},
+		"host with a port":     {pair(leaf, "--host", "hooks.shop.svc:443"), "", 0},
 		"leaf alone":           {pair(ca.Leaf()), "", 0},
 		"one file":             {[]string{"--cert", write(t, leaf.KeyPEM(), leaf.CertPEM(), other.CertPEM())}, "", 0},
 		"expiring":             {pair(ca.Issue(aged("leaf", time.Hour))), "warning expiring", 0},
@@ -61,6 +62,11 @@ func TestFiles(t *testing.T) {
 			require.Equal(t, !slices.Contains(test.args, "--ca") && r.Entries[0].Endpoints != nil, strings.Contains(out.stdout, "issuer was not verified"))
 		})
 	}
+}
+
+func TestForgottenKeyIsAskedFor(t *testing.T) {
+	r, _ := checkJSON(t, "--cert", write(t, testcerts.NewCA("ca").Leaf().CertPEM()))
+	require.Contains(t, r.Entries[0].Findings[0].Cure, "--key")
 }
 
 func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {

@@ -83,6 +83,8 @@ func TestARefusalIsReportedOnceAndFailsNoReadiness(t *testing.T) {
 	}
 	r.stop()
 	assert.Len(t, r.reports.Lines("would refuse"), 3)
+	assert.Len(t, r.reports.Lines(`"msg"="A target no longer accepts the certificate" "error"=`), 3)
+	assert.Len(t, r.reports.Lines("no longer need attention"), 3)
 }
 
 func TestARenewalIsServedAtOnceUnlessItWouldBeRefused(t *testing.T) {

@@ -74,6 +74,7 @@ func TestWritesOnlyCoveredEntries(t *testing.T) {
 	s.awaitProblem(stray, "covers none of its webhook entries, which call "+s.host())
 	await(t, "a certificate", func() bool { return leaf(stray) != nil })
 	require.ErrorContains(t, stray.Ready(nil), "not trusted yet by ValidatingWebhookConfiguration/"+s.ns)
+	require.ErrorContains(t, stray.Ready(nil), "covers none of its webhook entries")
 	stray.stop()
 
 	s.options.Targets[0] = s.options.Targets[0].Entries("theirs.livecert.test")

@@ -139,6 +139,7 @@ func TestSettleDoesNotDelayTheFirstStart(t *testing.T) {
 	r := s.start()
 	s.awaitProblem(r, "not yet")
 	require.ErrorContains(t, r.Ready(nil), "not trusted yet")
+	require.ErrorContains(t, r.Ready(nil), "not yet", "the cause")
 
 	s.intercept(nil)
 	s.awaitReady(r)

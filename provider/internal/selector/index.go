@@ -39,9 +39,7 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 	for i := range candidates {
 		entries[i] = &entry{Candidate: &candidates[i], key: keyTypeOf(candidates[i].TLS), position: i}
 	}
-	slices.SortStableFunc(entries, func(a, b *entry) int {
-		return cmp.Or(a.Standing.Preference-b.Standing.Preference, a.Standing.Tier-b.Standing.Tier)
-	})
+	slices.SortStableFunc(entries, byStanding)
 	x.clients = meantFor(x509.ExtKeyUsageClientAuth, entries)
 	x.mixedClients = slices.ContainsFunc(x.clients, func(e *entry) bool { return e.key != x.clients[0].key })
 	for _, e := range meantFor(x509.ExtKeyUsageServerAuth, entries) {

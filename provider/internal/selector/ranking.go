@@ -43,6 +43,19 @@ func (s score) beats(other score) bool {
 	}
 }
 
+// byStanding is the order of beats without the peer and the time. An index keeps
+// its entries in it, so that a handshake can stop at the first that is fit.
+func byStanding(a, b *entry) int {
+	switch x, y := (score{entry: a}), (score{entry: b}); {
+	case x.beats(y):
+		return -1
+	case y.beats(x):
+		return 1
+	default:
+		return 0
+	}
+}
+
 // An entry is a candidate in an index.
 type entry struct {
 	*Candidate

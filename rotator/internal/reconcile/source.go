@@ -75,7 +75,7 @@ type healthOnly struct{ provider.Notifier }
 func (healthOnly) Changed() {}
 
 func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
-	content := provider.Content{NotReady: served.NotReady, Rotation: &plan.Status, Verdicts: plan.Verdicts}
+	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts}
 	var problems []error
 	for _, finding := range plan.Findings {
 		if finding.Err != nil {
@@ -85,6 +85,9 @@ func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.
 		}
 	}
 	content.Problem = errors.Join(problems...)
+	if served.NotReady != nil {
+		content.NotReady = errors.Join(served.NotReady, content.Problem) // Most waits have a cause.
+	}
 	if served.Leaf == nil {
 		return content
 	}
