@@ -10,6 +10,8 @@ import (
 	"net/url"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 )
@@ -44,9 +46,12 @@ func (c *cluster) forward(ctx context.Context, address *url.URL, port string, lo
 		return err
 	}
 	// Like kubectl, try a WebSocket first: some proxies pass only that, and old servers only SPDY.
-	plain := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
+	answer := &statusRecorder{next: transport}
+	plain := spdy.NewDialer(upgrader, &http.Client{Transport: answer}, http.MethodPost, address)
 	conn, _, err := portforward.NewFallbackDialer(websocket, plain, func(error) bool { return ctx.Err() == nil }).Dial(portforward.PortForwardProtocolV1Name)
-	if err != nil {
+	if err != nil && answer.code != 0 {
+		return &apierrors.StatusError{ErrStatus: metav1.Status{Code: answer.code, Message: err.Error()}}
+	} else if err != nil {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -77,6 +82,20 @@ func (c *cluster) forward(ctx context.Context, address *url.URL, port string, lo
 	}
 	<-copied
 	return io.EOF
+}
+
+// A statusRecorder keeps the HTTP status, which newer dialers leave out of their errors.
+type statusRecorder struct {
+	next http.RoundTripper
+	code int32
+}
+
+func (s *statusRecorder) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := s.next.RoundTrip(request)
+	if err == nil {
+		s.code = int32(response.StatusCode)
+	}
+	return response, err
 }
 
 // A tunnel reports why the port-forward ended in place of the pipe's own errors.

@@ -33,7 +33,7 @@ func buildReleased(t *testing.T) string {
 	t.Helper()
 	run := func(dir string, args ...string) {
 		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-		cmd.Dir = dir
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s: %s", args, output)
 	}
