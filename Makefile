@@ -45,7 +45,7 @@ test-nested: ## Run the tests of the nested modules: the real peers, and gRPC
 .PHONY: test-cainjector
 test-cainjector: ## Change a CA behind cert-manager's real cainjector; takes minutes
 	hack/with-newest.sh go build -race -o .cache/cainjector ./bench/peers/cainjector
-	LIVECERT_CAINJECTOR=$(CURDIR)/.cache/cainjector hack/with-newest.sh hack/test.sh -v -run Cainjector ./bench/peers
+	LIVECERT_CAINJECTOR=$(CURDIR)/.cache/cainjector hack/with-newest.sh hack/test.sh -count=1 -v -run Cainjector ./bench/peers
 
 .PHONY: test-helm
 test-helm: ## Follow docs/helm.md with the real Helm 3 and 4

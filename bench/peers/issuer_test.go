@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,8 +25,7 @@ import (
 // changes the CA, and an injector adds it up to three seconds late. The volumes
 // get each change at once, which is the worst case for those that read files.
 func BenchmarkOutsideIssuer(b *testing.B) {
-	log.SetOutput(io.Discard) // net/http logs each refused handshake.
-	b.Cleanup(func() { log.SetOutput(os.Stderr) })
+	quietly(b)
 	for _, impl := range []struct {
 		name string
 		open cachange.Opener
@@ -41,6 +41,12 @@ func BenchmarkOutsideIssuer(b *testing.B) {
 			})
 		})
 	}
+}
+
+// quietly is for runs with refused handshakes, each of which net/http logs.
+func quietly(tb testing.TB) {
+	log.SetOutput(io.Discard)
+	tb.Cleanup(func() { log.SetOutput(os.Stderr) })
 }
 
 // upstream gives controller-runtime's watcher the methods that a fleet needs.
@@ -64,12 +70,14 @@ func (u upstream) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, 
 	return u.watcher.GetCertificate(hello)
 }
 
-// The real cainjector is quick, so its watches are made late.
+// The real cainjector is quick, so its watch of Secrets is made late. It adds to
+// the bundle that it has cached, so a late watch of that would have it drop CAs.
 func TestBehindCainjector(t *testing.T) {
 	path := os.Getenv("LIVECERT_CAINJECTOR")
 	if path == "" {
 		t.Skip("run it with make test-cainjector")
 	}
+	quietly(t)
 	cluster := suite.Cluster(t)
 	proxy, err := testcluster.NewProxy(cluster.Config)
 	require.NoError(t, err)
@@ -82,7 +90,8 @@ func TestBehindCainjector(t *testing.T) {
 	t.Cleanup(func() { _ = cainjector.Wait() }) // It is killed.
 
 	run := func(open cachange.Opener) cachange.Result {
-		return cachange.Run(t, cachange.Setup{Cluster: cluster, Open: open, BeforeChange: proxy.Lag})
+		delay := func(late time.Duration) { proxy.LagOnly("secrets", late) }
+		return cachange.Run(t, cachange.Setup{Cluster: cluster, Open: open, BeforeChange: delay})
 	}
 	guarded := run(cachange.Guarded(cachange.FromSecret, false))
 	t.Log("Guard:", guarded)

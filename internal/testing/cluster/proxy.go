@@ -40,6 +40,8 @@ type Proxy struct {
 	mu        sync.Mutex
 	intercept Interceptor
 	lag       time.Duration
+	// lagging is the resource whose watches lag, or empty for all.
+	lagging string
 	// released is closed unless watch events are being held.
 	released chan struct{}
 	streams  map[*stream]struct{}
@@ -200,7 +202,7 @@ func (p *Proxy) serve(w http.ResponseWriter, httpReq *http.Request) {
 func (p *Proxy) onResponse(resp *http.Response) error {
 	request := resp.Request.Context().Value(requestKey{}).(*Request)
 	if request.Verb == "watch" && resp.StatusCode == http.StatusOK {
-		resp.Body = p.newStream(resp.Request.Context(), resp.Body)
+		resp.Body = p.newStream(resp.Request.Context(), request.Resource, resp.Body)
 	}
 	p.answered(request, resp.StatusCode)
 	return nil

@@ -15,10 +15,13 @@ import (
 const maxQueued = 1024
 
 // Lag delivers each watch event d after the server sent it. Reads stay live.
-func (p *Proxy) Lag(d time.Duration) {
+func (p *Proxy) Lag(d time.Duration) { p.LagOnly("", d) }
+
+// LagOnly is Lag for the watches of one resource.
+func (p *Proxy) LagOnly(resource string, d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lag = d
+	p.lag, p.lagging = d, resource
 }
 
 // HoldEvents keeps all watch events back until ReleaseEvents.
@@ -80,6 +83,7 @@ func (p *Proxy) endWatches(lastWords []byte) {
 // A stream is the body of a watch, passed on one event at a time.
 type stream struct {
 	proxy    *Proxy
+	resource string
 	upstream io.Closer
 	gone     <-chan struct{}
 	events   chan event
@@ -97,8 +101,8 @@ type event struct {
 	arrived time.Time
 }
 
-func (p *Proxy) newStream(ctx context.Context, upstream io.ReadCloser) *stream {
-	s := &stream{proxy: p, upstream: upstream, gone: ctx.Done(), events: make(chan event, maxQueued), ended: make(chan struct{})}
+func (p *Proxy) newStream(ctx context.Context, resource string, upstream io.ReadCloser) *stream {
+	s := &stream{proxy: p, resource: resource, upstream: upstream, gone: ctx.Done(), events: make(chan event, maxQueued), ended: make(chan struct{})}
 	go func() {
 		for lines := bufio.NewReader(upstream); ; {
 			line, err := lines.ReadBytes('\n')
@@ -133,7 +137,10 @@ func (s *stream) Read(p []byte) (int, error) {
 func (s *stream) next() ([]byte, error) {
 	if e, ok := receive(s, s.events); ok {
 		s.proxy.mu.Lock()
-		due, released := e.arrived.Add(s.proxy.lag), s.proxy.released
+		due, released := e.arrived, s.proxy.released
+		if s.proxy.lagging == "" || s.proxy.lagging == s.resource {
+			due = due.Add(s.proxy.lag)
+		}
 		s.proxy.mu.Unlock()
 		if _, ok = receive(s, time.After(time.Until(due))); ok {
 			_, ok = receive(s, released)
