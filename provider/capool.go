@@ -4,6 +4,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // maxCANames is the room for the names of CAs in a CertificateRequest, which
@@ -22,16 +24,7 @@ func newCAPool(cas []*x509.Certificate) caPool {
 	for _, ca := range cas {
 		size += 2 + len(ca.RawSubject)
 	}
-	return caPool{pool: newPool(cas), tooManyToList: size > maxCANames}
-}
-
-// newPool never returns nil, which crypto/x509 would take for the system roots.
-func newPool(cas []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, ca := range cas {
-		pool.AddCert(ca)
-	}
-	return pool
+	return caPool{pool: trust.NewPool(cas), tooManyToList: size > maxCANames}
 }
 
 // trusted returns the snapshot's CAs, or the reason why there are none.

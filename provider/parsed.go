@@ -106,7 +106,7 @@ func (b *parsedBundle) next(name string, raw Blob) *parsedBundle {
 	// Damage is not removal: a newly damaged block may be any CA that has gone.
 	damaged := slices.DeleteFunc(slices.Clone(skipped), func(err error) bool { return !errors.Is(err, pemread.ErrDamaged) })
 	if len(damaged) > b.damaged {
-		if all := union(cas, b.cas); len(all) > len(cas) {
+		if all := trust.Union(cas, b.cas); len(all) > len(cas) {
 			next.cas = all
 			next.err = fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w", name, trust.Name(all[len(cas)]), damaged[0])
 			return next
@@ -136,18 +136,6 @@ func failsAnew(before, after error) bool {
 
 func sameData(a, b Blob) bool {
 	return a.Err == nil && b.Err == nil && bytes.Equal(a.Data, b.Data)
-}
-
-// union keeps the order, and drops repeats.
-func union(lists ...[]*x509.Certificate) (all []*x509.Certificate) {
-	seen := map[string]bool{}
-	for _, ca := range slices.Concat(lists...) {
-		if !seen[string(ca.Raw)] {
-			seen[string(ca.Raw)] = true
-			all = append(all, ca)
-		}
-	}
-	return all
 }
 
 // finder looks parts up by name. Most are where they were, which needs no map.

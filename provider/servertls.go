@@ -115,7 +115,7 @@ func setClientCAs(config *tls.Config, cas *Snapshot) error {
 	trust, err := cas.trusted()
 	config.ClientCAs = trust.pool
 	if err != nil || trust.tooManyToList {
-		config.ClientCAs = newPool(nil)
+		config.ClientCAs = x509.NewCertPool()
 	}
 	if config.ClientAuth < tls.VerifyClientCertIfGiven {
 		return nil

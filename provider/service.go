@@ -155,7 +155,7 @@ func (s *caSet) set(bundles []*parsedBundle) {
 	for _, bundle := range bundles {
 		lists = append(lists, bundle.cas)
 	}
-	if cas := union(lists...); len(cas) != len(s.cas) || len(union(cas, s.cas)) != len(cas) {
+	if cas := trust.Union(lists...); len(cas) != len(s.cas) || len(trust.Union(cas, s.cas)) != len(cas) {
 		s.cas = cas
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // A peerVerifier returns the chains by which the peer of a handshake is trusted.
@@ -41,7 +43,7 @@ func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyO
 	if len(certs) == 0 {
 		return nil, errors.New("the peer sent no certificate")
 	}
-	opts.Intermediates = newPool(certs[1:])
+	opts.Intermediates = trust.NewPool(certs[1:])
 	if config.Time != nil {
 		opts.CurrentTime = config.Time()
 	}

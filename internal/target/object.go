@@ -2,7 +2,6 @@ package target
 
 import (
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // Reasons for an object to be unusable.
@@ -79,10 +79,8 @@ func NewSlot(name, host string, data []byte) Slot {
 // strictlyParsed picks from certs those that CertPool.AppendCertsFromPEM finds in data.
 func strictlyParsed(data []byte, certs []*x509.Certificate) []*x509.Certificate {
 	found := map[string]bool{}
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" && len(block.Headers) == 0 {
-			found[string(block.Bytes)] = true
-		}
+	for _, der := range trust.StrictBlocks(data) {
+		found[string(der)] = true
 	}
 	return slices.DeleteFunc(slices.Clone(certs), func(cert *x509.Certificate) bool { return !found[string(cert.Raw)] })
 }

@@ -3,6 +3,7 @@ package trust
 import (
 	"crypto/x509"
 	"encoding/pem"
+	"slices"
 )
 
 // A Bundle is the CAs that a client trusts. The zero value is an empty bundle.
@@ -17,11 +18,8 @@ type Bundle struct {
 // [x509.CertPool.AppendCertsFromPEM] does: it skips whatever is not strict PEM.
 func ParseBundle(data []byte) Bundle {
 	var cas []*x509.Certificate
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type != "CERTIFICATE" || len(block.Headers) > 0 {
-			continue
-		}
-		if ca, err := x509.ParseCertificate(block.Bytes); err == nil {
+	for _, der := range StrictBlocks(data) {
+		if ca, err := x509.ParseCertificate(der); err == nil {
 			cas = append(cas, ca)
 		}
 	}
@@ -30,21 +28,44 @@ func ParseBundle(data []byte) Bundle {
 	return b
 }
 
+// StrictBlocks returns the DER of the blocks that [ParseBundle] tries to parse.
+func StrictBlocks(data []byte) (ders [][]byte) {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" && len(block.Headers) == 0 {
+			ders = append(ders, block.Bytes)
+		}
+	}
+	return ders
+}
+
 // NewBundle returns the bundle of cas.
 func NewBundle(cas []*x509.Certificate) Bundle {
 	if len(cas) == 0 {
 		return Bundle{}
 	}
-	return Bundle{cas: cas, pool: newPool(cas)}
+	return Bundle{cas: cas, pool: NewPool(cas)}
 }
 
 // CAs returns the certificates in b. Do not modify them.
 func (b Bundle) CAs() []*x509.Certificate { return b.cas }
 
-func newPool(certs []*x509.Certificate) *x509.CertPool {
+// NewPool never returns nil, which crypto/x509 would take for the system roots.
+func NewPool(certs []*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, cert := range certs {
 		pool.AddCert(cert)
 	}
 	return pool
+}
+
+// Union keeps the order of first appearance, and drops repeats.
+func Union(lists ...[]*x509.Certificate) (all []*x509.Certificate) {
+	seen := map[string]bool{}
+	for _, cert := range slices.Concat(lists...) {
+		if !seen[string(cert.Raw)] {
+			seen[string(cert.Raw)] = true
+			all = append(all, cert)
+		}
+	}
+	return all
 }

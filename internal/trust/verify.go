@@ -34,7 +34,7 @@ func Verify(chain []*x509.Certificate, e Entry, now time.Time) (Paths, error) {
 }
 
 func (e Entry) verify(chain []*x509.Certificate, now time.Time) (Paths, error) {
-	opts := x509.VerifyOptions{DNSName: e.Host, Roots: e.Bundle.pool, Intermediates: newPool(chain[1:]), CurrentTime: now}
+	opts := x509.VerifyOptions{DNSName: e.Host, Roots: e.Bundle.pool, Intermediates: NewPool(chain[1:]), CurrentTime: now}
 	if e.Host == "" {
 		opts.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageAny}
 	}

@@ -23,19 +23,6 @@ func contains(certs []*x509.Certificate, cert *x509.Certificate) bool {
 	return slices.ContainsFunc(certs, cert.Equal)
 }
 
-// union keeps the order of first appearance.
-func union(lists ...[]*x509.Certificate) []*x509.Certificate {
-	var all []*x509.Certificate
-	seen := map[string]bool{}
-	for _, cert := range slices.Concat(lists...) {
-		if !seen[string(cert.Raw)] {
-			seen[string(cert.Raw)] = true
-			all = append(all, cert)
-		}
-	}
-	return all
-}
-
 func filter(certs []*x509.Certificate, keep func(*x509.Certificate) bool) []*x509.Certificate {
 	return slices.DeleteFunc(slices.Clone(certs), func(cert *x509.Certificate) bool { return !keep(cert) })
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 func (c *Config) extraName(i int) string { return "secret " + c.Extras[i].Secret.String() }
@@ -88,7 +90,7 @@ func (d *decision) vouchedExtra(s *State, i int) *KeyPair {
 // keepsAdopted is true while a certificate from an adopted CA that cannot issue
 // must stay, because whoever mounts ca.crt may not have the staged CA yet.
 func (d *decision) keepsAdopted(s *State, subject Subject, extra SecretView) bool {
-	adopted := union(certOf(s.Signer), s.Previous)
+	adopted := trust.Union(certOf(s.Signer), s.Previous)
 	if d.canIssue(s) || !slices.ContainsFunc(adopted, extra.issuedBy) {
 		return false
 	}

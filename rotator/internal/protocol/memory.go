@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // Memory is what one replica has seen, and for how long. The zero value is a
@@ -132,7 +134,7 @@ func (d *decision) facts() []fact {
 	if s == nil {
 		return append(facts, fact{kind: secretLost})
 	}
-	for _, ca := range union(certOf(s.Signer), certOf(s.Next)) {
+	for _, ca := range trust.Union(certOf(s.Signer), certOf(s.Next)) {
 		facts = append(facts, publishedFact(ca))
 		for _, t := range d.targets {
 			if t.holds(ca) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // recover handles a Secret that is absent, empty, damaged or not ours yet.
@@ -111,7 +113,7 @@ func (d *decision) memoryIsStale() bool {
 	}
 	// The CA that we remember as staged may have been promoted since, and its
 	// predecessor pruned.
-	current := union(certOf(remembered.Signer), remembered.Previous)
+	current := trust.Union(certOf(remembered.Signer), remembered.Previous)
 	showsPrune := func(cas []*x509.Certificate) bool {
 		return contains(cas, remembered.Next.Cert()) && !contains(cas, current[0])
 	}

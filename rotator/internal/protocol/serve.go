@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // Served is what a replica serves. All of it was read from a Secret.
@@ -57,7 +58,7 @@ func (d *decision) isUnrelated(leaf *KeyPair) bool {
 	if leaf == nil || served.Leaf == nil || leaf.Cert().Equal(served.Leaf.Cert()) {
 		return false
 	}
-	return !slices.ContainsFunc(union(served.CAs, d.view.Main.CAs), func(ca *x509.Certificate) bool {
+	return !slices.ContainsFunc(trust.Union(served.CAs, d.view.Main.CAs), func(ca *x509.Certificate) bool {
 		known := contains(d.view.Main.CAs, ca) || d.state != nil && d.state.isRetired(ca)
 		return known && anchors(ca, served.Leaf.Chain)
 	})
@@ -77,7 +78,7 @@ func (d *decision) serve() Served {
 	case leaf == nil:
 	case d.isUnrelated(leaf) && !d.mayServeUnrelated(leaf):
 		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
-		served.CAs = union(d.view.Main.CAs, mine)
+		served.CAs = trust.Union(d.view.Main.CAs, mine)
 	default:
 		if !d.namesWereReset() {
 			served.Leaf = leaf

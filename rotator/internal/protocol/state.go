@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -77,7 +78,7 @@ func (s *State) Phase() provider.Phase {
 
 // Published returns the CAs that every target must hold, the signer first.
 func (s *State) Published() []*x509.Certificate {
-	return union(certOf(s.Signer), s.Previous, certOf(s.Next))
+	return trust.Union(certOf(s.Signer), s.Previous, certOf(s.Next))
 }
 
 // Bundle returns the content of ca.crt.
@@ -85,7 +86,7 @@ func (s *State) Bundle() []byte {
 	if s.bundlePEM != nil {
 		return s.bundlePEM
 	}
-	return pemread.EncodeCertificates(union(s.Published(), s.Bystanders)...)
+	return pemread.EncodeCertificates(trust.Union(s.Published(), s.Bystanders)...)
 }
 
 // expiring returns the certificate whose end is the end of what is served now.

@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"slices"
 	"time"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // A step makes the next State. Steps generate keys, so Decide only chooses one,
@@ -44,7 +46,7 @@ func (d *decision) adoptLeaf() (*State, error) {
 	}
 	if !slices.ContainsFunc(s.Previous, func(ca *x509.Certificate) bool { return anchors(ca, s.Leaf.Chain) }) {
 		// Its CA is unknown, but a bundle can name the certificate itself.
-		s.Previous = union(certOf(s.Leaf), s.Previous)
+		s.Previous = trust.Union(certOf(s.Leaf), s.Previous)
 	}
 	var err error
 	s.Next, err = d.newCA(s.Generation, d.now.Wall)
@@ -130,7 +132,7 @@ func (d *decision) promote(from *State) step {
 			// What an earlier rotation left goes now if it is useless or may be stolen.
 			kept := filter(from.Previous, func(ca *x509.Certificate) bool { return !s.Emergency && !unusable(ca, d.now.Wall) })
 			s.retire(filter(from.Previous, func(ca *x509.Certificate) bool { return !contains(kept, ca) }))
-			s.Previous = union(certOf(from.Signer), kept)
+			s.Previous = trust.Union(certOf(from.Signer), kept)
 		}
 		var err error
 		if d.willCrossSign(from) {

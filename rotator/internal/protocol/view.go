@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // A View is what a replica has read. Main must have been read live, after
@@ -60,7 +61,7 @@ func (v *View) targetCAs() []*x509.Certificate {
 			}
 		}
 	}
-	return union(lists...)
+	return trust.Union(lists...)
 }
 
 // A resolvedTarget is a target, narrowed to the bundles that are ours to write.
