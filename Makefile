@@ -111,8 +111,8 @@ soak: ## Reload 10,000 times under handshake load and faults
 	LIVECERT_SOAK_RELOADS=10000 go test -race -count=1 -timeout 30m -run '^TestSoak$$' -v ./provider/file
 
 .PHONY: simulate
-simulate: ## Simulate the rotation protocol with SEEDS random schedules
-	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./rotator/internal/protocol | \
+simulate: ## Simulate the rotator and Inject with SEEDS random schedules
+	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./rotator/internal/protocol ./cabundle/... | \
 		grep -vE '^=== |--- PASS: .*/seed'
 
 .PHONY: bench
