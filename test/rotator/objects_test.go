@@ -58,8 +58,13 @@ func (s *scene) secret() *corev1.Secret {
 
 func (s *scene) editSecret(edit func(*corev1.Secret)) {
 	s.t.Helper()
+	s.editSecretNamed(secretName, edit)
+}
+
+func (s *scene) editSecretNamed(name string, edit func(*corev1.Secret)) {
+	s.t.Helper()
 	awaitNoError(s.t, func(ctx context.Context) error {
-		secret := s.secret()
+		secret := s.secretNamed(name)
 		edit(secret)
 		return s.cluster.Client.Update(ctx, secret)
 	})

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -81,7 +80,7 @@ func (d *decision) planStaging(s *State) bool {
 	}
 	if requested {
 		// One at a time, or a stream of requests would grow the bundles without bound.
-		d.warn(ReasonRotationWaiting, "a requested rotation starts when the one in progress has pruned its old CA")
+		d.warn(ReasonRotationWaiting, d.Main.name(), "a requested rotation starts when the one in progress has pruned its old CA")
 	}
 	return false
 }
@@ -116,15 +115,15 @@ func (d *decision) planPromotion(s *State) bool {
 	case !someWork:
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because no caller accepts the adopted certificate")
 	default:
-		if stuck != nil {
-			d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
-				strings.Join(stuck, " and "), old.NotAfter.Format(time.RFC3339)))
+		for _, name := range stuck {
+			d.problem(ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
+				name, old.NotAfter.Format(time.RFC3339)))
 		}
 		if d.memory.lasted(publishedFact(s.Next.Cert()), wait+overdue) {
 			d.reportUnsettled(s.Next.Cert(), wait)
 		}
 		if !d.canIssue(s) && !d.Main.satisfiedBy(s.Leaf.Cert()) {
-			d.warn(ReasonHostNotCovered, "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
+			d.warn(ReasonHostNotCovered, d.Main.name(), "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
 		}
 		return false
 	}
@@ -151,8 +150,8 @@ func (d *decision) planPrune(s *State) bool {
 			waitingFor = append(waitingFor, d.extraName(i))
 		}
 	}
-	if waitingFor != nil {
-		d.problem(ReasonRotationWaiting, fmt.Errorf("the old CA is kept until %s can be brought up to date", strings.Join(waitingFor, " and ")))
+	for _, name := range waitingFor {
+		d.problem(ReasonRotationWaiting, name, fmt.Errorf("the old CA is kept until %s can be brought up to date", name))
 	}
 	if d.memory.lasted(unusedFact(s), wait+overdue) {
 		d.reportUnsettled(s.Signer.Cert(), d.Settle)

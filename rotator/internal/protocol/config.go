@@ -69,6 +69,9 @@ type Subject struct {
 	Usages []x509.ExtKeyUsage
 }
 
+// name is how findings and checkpoints refer to the Secret.
+func (s Subject) name() string { return "secret " + s.Secret.String() }
+
 // Time is a reading of both of a replica's clocks.
 type Time struct {
 	// Wall is compared with certificates' dates.

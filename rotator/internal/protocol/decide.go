@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -51,11 +52,12 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 		d.planCheckpoint()
 	}
 	if v.skewed() {
-		d.problem(ReasonClockSkew, fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
+		d.problem(ReasonClockSkew, d.Main.name(), fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
 	}
 	d.reportTargets()
 	d.reportVerdicts()
 	d.reportPhase()
+	d.reportAnnotations()
 	m.verdicts = d.verdicts
 	return d.plan
 }
@@ -96,10 +98,17 @@ func (d *decision) annotations() map[string]string {
 	return withMissing(secret.Annotations, d.Annotations)
 }
 
-func (d *decision) problem(reason Reason, err error) {
-	d.plan.Findings = append(d.plan.Findings, Finding{Notice: Notice{reason, err.Error()}, Err: err})
+func (d *decision) problem(reason Reason, subject string, err error) {
+	d.find(Finding{Notice: Notice{reason, err.Error()}, Subject: subject, Err: err})
 }
 
-func (d *decision) warn(reason Reason, message string) {
-	d.plan.Findings = append(d.plan.Findings, Finding{Notice: Notice{reason, message}})
+func (d *decision) warn(reason Reason, subject, message string) {
+	d.find(Finding{Notice: Notice{reason, message}, Subject: subject})
+}
+
+// find drops a repeat, as when a promotion and a prune wait for the same target.
+func (d *decision) find(f Finding) {
+	if !slices.ContainsFunc(d.plan.Findings, func(other Finding) bool { return other.Reason == f.Reason && other.Subject == f.Subject }) {
+		d.plan.Findings = append(d.plan.Findings, f)
+	}
 }

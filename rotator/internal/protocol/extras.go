@@ -11,7 +11,7 @@ import (
 	"github.com/livecert/livecert/internal/trust"
 )
 
-func (c *Config) extraName(i int) string { return "secret " + c.Extras[i].Secret.String() }
+func (c *Config) extraName(i int) string { return c.Extras[i].name() }
 
 func (d *decision) planExtras(s *State) {
 	for i, extra := range d.view.Extras {

@@ -43,9 +43,12 @@ type Notice struct {
 	Message string
 }
 
-// A Finding is something that a person should know about.
+// A Finding is something that a person should know about. Its reason and subject
+// identify it: no plan has two with both the same, and its message may change.
 type Finding struct {
 	Notice
+	// Subject is the Secret, annotation, target or entry that it is about.
+	Subject string
 	// Err is set if it keeps the rotator from doing its job.
 	Err error
 }
@@ -85,4 +88,7 @@ const (
 	ReasonSelfInterception  Reason = "WebhookInterceptsSecret"
 	ReasonTargetIntercepted Reason = "WebhookInterceptsTarget"
 	ReasonWriteFight        Reason = "WriteFight"
+	ReasonUnknownAnnotation Reason = "UnknownAnnotation"
+	ReasonPermissionMissing Reason = "PermissionMissing"
+	ReasonOwnerNotSet       Reason = "OwnerNotSet"
 )

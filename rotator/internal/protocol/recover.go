@@ -13,7 +13,7 @@ import (
 func (d *decision) recover() {
 	main := d.view.Main
 	if main.Object == nil && d.uninstalled() {
-		d.problem(ReasonSecretLost, fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
+		d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
 		return
 	}
 	switch {
@@ -23,7 +23,7 @@ func (d *decision) recover() {
 		d.planRestore()
 	case !d.memory.lasted(fact{kind: secretLost}, d.restoreGracePeriod()):
 		if d.secretLeftTraces() {
-			d.problem(ReasonSecretLost, fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
+			d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
 		}
 	case main.State != nil && !d.outdated:
 		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
@@ -50,7 +50,7 @@ func (d *decision) planRestore() {
 	deleted := d.view.Main.Object == nil
 	switch {
 	case d.targetsUnknown():
-		d.problem(ReasonSecretLost, fmt.Errorf("secret %s is not restored: no required target can be read, so a newer CA cannot be ruled out", d.Main.Secret))
+		d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is not restored: no required target can be read, so a newer CA cannot be ruled out", d.Main.Secret))
 	case !deleted:
 		d.write(d.restore, ReasonRestored, "Restored the emptied or damaged Secret from memory")
 	case d.memory.lasted(fact{kind: secretLost}, deletionPause):

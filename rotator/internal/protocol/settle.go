@@ -3,7 +3,6 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/livecert/livecert/internal/target"
@@ -48,8 +47,8 @@ func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (p
 
 // reportUnsettled explains an overdue step whose wait keeps starting again.
 func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
-	if pending, _ := d.unsettled(ca, wait); pending != nil {
-		d.problem(ReasonRotationWaiting, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break",
-			strings.Join(pending, " and "), wait))
+	pending, _ := d.unsettled(ca, wait)
+	for _, name := range pending {
+		d.problem(ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break", name, wait))
 	}
 }

@@ -12,12 +12,6 @@ import (
 	"github.com/livecert/livecert/provider"
 )
 
-// The annotations that ask for a rotation. Each new value is one request.
-const (
-	RotateAnnotation          = "livecert/rotate"
-	RotateEmergencyAnnotation = "livecert/rotate-emergency"
-)
-
 // maxHistory bounds the lists of retired CAs and handled requests.
 const maxHistory = 32
 
@@ -130,7 +124,7 @@ func (h *History) requests(annotations map[string]string, key string) bool {
 // markHandled records the requests that annotations hold now. Handled ones are
 // recorded again, so that a standing annotation never drops off the list.
 func (h *History) markHandled(annotations map[string]string) {
-	for _, key := range []string{RotateAnnotation, RotateEmergencyAnnotation} {
+	for _, key := range requestAnnotations {
 		if annotations[key] != "" {
 			h.Handled = remember(h.Handled, requestDigest(annotations, key))
 		}

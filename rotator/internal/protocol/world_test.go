@@ -181,6 +181,9 @@ func (r *replica) time() protocol.Time {
 // decide returns the requests that the current view calls for.
 func (r *replica) decide() []func() {
 	r.plan = protocol.Decide(r.config, &r.view, &r.memory, r.time())
+	for _, finding := range r.plan.Findings {
+		require.NotEmpty(r.w.t, finding.Subject, finding.Message)
+	}
 	var writes []func()
 	addSecret := func(write *protocol.SecretWrite, access func() *protocol.Access) {
 		if write == nil {

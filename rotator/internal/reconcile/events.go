@@ -24,7 +24,12 @@ type events struct {
 	log      logr.Logger
 	secret   types.NamespacedName
 	// standing are the findings that have had their Event.
-	standing map[protocol.Notice]bool
+	standing map[findingID]bool
+}
+
+type findingID struct {
+	reason  protocol.Reason
+	subject string
 }
 
 // newEvents records until ctx ends.
@@ -54,11 +59,13 @@ func (e *events) wrote(secret *corev1.Secret, notice protocol.Notice) {
 
 // findings makes an Event for each that is new. The provider's loop logs them.
 func (e *events) findings(secret *corev1.Secret, findings []protocol.Finding) {
-	standing := make(map[protocol.Notice]bool, len(findings))
+	standing := make(map[findingID]bool, len(findings))
 	for _, finding := range findings {
-		if standing[finding.Notice] = true; !e.standing[finding.Notice] {
+		id := findingID{finding.Reason, finding.Subject}
+		if !standing[id] && !e.standing[id] {
 			e.record(secret, corev1.EventTypeWarning, finding.Notice)
 		}
+		standing[id] = true
 	}
 	e.standing = standing
 }

@@ -25,12 +25,6 @@ const (
 	maxSteps = 16
 )
 
-// The reasons for the findings that this package adds to a plan's.
-const (
-	reasonPermissionMissing protocol.Reason = "PermissionMissing"
-	reasonOwnerNotSet       protocol.Reason = "OwnerNotSet"
-)
-
 // A reconciler does one replica's reading, deciding and writing.
 type reconciler struct {
 	*observer
@@ -138,15 +132,15 @@ func (r *reconciler) view() *protocol.View {
 
 func (r *reconciler) warnings() []protocol.Finding {
 	var findings []protocol.Finding
-	warn := func(reason protocol.Reason, message string) {
-		findings = append(findings, protocol.Finding{Notice: protocol.Notice{Reason: reason, Message: message}})
+	warn := func(reason protocol.Reason, subject, message string) {
+		findings = append(findings, protocol.Finding{Notice: protocol.Notice{Reason: reason, Message: message}, Subject: subject})
 	}
-	for _, denied := range r.access.Denied() {
-		warn(reasonPermissionMissing, denied)
+	for _, denial := range r.access.Denials() {
+		warn(protocol.ReasonPermissionMissing, denial.Object, denial.Message)
 	}
 	for _, s := range slices.Concat([]*secretObject{r.main}, r.extras) {
 		if err := s.writer.ownerErr(); err != nil && r.lacksOwner(s) {
-			warn(reasonOwnerNotSet, s.String()+" has no owner reference, because "+err.Error())
+			warn(protocol.ReasonOwnerNotSet, s.String(), s.String()+" has no owner reference, because "+err.Error())
 		}
 	}
 	return findings
