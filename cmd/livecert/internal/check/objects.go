@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"context"
@@ -74,7 +74,9 @@ func (c *cluster) list(ctx context.Context, s selection) (found listing) {
 		object := selection{s.kind, u.GetName()}
 		parsed := target.Named(s.kind, object.name).Parse(u)
 		for _, slot := range parsed.Slots {
-			found.entries = append(found.entries, entry{object, slot})
+			if c.namespace == "" || slot.Service != nil && slot.Service.Namespace == c.namespace {
+				found.entries = append(found.entries, entry{object, slot})
+			}
 		}
 		switch err := parsed.Unusable; {
 		case err == nil, errors.Is(err, target.ErrNoWebhook) && s.name == "":

@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"cmp"
@@ -7,17 +7,14 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/trust"
 )
 
-const (
-	width   = 100
-	columns = "%-10s%-7s%-9s%-5s"
-)
+const columns = "%-10s%-7s%-9s%-5s"
 
 func (r report) table() string {
 	if len(r.Entries) == 0 {
@@ -68,43 +65,28 @@ func (r result) writeRow(out *strings.Builder, entries []string) {
 	if len(entries) > 1 {
 		object += fmt.Sprintf(" (%d entries)", len(entries))
 	}
-	wrap(out, fmt.Sprintf(columns, r.Status, cmp.Or(r.Fails, "-"), accepted, left), object)
+	command.Wrap(out, fmt.Sprintf(columns, r.Status, cmp.Or(r.Fails, "-"), accepted, left), object)
 	if r.Note != "" {
-		wrap(out, "  ", r.Note)
+		command.Wrap(out, "  ", r.Note)
 	}
 	if r.Status == healthy {
 		return
 	}
 	if r.Entry != "" {
-		wrap(out, "  Entry:   ", few(entries))
+		command.Wrap(out, "  Entry:   ", few(entries))
 	}
 	if r.Fails != "" {
-		wrap(out, "  Server:  ", r.Server)
+		command.Wrap(out, "  Server:  ", r.Server)
 	}
 	for _, f := range r.Findings {
 		label := map[status]string{problem: "  Problem: ", unchecked: "  Unknown: ", warning: "  Warning: "}[f.Status]
 		if len(f.Endpoints) > 0 {
 			f.Problem = few(f.Endpoints) + ": " + f.Problem
 		}
-		wrap(out, label, f.Problem)
-		wrap(out, "  Cure:    ", f.Cure)
+		command.Wrap(out, label, f.Problem)
+		command.Wrap(out, "  Cure:    ", f.Cure)
 	}
 	out.WriteString("\n")
-}
-
-// wrap writes text after prefix, and continues under its start. A long word
-// moves to the left and is never broken, so that names can be copied.
-func wrap(out *strings.Builder, prefix, text string) {
-	line, space := prefix, ""
-	for word := range strings.FieldsSeq(text) {
-		word = printable(word)
-		if utf8.RuneCountInString(line+space+word) > width {
-			out.WriteString(strings.TrimRight(line, " ") + "\n")
-			line, space = strings.Repeat(" ", max(2, min(len(prefix), width-utf8.RuneCountInString(word)))), ""
-		}
-		line, space = line+space+word, " "
-	}
-	out.WriteString(line + "\n")
 }
 
 // few lists the first names. The JSON output has all.

@@ -1,19 +1,18 @@
-package main
+package check
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
-	_ "k8s.io/client-go/plugin/pkg/client/auth" // The auth providers that kubectl knows.
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
 // workers bounds the requests and handshakes that are under way.
@@ -23,23 +22,22 @@ type cluster struct {
 	config  *rest.Config
 	objects dynamic.Interface
 	typed   kubernetes.Interface
-	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+	dial    dialFunc
 	direct  bool
+	// namespace, if set, limits the check to entries that call a Service there.
+	namespace string
 }
 
-func connect(o options, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*cluster, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil // Migrating would write a file.
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; set KUBECONFIG, pass --kubeconfig, or check files with --cert")
+func connect(ctx context.Context, o options, dial dialFunc) (*cluster, error) {
+	config, err := o.connection.Config(ctx, o.timeout)
+	if errors.Is(err, command.ErrNoCluster) {
+		return nil, fmt.Errorf("%w, or check files with --cert", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+		return nil, err
 	}
-	// The number of workers limits the load, in place of a rate.
-	config.Timeout, config.QPS, config.WarningHandlerWithContext = o.timeout, -1, rest.NoWarnings{}
+	config.QPS = -1 // The number of workers limits the load, in place of a rate.
 
-	c := &cluster{config: config, dial: dial, direct: o.direct}
+	c := &cluster{config: config, dial: dial, direct: o.direct, namespace: o.connection.Namespace}
 	if c.objects, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"crypto/tls"

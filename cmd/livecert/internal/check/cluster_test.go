@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"context"
@@ -33,6 +33,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
@@ -41,7 +42,7 @@ import (
 
 func fromManual(t *testing.T, language string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/check.md")
+	page, err := os.ReadFile("../../../../docs/check.md")
 	require.NoError(t, err)
 	return string(regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindSubmatch(page)[1])
 }
@@ -97,7 +98,7 @@ func TestEveryKindWithTheManualsRBAC(t *testing.T) {
 
 	user := as(role.Rules)
 	all, code := checkJSON(t, user)
-	require.Equal(t, exitProblem, code)
+	require.Equal(t, command.ExitProblem, code)
 	var rows []string
 	for _, e := range all.Entries {
 		rows = append(rows, fmt.Sprint(e.Status, " ", e.Fails, " ", e.Object))
@@ -117,7 +118,7 @@ func TestEveryKindWithTheManualsRBAC(t *testing.T) {
 			assert.Contains(t, causes(r), "problem unknown-authority", "a denied list stopped the rest")
 			continue
 		}
-		assert.Equal(t, exitUnchecked, code)
+		assert.Equal(t, command.ExitUnknown, code)
 		assert.Equal(t, unchecked, r.Entries[len(r.Entries)-1].Status)
 		if rule.Resources[0] == "pods/portforward" {
 			direct, _ := checkJSON(t, user, "--direct")
@@ -148,7 +149,7 @@ func TestManualShowsTheRealOutput(t *testing.T) {
 	out := check(t, args...)
 	varying := regexp.MustCompile(`\b[0-9a-f]{8}\b|\d{4}-\d\d-\d\d`)
 	require.Equal(t, varying.ReplaceAllString(fromManual(t, "text"), ""), varying.ReplaceAllString(out.stdout, ""), out.stdout)
-	require.Equal(t, exitProblem, out.code)
+	require.Equal(t, command.ExitProblem, out.code)
 }
 
 // proxied returns a kubeconfig whose requests pass observe, which may refuse them.
@@ -193,7 +194,7 @@ func TestFiveHundredEntries(t *testing.T) {
 		return true
 	})
 	out := check(t, config)
-	require.Equal(t, exitOK, out.code, out)
+	require.Equal(t, command.ExitOK, out.code, out)
 	require.True(t, strings.HasSuffix(out.stdout, "\nok: 500\n"), out.stdout)
 	require.Equal(t, 125, strings.Count(out.stdout, "(4 entries)"))
 	require.EqualValues(t, 3, s.handshakes.Load())
@@ -236,11 +237,11 @@ func TestKubectlConventions(t *testing.T) {
 	s.install()
 
 	t.Setenv("KUBECONFIG", kubeconfig(t, s.Config, "other"))
-	require.Equal(t, exitUnchecked, check(t).code)
+	require.Equal(t, command.ExitUnknown, check(t).code)
 	require.Contains(t, check(t, "--context", "missing").stderr, `"missing"`)
 	for _, kind := range []string{"ValidatingWebhookConfiguration", "validatingwebhookconfigurations", "validatingwebhookconfiguration.admissionregistration.k8s.io"} {
 		r, code := checkJSON(t, kind+"/"+s.namespace, kind, "crds", "--context", "test")
-		require.Equal(t, exitOK, code)
+		require.Equal(t, command.ExitOK, code)
 		require.Len(t, r.Entries, 1)
 	}
 }
@@ -251,7 +252,7 @@ func TestPortForwardFallsBackToSPDY(t *testing.T) {
 	s.serveGood()
 	object := s.install()[2]
 	_, code := checkJSON(t, object, s.proxied(func(r *http.Request) bool { return !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") }))
-	require.Equal(t, exitOK, code)
+	require.Equal(t, command.ExitOK, code)
 	require.EqualValues(t, 1, s.handshakes.Load())
 }
 
@@ -269,11 +270,11 @@ func TestWhatCannotBeCheckedDoesNotStopTheRest(t *testing.T) {
 	args := append(s.install(), "--timeout=8s", "crd/missing", "apiservice/v1.apps")
 
 	r, code := checkJSON(t, args...)
-	require.Equal(t, exitUnchecked, code)
+	require.Equal(t, command.ExitUnknown, code)
 	require.Equal(t, []string{"unchecked no-webhook", "unchecked not-found", "unchecked unreachable", "unchecked not-found", "unchecked timeout"}, causes(r))
 	require.Equal(t, "pod/hooks-0", r.Entries[2].Endpoints[2].Name)
 	require.Equal(t, healthy, r.Entries[2].Endpoints[2].Status)
-	require.NotContains(t, printable(r.table()), "\x1b")
+	require.NotContains(t, command.Printable(r.table()), "\x1b")
 }
 
 func TestUnreachableAPIServer(t *testing.T) {
@@ -281,7 +282,7 @@ func TestUnreachableAPIServer(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer server.Close()
 	r, code := checkJSON(t, "--timeout=50ms", "--kubeconfig", kubeconfig(t, &rest.Config{Host: server.URL}, "test"))
-	require.Equal(t, exitUnchecked, code)
+	require.Equal(t, command.ExitUnknown, code)
 	require.Equal(t, slices.Repeat([]string{"unchecked timeout"}, 4), causes(r))
 }
 
@@ -295,7 +296,7 @@ func TestServerThatWantsAClientCertificate(t *testing.T) {
 		s.addPod(true, s.listen(config))
 	}
 	out := check(t, s.install()...)
-	require.Equal(t, exitOK, out.code, out)
+	require.Equal(t, command.ExitOK, out.code, out)
 	require.Contains(t, out.stdout, "2/2")
 }
 
@@ -311,7 +312,7 @@ func TestEndpointsOfSeveralSlices(t *testing.T) {
 	s.create(second)
 	s.create(otherFamily)
 	out := check(t, s.install()...)
-	require.Equal(t, exitOK, out.code, out)
+	require.Equal(t, command.ExitOK, out.code, out)
 	require.Contains(t, out.stdout, "2/2")
 }
 
@@ -324,7 +325,7 @@ kind: APIService
 metadata: {name: v1.%[1]s.test}
 spec: {group: %[1]s.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: %[1]s, name: hooks}}`, s.namespace)
 	r, code := checkJSON(t, "--kubeconfig", kubeconfig(t, s.Config, "test"), "apiservice/v1."+s.namespace+".test")
-	require.Equal(t, exitOK, code)
+	require.Equal(t, command.ExitOK, code)
 	require.Equal(t, []string{"warning not-verified"}, causes(r))
 }
 

@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"cmp"
@@ -31,6 +31,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
@@ -75,7 +76,7 @@ type output struct {
 func runAs(t testing.TB, args ...string) output {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	code := command{&stdout, &stderr, standIn.dial}.run(t.Context(), args)
+	code := command.Main(t.Context(), args, &stdout, &stderr, dialing(standIn.dial))
 	return output{code, stdout.String(), stderr.String()}
 }
 

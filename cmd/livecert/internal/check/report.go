@@ -1,13 +1,12 @@
-package main
+package check
 
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
+
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
 type status string
@@ -120,28 +119,14 @@ func newReport(results []result) report {
 func (r report) exitCode() int {
 	switch r.Status {
 	case problem:
-		return exitProblem
+		return command.ExitProblem
 	case unchecked:
-		return exitUnchecked
+		return command.ExitUnknown
 	}
-	return exitOK
+	return command.ExitOK
 }
 
 func (r report) json() string {
 	encoded, _ := json.MarshalIndent(r, "", "  ") // Strings always encode, and so do a certificate's dates.
 	return string(encoded) + "\n"
-}
-
-// printable is the last step of all output, since certificates, objects and
-// servers supply text. Its escapes are valid in a JSON string.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if r == '\n' || unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			fmt.Fprintf(&out, `\u%04x`, min(r, unicode.ReplacementChar))
-		}
-	}
-	return out.String()
 }

@@ -1,4 +1,4 @@
-package main
+package check
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 )
@@ -213,7 +214,7 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 
 			if err := s.admit(); test.refusal == "" {
 				require.NoError(t, err)
-				require.Equal(t, exitOK, code)
+				require.Equal(t, command.ExitOK, code)
 			} else {
 				require.ErrorContains(t, err, test.refusal)
 				require.Equal(t, map[status]int{problem: 1, unchecked: 2}[forwarded.Status], code)

@@ -1,0 +1,49 @@
+package check
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
+)
+
+func TestWrongUsage(t *testing.T) {
+	for args, want := range map[string]string{
+		"":                         "no command",
+		"repair":                   `unknown command "repair"`,
+		"check --insecure":         "unknown flag",
+		"check -o yaml":            "unknown output format",
+		"check --timeout 0":        "must be positive",
+		"check --key tls.key":      "needs --cert",
+		"check --cert=":            "needs --cert",
+		"check --cert a --ca=":     "must not be empty",
+		"check --cert a crd/b":     "neither objects",
+		"check secret/a":           "is not KIND",
+		"check crd/":               "is not KIND",
+		"check --kubeconfig=/none": "/none",
+		"check":                    "no cluster is configured",
+	} {
+		out := runAs(t, strings.Fields("livecert "+args)...)
+		require.Equal(t, command.ExitUnknown, out.code, args)
+		require.Contains(t, out.stderr, want)
+		require.Empty(t, out.stdout)
+	}
+}
+
+func TestHelpNamesTheProgramAsItWasCalled(t *testing.T) {
+	for program, want := range map[string]string{"/bin/livecert": "  livecert check", "/bin/kubectl-livecert": "  kubectl livecert check"} {
+		out := runAs(t, program, "check", "--help")
+		require.Equal(t, command.ExitOK, out.code)
+		require.Contains(t, out.stdout, want)
+		requireFits(t, out.stdout)
+	}
+}
+
+func TestLongNamesFit(t *testing.T) {
+	object := "validatingwebhookconfiguration/gatekeeper-validating-webhook-configuration"
+	table := newReport([]result{{Object: object}}).table()
+	requireFits(t, table)
+	require.Contains(t, table, object)
+}
