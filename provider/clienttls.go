@@ -39,7 +39,6 @@ func ClientConfig(opts ClientOptions) (*tls.Config, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
-	markUsed(opts.Certificates, opts.RootCAs)
 	config := opts.config()
 	if opts.RootCAs != nil {
 		verifyServers(config, opts.RootCAs)
@@ -59,7 +58,6 @@ func NewDialer(opts ClientOptions) (*Dialer, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
-	markUsed(opts.Certificates, opts.RootCAs)
 	opts.Base = opts.Base.Clone()
 	return &Dialer{opts: opts}, nil
 }

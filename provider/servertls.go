@@ -15,7 +15,6 @@ type ServerOption func(*tls.Config)
 // of p. It fits the TLSOpts of controller-runtime's webhook and metrics servers.
 // It does not start p.
 func ServerTLS(p CertificateProvider, opts ...ServerOption) func(*tls.Config) {
-	markUsed(p)
 	return func(config *tls.Config) {
 		if p != nil {
 			config.GetCertificate = p.GetCertificate
@@ -66,7 +65,6 @@ func WithClientAuth(mode tls.ClientAuthType, cas CertificateProvider) ServerOpti
 }
 
 func followClientCAs(option string, cas CertificateProvider, mode func(set tls.ClientAuthType) tls.ClientAuthType) ServerOption {
-	markUsed(cas)
 	return func(base *tls.Config) {
 		// Fail closed, should our callback be replaced.
 		base.ClientAuth, base.ClientCAs = mode(base.ClientAuth), x509.NewCertPool()
