@@ -3,11 +3,9 @@ package provider
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 )
 
 // ClientOptions configures [ClientConfig] and [NewDialer]. Neither starts the
@@ -31,10 +29,14 @@ type ClientOptions struct {
 // their providers.
 //
 // crypto/tls cannot reload roots, so with RootCAs the config has
-// InsecureSkipVerify set and does the same checks in VerifyConnection; change
-// neither. That callback is not told which IP address was dialled, so it
-// refuses such a server unless Base.ServerName is set, and it cannot fill in
-// the connection's VerifiedChains. A [Dialer] has none of these limits.
+// InsecureSkipVerify set, and makes the same checks in VerifyPeerCertificate and
+// in VerifyConnection. You may replace either, here or on a clone, but not both.
+//
+// Only VerifyConnection is told which host was dialled, so set ServerName if you
+// replace it. A ServerName that is set here binds clones too. Neither callback
+// is told which IP address was dialled, so such a server is refused unless
+// ServerName is set, and neither can fill in the connection's VerifiedChains.
+// A [Dialer] has none of these limits.
 func ClientConfig(opts ClientOptions) (*tls.Config, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
@@ -111,25 +113,4 @@ func (o ClientOptions) config() *tls.Config {
 		config.Certificates = nil
 	}
 	return config
-}
-
-func verifyServers(config *tls.Config, roots CertificateProvider) {
-	config.InsecureSkipVerify = true
-	sessions := resumeOnlyUnder(config, roots.Snapshot)
-	verifyInCallback(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
-		// state.ServerName is the SNI, which is empty for an IP address. If our
-		// config names a host, the address is that of a clone, which we cannot see.
-		name := state.ServerName
-		if name == "" && net.ParseIP(strings.Trim(config.ServerName, "[]")) != nil {
-			name = config.ServerName
-		}
-		if name == "" {
-			return nil, errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
-		}
-		trust, err := roots.Snapshot().trusted()
-		if err != nil {
-			return nil, err
-		}
-		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: sessions.rootsFor(state, trust.pool), DNSName: name})
-	})
 }

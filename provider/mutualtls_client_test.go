@@ -124,11 +124,7 @@ func TestClientResumption(t *testing.T) {
 		m := newMemory("server", a.Leaf(host))
 		p := loaded(t, m)
 		server := serverConfig(p)
-		for _, want := range []bool{false, true} {
-			result := testtls.Dial(t, server, dial)
-			require.NoError(t, result.Err())
-			require.Equal(t, want, result.Client.DidResume)
-		}
+		requireResumes(t, server, dial)
 		return server, func() {
 			m.set(b.Leaf(host))
 			require.NoError(t, p.Reload(t.Context()))

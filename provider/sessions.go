@@ -44,6 +44,8 @@ func resumeOnlyUnder(config *tls.Config, roots func() *Snapshot) *trustedSession
 	return sessions
 }
 
+// Get checks the name too, which is the key, because a cache may be shared with
+// a laxer config, and a caller may have replaced our VerifyConnection.
 func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	session, found := s.ClientSessionCache.Get(key)
 	trust, err := s.roots().trusted()
@@ -51,7 +53,7 @@ func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 		return nil, false
 	}
 	chain := tlspeek.PeerCertificates(session)
-	if _, err := verifyPeer(s.config, chain, x509.VerifyOptions{Roots: trust.pool}); err != nil {
+	if _, err := verifyPeer(s.config, chain, x509.VerifyOptions{Roots: trust.pool, DNSName: key}); err != nil {
 		return nil, false
 	}
 	s.mu.Lock()

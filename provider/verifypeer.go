@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -43,10 +44,7 @@ func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyO
 	if len(certs) == 0 {
 		return nil, errors.New("the peer sent no certificate")
 	}
-	opts.Intermediates = trust.NewPool(certs[1:])
-	if config.Time != nil {
-		opts.CurrentTime = config.Time()
-	}
+	opts.Intermediates, opts.CurrentTime = trust.NewPool(certs[1:]), timeOf(config)
 	chains, err := certs[0].Verify(opts)
 	if err == nil && fips140.Enabled() {
 		chains = slices.DeleteFunc(chains, func(chain []*x509.Certificate) bool { return slices.ContainsFunc(chain, weakForFIPS) })
@@ -58,6 +56,13 @@ func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyO
 		return nil, &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
 	}
 	return chains, nil
+}
+
+func timeOf(config *tls.Config) time.Time {
+	if config.Time != nil {
+		return config.Time()
+	}
+	return time.Now()
 }
 
 func weakForFIPS(cert *x509.Certificate) bool {
