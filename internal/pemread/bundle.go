@@ -13,22 +13,34 @@ import (
 // and does not affect the rest: see [ErrDamaged] and [ErrCRL]. It is an error
 // if the input stops inside a block, or if no certificate is left.
 func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
-	blocks, err := in.blocks(MaxBundleSize, maxBundleBlocks)
+	blocks, err := in.bundleBlocks()
 	if err != nil {
 		return nil, nil, err
 	}
-	if last := blocks[len(blocks)-1]; last.cut {
-		return nil, nil, in.unusable(last)
-	}
 	cas, noted := anchors(blocks)
-	skipped = in.warnings(noted)
-	switch {
-	case len(cas) > 0:
-		return cas, skipped, nil
-	case len(noted) == 0:
-		return nil, nil, in.missing(blocks, "certificate", "private key", block.isKey)
+	if skipped = in.warnings(noted); len(cas) == 0 {
+		return nil, skipped, in.noAnchor(blocks, skipped)
 	}
-	return nil, skipped, skipped[0]
+	return cas, skipped, nil
+}
+
+func (in Input) bundleBlocks() ([]block, error) {
+	blocks, err := in.blocks(MaxBundleSize, maxBundleBlocks)
+	if err != nil {
+		return nil, err
+	}
+	if last := blocks[len(blocks)-1]; last.cut {
+		return nil, in.unusable(last)
+	}
+	return blocks, nil
+}
+
+// noAnchor explains why blocks gave no certificate.
+func (in Input) noAnchor(blocks []block, skipped []error) error {
+	if len(skipped) > 0 {
+		return skipped[0]
+	}
+	return in.missing(blocks, "certificate", "private key", block.isKey)
 }
 
 // Salvage returns every certificate of data that AppendCertsFromPEM finds or

@@ -53,7 +53,7 @@ func labelOf(data, value []byte) string {
 	if _, err := x509.ParsePKIXPublicKey(value); err == nil {
 		return "PUBLIC KEY"
 	}
-	if _, err := x509.ParseRevocationList(value); err == nil {
+	if _, isCRL := crlVersion(value); isCRL {
 		return labelCRL
 	}
 	return labelCertificate

@@ -14,7 +14,7 @@ var (
 	// block that was left out on purpose.
 	ErrDamaged = errors.New("damaged certificate")
 	// ErrCRL is a revocation list.
-	ErrCRL = errors.New("revocation is not enforced")
+	ErrCRL = errors.New("revocation list")
 )
 
 // No cure writes to a name that FILE is likely to have: openssl empties its
@@ -51,7 +51,7 @@ func (b block) why() string {
 	case label == labelTrusted:
 		return `is a TRUSTED CERTIFICATE, whose OpenSSL trust settings Go cannot honour; to use it without them, rewrite it with "openssl x509 -in FILE"`
 	case label == labelCRL:
-		return "is a revocation list (CRL), but revocation is not enforced; certificates on it are still accepted, so replace their CA or check them yourself"
+		return "is a revocation list (CRL), not a certificate; revocation is not enforced by the API server, so to shut a server out, replace its CA"
 	case label == "PKCS7", label == "CMS":
 		return `is a PKCS#7 container; convert it with "openssl pkcs7 -print_certs -in FILE" (add "-inform DER" if it is binary)`
 	case label == "PKCS12":

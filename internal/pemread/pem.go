@@ -13,12 +13,13 @@ const (
 	beginMarker    = dashes + "BEGIN "
 	endMarker      = dashes + "END "
 	endCertificate = endMarker + labelCertificate + dashes
+	endCRL         = endMarker + labelCRL + dashes
 )
 
 var (
 	comment = regexp.MustCompile(`^(#|;|//)`)
 	// remains finds a block that has lost a marker, or is encoded twice.
-	remains = regexp.MustCompile(`(?m)^[ \t"]*(MI[GHI]|LS0tLS)[A-Za-z0-9+/]{56}|[A-Za-z0-9+/]{16}[A-Za-z0-9+/=\s]*` + endCertificate)
+	remains = regexp.MustCompile(`(?m)^[ \t"]*(MI[GHI]|LS0tLS)[A-Za-z0-9+/]{56}|[A-Za-z0-9+/]{16}[A-Za-z0-9+/=\s]*(` + endCertificate + `|` + endCRL + `)`)
 )
 
 // pemBlocks gives encoding/pem one block at a time, with its markers on lines
@@ -90,6 +91,9 @@ func pemBlock(piece string, last bool) (b block, outside string) {
 		b.caveat = "has text after its END marker, so other programs ignore it; it is used, but end the line there"
 	}
 	b.damaged = b.problem != "" && (strings.HasPrefix(labelCertificate, strings.TrimRight(label, "-")) || strings.Contains(piece, endCertificate))
+	if !ended && !b.damaged && strings.Contains(piece, endCRL) {
+		b.label = labelCRL
+	}
 	if !ended {
 		return b, lastLine(piece)
 	}
@@ -99,7 +103,11 @@ func pemBlock(piece string, last bool) (b block, outside string) {
 // strayBlock finds a part of a block in the text outside blocks, which ends at endLine.
 func strayBlock(outside string, endLine int, last bool) (block, bool) {
 	if at := remains.FindStringIndex(strings.TrimRight(outside, "\n")); at != nil {
-		return block{problem: problemUnmarked, damaged: true, line: endLine - strings.Count(outside[at[0]:], "\n")}, true
+		b := block{problem: problemUnmarked, damaged: true, line: endLine - strings.Count(outside[at[0]:], "\n")}
+		if strings.Contains(outside, endCRL) && !strings.Contains(outside, endCertificate) {
+			b.label = labelCRL
+		}
+		return b, true
 	}
 	switch tail := lastLine(outside); {
 	case !last || tail == "" || !strings.HasPrefix(beginMarker, tail):

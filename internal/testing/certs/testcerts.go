@@ -171,7 +171,7 @@ func template(spec Spec, isCA bool) *x509.Certificate {
 		tmpl.NotAfter = time.Now().Add(24 * time.Hour)
 	}
 	if isCA {
-		tmpl.KeyUsage |= x509.KeyUsageCertSign
+		tmpl.KeyUsage |= x509.KeyUsageCertSign | x509.KeyUsageCRLSign
 		return tmpl
 	}
 	tmpl.ExtKeyUsage = spec.Usages
