@@ -26,7 +26,6 @@ import (
 )
 
 const (
-	day = 24 * time.Hour
 	// minLifetime leaves time to renew, given that X.509 counts whole seconds.
 	minLifetime = 2 * time.Second
 	// maxCommonName is RFC 5280's limit.
@@ -172,10 +171,8 @@ func (o Options) setTargets(c *protocol.Config) (err error) {
 }
 
 func (o Options) setDurations(c *protocol.Config) error {
-	c.CALifetime = cmp.Or(o.CALifetime, 365*day)
-	c.LeafLifetime = cmp.Or(o.LeafLifetime, min(30*day, max(c.CALifetime/12, 3*time.Second)))
-	c.Settle = cmp.Or(o.Settle, min(10*time.Second, c.CALifetime/30))
-	c.Overlap = cmp.Or(o.Overlap, min(time.Hour, c.CALifetime/6))
+	c.CALifetime, c.LeafLifetime, c.Settle, c.Overlap = o.CALifetime, o.LeafLifetime, o.Settle, o.Overlap
+	c.DefaultDurations()
 	switch {
 	case c.CALifetime < minLifetime:
 		return fmt.Errorf("CALifetime is %s, but must be at least %s", c.CALifetime, minLifetime)

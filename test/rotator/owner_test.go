@@ -113,7 +113,7 @@ func TestRestoredSecretIsNotPrunedAgain(t *testing.T) {
 	awaitNoError(t, func(ctx context.Context) error { return s.cluster.Client.Get(ctx, s.options.Secret, &corev1.Secret{}) })
 	s.awaitReplaced(old)
 	assert.Equal(t, map[string]string{"webhook": "exempt"}, s.secret().Labels)
-	assert.Equal(t, map[string]string{"note": "kept"}, s.secret().Annotations)
+	assert.Equal(t, "kept", s.secret().Annotations["note"])
 }
 
 func TestMissingWriteVerbIsFoundAtStart(t *testing.T) {

@@ -101,10 +101,9 @@ func (d *decision) planPromotion(s *State) bool {
 	hurry := remaining <= lastChance
 
 	someWork, allWork := d.servedWorks(s)
-	wait := d.Settle
-	if !d.willCrossSign(s) && !s.Emergency && !hurry && allWork {
-		// Clients that mount ca.crt get it late, and nothing bridges the gap.
-		wait = max(d.Settle, d.Overlap)
+	wait := d.promotionWait(s)
+	if hurry || !allWork {
+		wait = d.Settle
 	}
 	settled, stuck := d.settled(s.Next.Cert(), wait)
 	switch {

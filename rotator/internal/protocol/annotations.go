@@ -23,7 +23,7 @@ var requestAnnotations = []string{RotateAnnotation, RotateEmergencyAnnotation}
 func UnknownAnnotations(annotations map[string]string) []string {
 	var unknown []string
 	for key := range annotations {
-		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(requestAnnotations, key) {
+		if strings.HasPrefix(key, annotationPrefix) && key != scheduleAnnotation && !slices.Contains(requestAnnotations, key) {
 			unknown = append(unknown, key)
 		}
 	}

@@ -85,7 +85,7 @@ func (d *decision) write(next step, reason Reason, message string) {
 		if d.state == nil || s.Phase() != d.state.Phase() {
 			data[keyCheckpoint] = nil
 		}
-		return d.secretWith(d.Main.Secret, base, data), nil
+		return d.noteSchedule(d.secretWith(d.Main.Secret, base, data), s), nil
 	}}
 }
 

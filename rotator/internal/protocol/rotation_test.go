@@ -342,7 +342,7 @@ func TestMetadataIsAddedAndNeverFoughtOver(t *testing.T) {
 	require.Equal(t, reasons{created, injected}, w.after(0, r))
 	secret := w.secrets[mainName]
 	assert.Equal(t, map[string]string{"app": "theirs", "tier": "ours"}, secret.Labels)
-	assert.Equal(t, c.Annotations, secret.Annotations)
+	assert.Subset(t, secret.Annotations, c.Annotations)
 	assert.Equal(t, corev1.SecretTypeOpaque, secret.Type)
 	assert.Equal(t, "theirs", string(secret.Data["password"]))
 	assert.Equal(t, metav1.OwnerReference{Kind: "Deployment", Name: "operator", UID: "1"}, c.WithOwner(secret).OwnerReferences[1])

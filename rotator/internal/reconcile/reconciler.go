@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
@@ -52,18 +50,15 @@ func newReconciler(config *protocol.Config, api *api, events *events, publish fu
 	}
 }
 
-// writePermissions leaves out create, which Secrets that are shipped do not need.
 func writePermissions(config *protocol.Config) []target.Permission {
-	var needs []target.Permission
+	var needs []target.Need
 	for _, subject := range slices.Concat([]protocol.Subject{config.Main}, config.Extras) {
-		needs = append(needs, target.Permission{
-			Verb: "update", Resource: corev1.Resource("secrets"), Namespace: subject.Secret.Namespace, Name: subject.Secret.Name,
-		})
+		needs = append(needs, target.SecretNeeds(subject.Secret, target.Kept)...)
 	}
 	for _, spec := range config.Targets {
-		needs = append(needs, spec.PatchPermission())
+		needs = append(needs, spec.Needs(target.Injected)...)
 	}
-	return needs
+	return target.Reviewed(needs)
 }
 
 func (r *reconciler) run(ctx context.Context) {
