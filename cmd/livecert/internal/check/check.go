@@ -19,6 +19,7 @@ import (
 const usage = `Usage:
   %[1]s check                  every admission webhook, CRD conversion and APIService
   %[1]s check KIND[/NAME]...   such as validatingwebhookconfiguration/shop-hooks
+  %[1]s check KIND NAME...     such as crd orders.shop.example.com
   %[1]s check --cert FILE [--key FILE] [--ca FILE] [--host NAME]   files, no cluster
 
 It exits with 1 for a problem, with 2 if there is none but something could not
@@ -67,6 +68,7 @@ func (o options) run(ctx context.Context, dial dialFunc, stdout io.Writer) (int,
 		results = cluster.check(ctx, o.objects)
 	}
 	report := newReport(results)
+	report.namespace = o.connection.Namespace
 	text := report.table
 	if o.output == "json" {
 		text = report.json
@@ -78,7 +80,7 @@ func (o options) run(ctx context.Context, dial dialFunc, stdout io.Writer) (int,
 func (o *options) bind(flags *pflag.FlagSet) {
 	flags.StringVarP(&o.output, "output", "o", "table", "`format`: table or json")
 	o.connection.Bind(flags, "check only the entries that call a Service in this `namespace`")
-	flags.DurationVar(&o.timeout, "timeout", 10*time.Second, "limit for each request and each handshake")
+	flags.DurationVar(&o.timeout, "timeout", 10*time.Second, "limit for each request and each handshake, but not for logging in")
 	flags.BoolVar(&o.direct, "direct", false, "dial pods at their addresses instead of by port-forward")
 	flags.StringVar(&o.files.cert, "cert", "", "`file` with a certificate chain")
 	flags.StringVar(&o.files.key, "key", "", "`file` with its key, unless that is in the same file")
@@ -98,8 +100,8 @@ func (o *options) complete(flags *pflag.FlagSet, args []string) (err error) {
 	case o.files.key == "" && given("key"), o.files.ca == "" && given("ca"), o.files.host == "" && given("host"):
 		// An unset shell variable must not turn a check off.
 		return errors.New("--key, --ca and --host must not be empty")
-	case o.files.cert != "" && (len(args) > 0 || given("direct")):
-		return errors.New("--cert checks files, so it takes neither objects nor --direct")
+	case o.files.cert != "" && (len(args) > 0 || given("direct", "namespace")):
+		return errors.New("--cert checks files, so it takes neither objects nor --direct nor -n")
 	}
 	o.objects, err = parseSelections(args)
 	return err

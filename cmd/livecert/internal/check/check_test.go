@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -21,6 +22,8 @@ func TestWrongUsage(t *testing.T) {
 		"check --cert a --ca=":     "must not be empty",
 		"check --cert a crd/b":     "neither objects",
 		"check secret/a":           "is not KIND",
+		"check crd/a b":            "is not KIND",
+		"check --cert a -n b":      "nor -n",
 		"check crd/":               "is not KIND",
 		"check --kubeconfig=/none": "/none",
 		"check":                    "no cluster is configured",
@@ -39,6 +42,24 @@ func TestHelpNamesTheProgramAsItWasCalled(t *testing.T) {
 		require.Contains(t, out.stdout, want)
 		requireFits(t, out.stdout)
 	}
+}
+
+func TestWordsAfterAKindAreNames(t *testing.T) {
+	for args, want := range map[string]string{
+		"crd a b":                 "[customresourcedefinition/a customresourcedefinition/b]",
+		"crd apiservice":          "[customresourcedefinition apiservice]",
+		"crd apiservices v1.apps": "[customresourcedefinition apiservice/v1.apps]",
+		"crd a apiservice/b crd":  "[apiservice/b customresourcedefinition]",
+	} {
+		selections, err := parseSelections(strings.Fields(args))
+		require.NoError(t, err)
+		require.Equal(t, want, fmt.Sprint(selections), args)
+	}
+}
+
+func TestFlagsMayPrecedeTheCommand(t *testing.T) {
+	out := runAs(t, "livecert", "-o", "json", "--cert", "check", "check")
+	require.Contains(t, out.stdout, `"object": "check"`)
 }
 
 func TestLongNamesFit(t *testing.T) {

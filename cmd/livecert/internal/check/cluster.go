@@ -26,6 +26,8 @@ type cluster struct {
 	direct  bool
 	// namespace, if set, limits the check to entries that call a Service there.
 	namespace string
+	// onLoopback is set if the API server seems to share this machine's loopback.
+	onLoopback bool
 }
 
 func connect(ctx context.Context, o options, dial dialFunc) (*cluster, error) {
@@ -38,6 +40,11 @@ func connect(ctx context.Context, o options, dial dialFunc) (*cluster, error) {
 	config.QPS = -1 // The number of workers limits the load, in place of a rate.
 
 	c := &cluster{config: config, dial: dial, direct: o.direct, namespace: o.connection.Namespace}
+	address, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c.onLoopback = isLoopback(address.Hostname())
 	if c.objects, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
@@ -53,20 +60,27 @@ func (c *cluster) check(ctx context.Context, selections []selection) []result {
 	for _, found := range oncePer(ctx, selections, c.list) {
 		entries, results = append(entries, found.entries...), append(results, found.results...)
 	}
+	c.throughAggregator(ctx, entries)
+	if c.namespace != "" {
+		kept, empty := inNamespace(c.namespace, selections, entries)
+		entries, results = kept, append(results, empty...)
+	}
 	var servers []server
 	for _, e := range entries {
-		servers = append(servers, serverOf(e.Slot))
+		if !e.callsAPIServer() {
+			servers = append(servers, serverOf(e))
+		}
 	}
 	resolved := oncePer(ctx, servers, c.resolve)
 	var endpoints []endpoint
 	for _, r := range resolved {
 		endpoints = append(endpoints, r.endpoints...)
 	}
-	answers := oncePer(ctx, endpoints, c.handshake)
+	answers := oncePer(ctx, endpoints, c.probe)
 
 	now := time.Now()
-	for i, e := range entries {
-		results = append(results, judgeEntry(e, resolved[servers[i]], answers, now))
+	for _, e := range entries {
+		results = append(results, judgeEntry(e, resolved[serverOf(e)], answers, now))
 	}
 	return results
 }

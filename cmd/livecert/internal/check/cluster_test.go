@@ -63,23 +63,15 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: %s}
 webhooks:
-- {name: a.example.com, clientConfig: &c {%s}, sideEffects: None, admissionReviewVersions: [v1], failurePolicy: Ignore}
-- {name: b.example.com, clientConfig: *c, sideEffects: None, admissionReviewVersions: [v1], failurePolicy: Ignore}`, s.namespace, server)
-	s.createYAML(`
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: orders.%[1]s}
-spec:
-  group: %[1]s
-  scope: Cluster
-  names: {plural: orders, kind: Order}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
-  conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {%s}}}`, group, server)
-	s.createYAML(`
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata: {name: v1.api.%[1]s}
-spec: {group: api.%[1]s, version: v1, groupPriorityMinimum: 1, versionPriority: 1, %s}`, group, server)
+- name: a.example.com
+  clientConfig: &c {%s}
+  rules: &r [{operations: [CREATE], apiGroups: [example.com], apiVersions: [v1], resources: [orders]}]
+  sideEffects: None
+  admissionReviewVersions: [v1]
+  failurePolicy: Ignore
+- {name: b.example.com, clientConfig: *c, rules: *r, sideEffects: None, admissionReviewVersions: [v1], failurePolicy: Ignore}`, s.namespace, server)
+	s.installCRD(bundle, "v1", "v2")
+	s.installAPIService("caBundle: "+base64.StdEncoding.EncodeToString(bundle), metav1.ConditionTrue)
 	return []string{"apiservice/v1.api." + group, "customresourcedefinition/orders." + group, "mutatingwebhookconfiguration/" + s.namespace}
 }
 
@@ -109,10 +101,21 @@ func TestEveryKindWithTheManualsRBAC(t *testing.T) {
 	require.Equal(t, slices.Repeat([]string{"problem unknown-authority"}, 4), causes(all))
 	byName, _ := checkJSON(t, append(others, named, named, user)...)
 	require.Equal(t, all, byName)
+	var words []string
+	for _, object := range append(others, named) {
+		words = append(words, strings.Split(object, "/")...)
+	}
+	byWords, _ := checkJSON(t, append(words, user)...)
+	require.Equal(t, all, byWords)
 
 	for i, rule := range role.Rules {
 		user := as(slices.Delete(slices.Clone(role.Rules), i, i+1))
 		r, code := checkJSON(t, user)
+		if rule.Resources[0] == "pods" {
+			assert.Equal(t, causes(all), causes(r), "a verdict depends on reading pods")
+			assert.Contains(t, r.Entries[len(r.Entries)-1].Note, "could not be read")
+			continue
+		}
 		assert.Contains(t, causes(r), "unchecked denied", "without %s", rule.Resources)
 		if i < 3 {
 			assert.Contains(t, causes(r), "problem unknown-authority", "a denied list stopped the rest")
@@ -203,7 +206,7 @@ func TestFiveHundredEntries(t *testing.T) {
 	require.ElementsMatch(t, []string{
 		"GET validatingwebhookconfigurations 100", "GET validatingwebhookconfigurations 100", "GET mutatingwebhookconfigurations 100",
 		"GET customresourcedefinitions 100", "GET apiservices 100", "GET hooks ", "GET endpointslices 100",
-		"GET portforward ", "GET portforward ", "GET portforward ",
+		"GET portforward ", "GET portforward ", "GET portforward ", "GET hooks-0 ", "GET hooks-1 ", "GET hooks-2 ",
 	}, requests)
 }
 
@@ -222,11 +225,11 @@ func BenchmarkCheck(b *testing.B) {
 	}
 }
 
-// setEntries gives the webhook n entries, which match no request.
+// setEntries gives the webhook n entries, which match no request of these tests.
 func (s *scene) setEntries(n int) {
 	s.webhook.Webhooks = slices.Repeat(s.webhook.Webhooks, n)
 	for i := range n {
-		s.webhook.Webhooks[i].Name, s.webhook.Webhooks[i].Rules = fmt.Sprintf("hook-%d.example.com", i), nil
+		s.webhook.Webhooks[i].Name = fmt.Sprintf("hook-%d.example.com", i)
 	}
 }
 
@@ -244,6 +247,27 @@ func TestKubectlConventions(t *testing.T) {
 		require.Equal(t, command.ExitOK, code)
 		require.Len(t, r.Entries, 1)
 	}
+}
+
+func TestNamespaceLimitsTheCheckToItsServices(t *testing.T) {
+	good, bad := newScene(t), newScene(t)
+	good.serveGood()
+	// One object can call Services in several namespaces.
+	good.webhook.Webhooks = append(good.webhook.Webhooks, bad.webhook.Webhooks[0])
+	good.webhook.Webhooks[1].Name = "other.example.com"
+	config, object := good.install()[:2], bad.install()[2]
+	within := func(namespace string, objects ...string) []string {
+		return slices.Concat(config, objects, []string{"-n", namespace})
+	}
+
+	r, code := checkJSON(t, within(good.namespace)...)
+	require.Equal(t, command.ExitOK, code)
+	require.Len(t, r.Entries, 1)
+	r, _ = checkJSON(t, within(bad.namespace)...)
+	require.Equal(t, []string{"problem no-endpoint", "problem no-endpoint"}, causes(r))
+	r, _ = checkJSON(t, within(good.namespace, object)...)
+	require.Equal(t, []string{"unchecked no-webhook"}, causes(r))
+	require.Contains(t, check(t, within("typo")...).stdout, `calls a Service in "typo"`)
 }
 
 func TestPortForwardFallsBackToSPDY(t *testing.T) {
@@ -298,6 +322,8 @@ func TestServerThatWantsAClientCertificate(t *testing.T) {
 	out := check(t, s.install()...)
 	require.Equal(t, command.ExitOK, out.code, out)
 	require.Contains(t, out.stdout, "2/2")
+	require.Contains(t, out.stdout, "asks for a client certificate")
+	require.ErrorContains(t, s.admit(), "tls: ", "the API server has none by default")
 }
 
 func TestEndpointsOfSeveralSlices(t *testing.T) {
@@ -314,19 +340,6 @@ func TestEndpointsOfSeveralSlices(t *testing.T) {
 	out := check(t, s.install()...)
 	require.Equal(t, command.ExitOK, out.code, out)
 	require.Contains(t, out.stdout, "2/2")
-}
-
-func TestInsecureAPIServiceIsAWarning(t *testing.T) {
-	t.Parallel()
-	s := newScene(t)
-	s.createYAML(`
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata: {name: v1.%[1]s.test}
-spec: {group: %[1]s.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: %[1]s, name: hooks}}`, s.namespace)
-	r, code := checkJSON(t, "--kubeconfig", kubeconfig(t, s.Config, "test"), "apiservice/v1."+s.namespace+".test")
-	require.Equal(t, command.ExitOK, code)
-	require.Equal(t, []string{"warning not-verified"}, causes(r))
 }
 
 func TestConcurrencyIsBounded(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
@@ -46,6 +48,31 @@ func (s *scene) trust(cas ...*testcerts.Cert) { s.clientConfig().CABundle = test
 
 func (s *scene) serveGood() { s.serve(s.ca.Leaf(s.host)) }
 
+func (s *scene) serveByExternalName() {
+	s.service.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: s.namespace + ".test"}
+	standIn.route(s.namespace+".test:443", s.listen(serving(s.ca.Leaf(s.host))))
+}
+
+func (s *scene) serveOnlyHTTP2() {
+	cert := s.ca.Leaf(s.host).TLS()
+	s.addPod(true, s.listen(&tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if !slices.Contains(hello.SupportedProtos, "h2") {
+			return nil, errors.New("no protocol in common")
+		}
+		return &cert, nil
+	}}))
+}
+
+func (s *scene) ownedBy(kind, name string) {
+	s.pod.Labels = map[string]string{"pod-template-hash": "5d4f"}
+	s.pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: "uid", Controller: ptr.To(true)}}
+}
+
+func (s *scene) targetMetrics() {
+	s.service.Spec.Ports[1].TargetPort = intstr.FromString("metrics")
+	s.pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "webhook", ContainerPort: 9444}, {Name: "metrics", ContainerPort: 9443}}
+}
+
 func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 	t.Parallel()
 	underAgedCA := func(left time.Duration) func(*scene) {
@@ -53,6 +80,9 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 	}
 	withBundle := func(change func([]byte) []byte) func(*scene) {
 		return func(s *scene) { s.serveGood(); s.clientConfig().CABundle = change(s.ca.CertPEM()) }
+	}
+	emptyBehind := func(annotation, value string) func(*scene) {
+		return func(s *scene) { s.serveGood(); s.trust(); s.webhook.Annotations = map[string]string{annotation: value} }
 	}
 	byURL := func(host string) func(*scene) {
 		return func(s *scene) {
@@ -70,7 +100,7 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 		"healthy":           {plant: func(s *scene) { leaf := s.ca.Leaf(s.host); s.serve(leaf, leaf) }, says: "ok closed 2/2 23h"},
 		"intermediate":      {plant: func(s *scene) { s.serve(s.ca.Intermediate("mid").Leaf(s.host)) }},
 		"wildcard":          {plant: func(s *scene) { s.serve(s.ca.Leaf("*." + s.namespace + ".svc")) }},
-		"URL":               {plant: byURL("127.0.0.1")},
+		"URL":               {plant: byURL("127.0.0.1"), says: "1/1"},
 		"unready stale pod": {plant: func(s *scene) { s.serveGood(); s.addPod(false, s.listen(serving(testcerts.NewCA("x").Leaf()))) }, says: "1/1"},
 		"unused expired CA": {plant: func(s *scene) { s.serveGood(); s.trust(testcerts.NewCAFrom(aged("old", -time.Hour)), s.ca) }},
 		"CA beside successor": {plant: func(s *scene) {
@@ -82,10 +112,7 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 		"chosen by name": {plant: func(s *scene) {
 			s.addPod(true, s.listen(&tls.Config{Certificates: []tls.Certificate{s.ca.Leaf("other").TLS(), s.ca.Leaf(s.host).TLS()}}))
 		}},
-		"ExternalName": {plant: func(s *scene) {
-			s.service.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: s.namespace + ".test"}
-			standIn.route(s.namespace+".test:443", s.listen(serving(s.ca.Leaf(s.host))))
-		}},
+		"ExternalName": {plant: (*scene).serveByExternalName, says: "--enable-aggregator-routing refuses"},
 
 		"expiring leaf": {
 			plant: func(s *scene) { s.serve(s.ca.Issue(aged("leaf", time.Hour, s.host))) },
@@ -123,7 +150,7 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 		},
 		"host": {
 			plant: func(s *scene) { s.serve(s.ca.Leaf(s.host + ".cluster.local")) },
-			want:  []string{"problem host-not-covered"}, says: ".svc.cluster.local", refusal: "is valid for",
+			want:  []string{"problem host-not-covered"}, says: `.svc.cluster.local") Cure: reissue it`, refusal: "is valid for",
 		},
 		"host of a URL": {plant: byURL("localhost"), want: []string{"problem host-not-covered"}, refusal: "IP SANs"},
 		"expired leaf": {
@@ -187,6 +214,77 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 			want:  []string{"problem handshake-failed"}, refusal: "invalid signature",
 		},
 
+		"one closed port": {
+			plant: func(s *scene) { s.serveGood(); s.ownedBy("StatefulSet", "db"); s.addPod(true, closedPort) },
+			want:  []string{"problem connection-refused"}, says: "pod/hooks-1: port 9443 of statefulset/db refuses", refusal: "failed to call",
+		},
+		"a stranger's pod": {
+			plant: func(s *scene) {
+				s.serveGood()
+				s.ownedBy("ReplicaSet", "billing-5d4f")
+				s.serve(testcerts.NewCA("theirs").Leaf("billing"))
+			},
+			want: []string{"problem host-not-covered"}, says: "pod/hooks-1: another server answers at port 9443 of deployment/billing:", refusal: "is valid for",
+		},
+		"the metrics port": {
+			plant: func(s *scene) {
+				s.targetMetrics()
+				s.serve(testcerts.SelfSigned(testcerts.Spec{Hosts: []string{"localhost"}}))
+			},
+			want: []string{"problem host-not-covered"}, refusal: "is valid for",
+			says: "(app=shop) matches only the webhook's pods, and that its targetPort (metrics) is the webhook's port",
+		},
+		"a plain metrics port": {
+			plant: func(s *scene) { s.targetMetrics(); s.addPod(true, s.listen(nil)) },
+			want:  []string{"problem handshake-failed"}, says: "port 9443 (metrics) of a pod with no owner", refusal: "HTTP response",
+		},
+		"HTTP/2 only": {plant: (*scene).serveOnlyHTTP2, want: []string{"problem handshake-failed"}, refusal: "internal error"},
+		"empty behind cainjector": {
+			plant: emptyBehind("cert-manager.io/inject-ca-from", "shop/serving-cert"), want: []string{"problem empty-bundle"}, refusal: "x509",
+			says: `cert-manager.io/inject-ca-from="shop/serving-cert" asks cainjector for the CA of that Certificate`,
+		},
+		"empty behind cainjector and a Secret": {
+			plant: emptyBehind("cert-manager.io/inject-ca-from-secret", "shop/tls"), want: []string{"problem empty-bundle"}, refusal: "x509",
+			says: `"shop/tls" asks cainjector for the ca.crt of that Secret`,
+		},
+		"empty behind service-ca": {
+			plant: emptyBehind("service.beta.openshift.io/inject-cabundle", "true"), want: []string{"problem empty-bundle"}, refusal: "x509",
+			says: `service.beta.openshift.io/inject-cabundle="true" asks OpenShift's service-ca`,
+		},
+		"empty bundle and another host": {
+			plant: func(s *scene) { s.serve(s.ca.Leaf("other")); s.trust() },
+			want:  []string{"problem host-not-covered", "problem empty-bundle"}, refusal: "is valid for",
+		},
+
+		"sidecar": {
+			plant: func(s *scene) {
+				s.pod.Spec.Containers = append(s.pod.Spec.Containers, corev1.Container{Name: "istio-proxy", Image: "none"})
+				s.serveGood()
+			},
+			says: "Port-forward bypasses the sidecar istio-proxy",
+		},
+		"native sidecar": {
+			plant: func(s *scene) {
+				s.pod.Spec.InitContainers = []corev1.Container{{Name: "linkerd-proxy", Image: "none", RestartPolicy: ptr.To(corev1.ContainerRestartPolicyAlways)}}
+				s.serveGood()
+			},
+			says: "Port-forward bypasses the sidecar linkerd-proxy",
+		},
+		"ambient mesh": {
+			plant: func(s *scene) {
+				s.pod.Annotations = map[string]string{"ambient.istio.io/redirection": "enabled"}
+				s.serveGood()
+			},
+			says: "Port-forward bypasses Istio's ambient proxy",
+		},
+		"node-local traffic": {
+			plant: func(s *scene) {
+				s.serveGood()
+				s.service.Spec.InternalTrafficPolicy = ptr.To(corev1.ServiceInternalTrafficPolicyLocal)
+			},
+			says: "internalTrafficPolicy is Local",
+		},
+
 		"closed port": {plant: func(s *scene) { s.addPod(true) }, want: []string{"unchecked unreachable"}, says: "connection refused", refusal: "failed to call"},
 		"headless": {
 			plant: func(s *scene) { s.serveGood(); s.service.Spec.ClusterIP = corev1.ClusterIPNone },
@@ -203,6 +301,7 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 			assert.Equal(t, test.want, causes(forwarded))
 			direct, _ := checkJSON(t, append(args, "--direct")...)
 			assert.Equal(t, test.want, causes(direct))
+			assert.NotContains(t, direct.Entries[0].Note, "Port-forward")
 			table := check(t, args...)
 			assert.Equal(t, code, table.code)
 			assert.Contains(t, strings.Join(strings.Fields(table.stdout), " "), test.says)

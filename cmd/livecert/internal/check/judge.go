@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -8,62 +9,119 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/trust"
 )
 
 func judgeEntry(e entry, found resolution, answers map[endpoint]answer, now time.Time) result {
-	r := result{Object: e.object.String(), Entry: e.Name, Server: serverOf(e.Slot).String(), Fails: "closed"}
+	r := result{Object: e.object.String(), Entry: e.Name, Server: serverOf(e).String(), Fails: "closed"}
 	if e.FailOpen {
 		r.Fails = "open"
 	}
-	r.add(found.findings...)
-	client := trust.Entry{Host: e.Host, Bundle: trust.ParseBundle(e.Data)}
-	var leaves []string
-	for _, ep := range found.endpoints {
-		a := answers[ep]
-		if a.chain == nil {
-			r.addEndpoint(endpointResult{Name: ep.String()}, a.failure)
-			continue
-		}
-		served, findings := judgeChain(ep.String(), a.chain, client, now)
-		r.addEndpoint(served, findings...)
-		if !slices.Contains(leaves, served.Certificate.SHA256) {
-			leaves = append(leaves, served.Certificate.SHA256)
-		}
+	r.note(e.neverCalled)
+	r.note(e.notes...)
+	r.add(e.qualify(e.findings...)...)
+	if e.callsAPIServer() {
+		return r
 	}
-	if len(leaves) > 1 {
-		r.add(replicasDiffer(leaves, r.Endpoints))
+	r.note(found.notes...)
+	r.add(e.qualify(found.findings...)...)
+	if !e.available {
+		r.note(found.routeNotes...)
+		r.add(e.qualify(found.routeFindings...)...)
 	}
 
-	// The verifier has judged the bundle along with any chain.
-	switch unusable := len(leaves) == 0 && len(client.Bundle.CAs()) == 0; {
-	case unusable && len(e.Data) > 0:
-		r.add(finding{Status: problem, Cause: string(trust.JunkBundle), Problem: "the bundle holds no PEM certificate", Cure: "inject the server's CA"})
-	case unusable && e.Service != nil:
-		r.add(finding{Status: problem, Cause: string(trust.EmptyBundle), Problem: "the bundle is empty", Cure: "inject the server's CA"})
-	}
-	if len(e.Data) > 0 {
-		cas, skipped, err := pemread.Bundle(pemread.Input{Name: "caBundle", Data: e.Data})
-		if err != nil {
-			skipped = []error{err}
+	j := judge{e, trust.Entry{Host: e.Host, Bundle: trust.ParseBundle(e.Data)}, found.redirect, now}
+	someAnswer := slices.ContainsFunc(found.endpoints, func(ep endpoint) bool { return answers[ep].spoke })
+	var replicas []endpointResult
+	for _, ep := range found.endpoints {
+		a := answers[ep]
+		served, findings, replica := j.endpoint(ep, a, someAnswer)
+		r.addEndpoint(served, e.qualify(findings...)...)
+		if replica {
+			replicas = append(replicas, served)
 		}
-		r.add(bundleWarnings("caBundle", cas, skipped, client.Bundle)...)
+		r.note(a.note)
+		if a.wantsCertificate && !e.aggregated {
+			r.note("The server asks for a client certificate. Whether it needs one, and whether the API server has one for it, was not seen.")
+		}
 	}
+	if e.insecure {
+		return r
+	}
+	r.add(replicasDiffer(replicas)...)
+	// The verifier has judged the bundle along with any chain, but gives only the first cause.
+	if !slices.ContainsFunc(r.Endpoints, endpointResult.accepted) {
+		for _, f := range hopeless(e, j.client.Bundle, now) {
+			if !slices.ContainsFunc(r.Findings, func(g finding) bool { return g.Cause == f.Cause }) {
+				r.add(e.qualify(f)...)
+			}
+		}
+	}
+	r.add(caBundleWarnings(e.Data, j.client.Bundle)...)
 	return r
+}
+
+// A judge weighs the answers of one entry's endpoints.
+type judge struct {
+	entry  entry
+	client trust.Entry
+	// redirect is the cure for an entry that leads to the wrong place.
+	redirect string
+	now      time.Time
+}
+
+// endpoint also says whether a replica of the entry's server presented a certificate.
+func (j judge) endpoint(ep endpoint, a answer, someAnswer bool) (served endpointResult, findings []finding, replica bool) {
+	served.Name = ep.String()
+	switch {
+	case a.refused && someAnswer:
+		// Alone, that could be a fault of the way from here, which the API server does not take.
+		return served, []finding{{
+			Status: problem, Cause: "connection-refused", Problem: a.place + " refuses the connection, while another endpoint answers: " + a.failure.Problem,
+			Cure: "make the readiness probe cover that port, and " + j.redirect,
+		}}, false
+	case a.chain == nil && a.spoke:
+		a.failure.Cure = "check that " + a.place + " serves TLS 1.2 or later, and that the server has loaded a certificate and its key; or " + j.redirect
+		fallthrough
+	case a.chain == nil:
+		return served, []finding{a.failure}, false
+	case j.entry.insecure:
+		served.Certificate, served.unverified = describe(a.chain[0]), true
+		return served, nil, true
+	}
+	served, findings = judgeChain(served.Name, a.chain, j.client, j.now)
+	if served.accepted() || findings[0].Cause != string(trust.HostNotCovered) || j.signedByBundle(a.chain) {
+		return served, findings, true
+	}
+	leaf := a.chain[0]
+	findings[0].Problem = fmt.Sprintf("another server answers at %s: its certificate is for %s, not %s, and the bundle lacks its issuer %s",
+		a.place, cmp.Or(namesOf(leaf), trust.Name(leaf)), trust.Quote(j.client.Host), trust.Quote(leaf.Issuer.String()))
+	findings[0].Cure = j.redirect
+	return served, findings, false
+}
+
+func (j judge) signedByBundle(chain []*x509.Certificate) bool {
+	return len(trust.PathsAtAnyTime(chain, "", j.client.Bundle.CAs())) > 0
+}
+
+func namesOf(leaf *x509.Certificate) string {
+	if names := trust.AltNames(leaf); len(names) > 0 {
+		return trust.List(names, trust.Quote)
+	}
+	return ""
+}
+
+func describe(leaf *x509.Certificate) *certificate {
+	return &certificate{Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String(), NotAfter: leaf.NotAfter, SHA256: fmt.Sprintf("%x", sha256.Sum256(leaf.Raw))}
 }
 
 // judgeChain asks the verifier, and for an accepted chain looks ahead.
 func judgeChain(name string, chain []*x509.Certificate, client trust.Entry, now time.Time) (endpointResult, []finding) {
-	leaf := chain[0]
-	served := endpointResult{Name: name, Certificate: &certificate{
-		Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String(), NotAfter: leaf.NotAfter, SHA256: fmt.Sprintf("%x", sha256.Sum256(leaf.Raw)),
-	}}
+	served := endpointResult{Name: name, Certificate: describe(chain[0])}
 	paths, err := trust.Verify(chain, client, now)
 	if err != nil {
 		refusal := &trust.Refusal{Cause: trust.InvalidChain, Problem: err.Error()}
@@ -101,47 +159,27 @@ func expiring(path []*x509.Certificate, now time.Time) (findings []finding) {
 	return findings
 }
 
-func replicasDiffer(leaves []string, endpoints []endpointResult) finding {
+func replicasDiffer(replicas []endpointResult) []finding {
+	var leaves []certificate
+	names := map[string][]string{}
+	for _, e := range replicas {
+		digest := e.Certificate.SHA256
+		if names[digest] == nil {
+			leaves = append(leaves, *e.Certificate)
+		}
+		names[digest] = append(names[digest], e.Name)
+	}
+	if len(leaves) < 2 {
+		return nil
+	}
 	var groups []string
 	for _, leaf := range leaves {
-		var names []string
-		var notAfter time.Time
-		for _, e := range endpoints {
-			if e.Certificate != nil && e.Certificate.SHA256 == leaf {
-				names, notAfter = append(names, e.Name), e.Certificate.NotAfter
-			}
-		}
-		groups = append(groups, fmt.Sprintf("%.8s until %s on %s", leaf, notAfter.UTC().Format(time.DateOnly), few(names)))
+		groups = append(groups, fmt.Sprintf("%.8s until %s on %s", leaf.SHA256, leaf.NotAfter.UTC().Format(time.DateOnly), few(names[leaf.SHA256])))
 	}
-	return finding{
+	return []finding{{
 		Status: warning, Cause: "replicas-differ", Problem: "the replicas serve different certificates: " + few(groups),
 		Cure: "unless a renewal is under way or each has its own, restart the stale pods and make them reload their certificate",
-	}
-}
-
-// bundleWarnings takes what the forgiving reader made of a bundle, which often
-// tells why the API server finds less in it.
-func bundleWarnings(name string, cas []*x509.Certificate, skipped []error, strict trust.Bundle) (findings []finding) {
-	for _, err := range skipped {
-		findings = append(findings, readerFinding(warning, "bundle-content", err))
-	}
-	for _, ca := range cas {
-		if !slices.ContainsFunc(strict.CAs(), ca.Equal) {
-			return append(findings, finding{
-				Status: warning, Cause: "bundle-format", Problem: fmt.Sprintf("%s holds %s in a form that the API server does not read", name, trust.Quote(ca.Subject.String())),
-				Cure: curePlainPEM,
-			})
-		}
-	}
-	return findings
-}
-
-const curePlainPEM = "save it as plain PEM, with no byte-order mark or indentation, and each BEGIN and END marker on a line of its own"
-
-// readerFinding splits an error of pemread into its cause and its cure.
-func readerFinding(s status, cause string, err error) finding {
-	problem, cure, _ := strings.Cut(err.Error(), "; ")
-	return finding{Status: s, Cause: cause, Problem: problem, Cure: cure}
+	}}
 }
 
 // notChecked has cures of its own for a denial and a timeout.

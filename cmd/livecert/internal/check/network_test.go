@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/httpstream"
@@ -27,6 +28,9 @@ type network struct {
 	routes map[string][]string
 }
 
+// closedPort is a listener that refuses.
+const closedPort = ""
+
 func (n *network) route(address string, listeners ...string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -36,12 +40,13 @@ func (n *network) route(address string, listeners ...string) {
 func (n *network) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	n.mu.Lock()
 	listeners := n.routes[address]
-	if len(listeners) == 0 {
-		n.mu.Unlock()
-		return nil, fmt.Errorf("dial tcp %s: connection refused", address)
+	if len(listeners) > 0 {
+		n.routes[address] = append(listeners[1:], listeners[0])
 	}
-	n.routes[address] = append(listeners[1:], listeners[0])
 	n.mu.Unlock()
+	if len(listeners) == 0 || listeners[0] == closedPort {
+		return nil, fmt.Errorf("dial tcp %s: %w", address, syscall.ECONNREFUSED)
+	}
 	return new(net.Dialer).DialContext(ctx, "tcp", listeners[0])
 }
 

@@ -30,19 +30,30 @@ func (s selection) String() string {
 	return strings.TrimSuffix(strings.ToLower(string(s.kind))+"/"+s.name, "/")
 }
 
-// parseSelections takes the spellings that kubectl takes and prints.
+// parseSelections takes the spellings that kubectl takes and prints. A word
+// after a bare KIND is a name, unless it is a kind itself.
 func parseSelections(args []string) ([]selection, error) {
 	var selections []selection
+	var bare target.Kind
 	for _, arg := range args {
 		word, name, named := strings.Cut(arg, "/")
 		i := slices.IndexFunc(kinds, func(kind target.Kind) bool {
 			word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(word), "."+kind.Resource().Group), "s")
 			return strings.EqualFold(word, string(kind)) || word == "crd" && kind == target.CRD
 		})
-		if i < 0 || named && name == "" {
+		switch {
+		case i >= 0 && !named:
+			selections, bare = append(selections, selection{kind: kinds[i]}), kinds[i]
+		case i >= 0 && name != "":
+			selections, bare = append(selections, selection{kinds[i], name}), ""
+		case bare != "" && !named && word != "":
+			if last := len(selections) - 1; selections[last].name == "" {
+				selections = selections[:last]
+			}
+			selections = append(selections, selection{bare, word})
+		default:
 			return nil, fmt.Errorf("%q is not KIND or KIND/NAME, where KIND is validatingwebhookconfiguration, mutatingwebhookconfiguration, crd or apiservice", arg)
 		}
-		selections = append(selections, selection{kinds[i], name})
 	}
 	if len(args) == 0 {
 		for _, kind := range kinds {
@@ -56,12 +67,6 @@ func parseSelections(args []string) ([]selection, error) {
 	}), nil
 }
 
-// An entry is one place where an object names a server and its CAs.
-type entry struct {
-	object selection
-	target.Slot
-}
-
 // A listing has results for what needs no handshake, such as a denied list.
 type listing struct {
 	entries []entry
@@ -71,24 +76,10 @@ type listing struct {
 func (c *cluster) list(ctx context.Context, s selection) (found listing) {
 	resource := c.objects.Resource(s.kind.Resource())
 	add := func(u *unstructured.Unstructured) {
-		object := selection{s.kind, u.GetName()}
-		parsed := target.Named(s.kind, object.name).Parse(u)
-		for _, slot := range parsed.Slots {
-			if c.namespace == "" || slot.Service != nil && slot.Service.Namespace == c.namespace {
-				found.entries = append(found.entries, entry{object, slot})
-			}
-		}
-		switch err := parsed.Unusable; {
-		case err == nil, errors.Is(err, target.ErrNoWebhook) && s.name == "":
-		case errors.Is(err, target.ErrInsecure):
-			found.results = append(found.results, resultOf(object, finding{
-				Status: warning, Cause: "not-verified", Problem: "the API server accepts any certificate, because spec.insecureSkipTLSVerify is set",
-				Cure: "replace that field with a caBundle",
-			}))
-		default:
-			found.results = append(found.results, resultOf(object, finding{
-				Status: unchecked, Cause: "no-webhook", Problem: err.Error(), Cure: "check that it is the right object",
-			}))
+		entries, err := entriesOf(s.kind, u)
+		found.entries = append(found.entries, entries...)
+		if err != nil && (s.name != "" || !errors.Is(err, target.ErrNoWebhook)) {
+			found.results = append(found.results, resultOf(selection{s.kind, u.GetName()}, noWebhook(err.Error())))
 		}
 	}
 	var err error
@@ -104,6 +95,29 @@ func (c *cluster) list(ctx context.Context, s selection) (found listing) {
 		found.results = append(found.results, resultOf(s, notChecked(err, "check the name, and that kubectl can read it")))
 	}
 	return found
+}
+
+func noWebhook(why string) finding {
+	return finding{Status: unchecked, Cause: "no-webhook", Problem: why, Cure: "check that it is the right object"}
+}
+
+// inNamespace keeps the entries that call a Service there. It has a result for
+// each object that was asked for by name and has none.
+func inNamespace(namespace string, selections []selection, entries []entry) (kept []entry, results []result) {
+	lost := map[selection]bool{}
+	for _, e := range entries {
+		if e.Service != nil && e.Service.Namespace == namespace {
+			kept = append(kept, e)
+		} else if slices.Contains(selections, e.object) {
+			lost[e.object] = true
+		}
+	}
+	for object := range lost {
+		if !slices.ContainsFunc(kept, func(e entry) bool { return e.object == object }) {
+			results = append(results, resultOf(object, noWebhook("it calls no Service in the namespace "+namespace)))
+		}
+	}
+	return kept, results
 }
 
 // eachItem lists page by page.

@@ -18,6 +18,11 @@ import (
 
 var errPortForward = errors.New("port-forward failed")
 
+// A kubeletError means that the tunnel reached the pod's node, and no server at the pod's port.
+type kubeletError string
+
+func (e kubeletError) Error() string { return string(e) }
+
 // portForward returns a connection to a pod's port, which lasts until ctx
 // ends. Unlike kubectl, it opens no local port.
 func (c *cluster) portForward(ctx context.Context, e endpoint) (net.Conn, error) {
@@ -78,7 +83,7 @@ func (c *cluster) forward(ctx context.Context, address *url.URL, port string, lo
 
 	complaint, _ := io.ReadAll(io.LimitReader(complaints, 1<<10))
 	if len(complaint) > 0 {
-		return errors.New(string(complaint))
+		return kubeletError(complaint)
 	}
 	<-copied
 	return io.EOF

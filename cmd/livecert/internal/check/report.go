@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
@@ -28,6 +29,9 @@ func compareStatus(a, b status) int {
 type report struct {
 	Status  status   `json:"status"`
 	Entries []result `json:"entries"`
+
+	// namespace is the one to which the check was limited.
+	namespace string
 }
 
 // A result is about an entry, a set of files, or an object or kind as a whole.
@@ -37,7 +41,8 @@ type result struct {
 	Entry  string `json:"entry,omitempty"`
 	Server string `json:"server,omitempty"`
 	// Fails is "open" if the API server ignores a failed call, or else "closed".
-	Fails     string           `json:"fails,omitempty"`
+	Fails string `json:"fails,omitempty"`
+	// Note says what was not seen, or why it does not matter.
 	Note      string           `json:"note,omitempty"`
 	Findings  []finding        `json:"findings,omitempty"`
 	Endpoints []endpointResult `json:"endpoints,omitempty"`
@@ -58,7 +63,12 @@ type endpointResult struct {
 	Certificate *certificate `json:"certificate,omitempty"`
 	// AcceptedUntil is the first expiry in the verified chain, and zero without one.
 	AcceptedUntil time.Time `json:"acceptedUntil,omitzero"`
+
+	// unverified is set where the API server takes any certificate.
+	unverified bool
 }
+
+func (e endpointResult) accepted() bool { return e.unverified || !e.AcceptedUntil.IsZero() }
 
 type certificate struct {
 	Subject  string    `json:"subject"`
@@ -71,10 +81,19 @@ func resultOf(object selection, f finding) result {
 	return result{Object: object.String(), Findings: []finding{f}}
 }
 
+// note adds each sentence once.
+func (r *result) note(sentences ...string) {
+	for _, sentence := range sentences {
+		if !strings.Contains(r.Note, sentence) {
+			r.Note = strings.TrimSpace(r.Note + " " + sentence)
+		}
+	}
+}
+
 // add merges a finding with the same one at other endpoints.
 func (r *result) add(findings ...finding) {
 	for _, f := range findings {
-		if i := slices.IndexFunc(r.Findings, func(g finding) bool { return g.Problem == f.Problem }); i >= 0 {
+		if i := slices.IndexFunc(r.Findings, func(g finding) bool { return g.Problem == f.Problem && g.Cure == f.Cure }); i >= 0 {
 			r.Findings[i].Endpoints = append(r.Findings[i].Endpoints, f.Endpoints...)
 		} else {
 			r.Findings = append(r.Findings, f)

@@ -48,6 +48,10 @@ const egressConfig = `{"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "Egress
 	[{"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": %q}}}}]}`
 
 func TestMain(m *testing.M) {
+	if dir := os.Getenv(pluginEnv); dir != "" {
+		slowLogin(dir)
+		return
+	}
 	dir, err := os.MkdirTemp("", "livecert-")
 	if err != nil {
 		log.Fatal(err)
@@ -129,6 +133,8 @@ type scene struct {
 	service *corev1.Service
 	slice   *discoveryv1.EndpointSlice
 	webhook *admissionv1.ValidatingWebhookConfiguration
+	// pod is the template for the next pods.
+	pod corev1.Pod
 
 	ready                []string
 	handshakes, requests atomic.Int32
@@ -143,15 +149,22 @@ func newScene(t testing.TB) *scene {
 
 func sceneIn(t testing.TB, namespace string) *scene {
 	t.Helper()
-	s := &scene{Cluster: suite.Cluster(t), t: t, namespace: namespace, host: "hooks." + namespace + ".svc", ca: testcerts.NewCA("shop-ca")}
+	s := sceneOn(t, suite.Cluster(t), namespace)
 	nodeOnce.Do(func() {
 		require.NoError(t, s.Client.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Status: corev1.NodeStatus{
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
 			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(kubeletPort)}},
 		}}))
 	})
+	return s
+}
+
+// sceneOn makes no node, so it is enough only for --direct.
+func sceneOn(t testing.TB, cluster *testcluster.Cluster, namespace string) *scene {
+	s := &scene{Cluster: cluster, t: t, namespace: namespace, host: "hooks." + namespace + ".svc", ca: testcerts.NewCA("shop-ca")}
+	s.pod.Spec = corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "hooks", Image: "none"}}}
 	meta := metav1.ObjectMeta{Namespace: namespace, Name: "hooks", Labels: map[string]string{discoveryv1.LabelServiceName: "hooks"}}
-	s.service = &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{
+	s.service = &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "shop"}, Ports: []corev1.ServicePort{
 		{Name: "metrics", Port: 8080}, {Name: "https", Port: 443, TargetPort: intstr.FromString("webhook")},
 	}}}
 	s.slice = &discoveryv1.EndpointSlice{ObjectMeta: *meta.DeepCopy(), AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{
@@ -207,10 +220,9 @@ func (s *scene) serve(certs ...*testcerts.Cert) {
 func (s *scene) addPod(ready bool, listener ...string) {
 	name, n := fmt.Sprint("hooks-", len(s.slice.Endpoints)), podCount.Add(1)
 	address := fmt.Sprintf("198.18.%d.%d", n/250, n%250+1) // A range reserved for tests.
-	s.create(&corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name},
-		Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "hooks", Image: "none"}}},
-	})
+	pod := s.pod.DeepCopy()
+	pod.Namespace, pod.Name = s.namespace, name
+	s.create(pod)
 	s.slice.Endpoints = append(s.slice.Endpoints, discoveryv1.Endpoint{
 		Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: &ready},
 		TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: s.namespace, Name: name},

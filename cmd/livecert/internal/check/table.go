@@ -17,7 +17,9 @@ import (
 const columns = "%-10s%-7s%-9s%-5s"
 
 func (r report) table() string {
-	if len(r.Entries) == 0 {
+	if len(r.Entries) == 0 && r.namespace != "" {
+		return fmt.Sprintf("No admission webhook, CRD conversion or APIService calls a Service in %q.\n", r.namespace)
+	} else if len(r.Entries) == 0 {
 		return "No admission webhook, CRD conversion or APIService to check.\n"
 	}
 	var out strings.Builder
@@ -51,7 +53,7 @@ func (r result) writeRow(out *strings.Builder, entries []string) {
 	var count int
 	var first time.Time
 	for _, e := range r.Endpoints {
-		if !e.AcceptedUntil.IsZero() {
+		if e.accepted() {
 			count, first = count+1, trust.Sooner(first, e.AcceptedUntil)
 		}
 	}
@@ -59,7 +61,7 @@ func (r result) writeRow(out *strings.Builder, entries []string) {
 	if len(r.Endpoints) > 0 {
 		accepted = fmt.Sprintf("%d/%d", count, len(r.Endpoints))
 	}
-	if count > 0 {
+	if !first.IsZero() {
 		left = duration.ShortHumanDuration(time.Until(first))
 	}
 	if len(entries) > 1 {
@@ -69,11 +71,11 @@ func (r result) writeRow(out *strings.Builder, entries []string) {
 	if r.Note != "" {
 		command.Wrap(out, "  ", r.Note)
 	}
+	if r.Entry != "" && (r.Status != healthy || r.Note != "") {
+		command.Wrap(out, "  Entry:   ", few(entries))
+	}
 	if r.Status == healthy {
 		return
-	}
-	if r.Entry != "" {
-		command.Wrap(out, "  Entry:   ", few(entries))
 	}
 	if r.Fails != "" {
 		command.Wrap(out, "  Server:  ", r.Server)
