@@ -2,32 +2,24 @@
 // watches every directory, link and file on the way, and moves its watches as
 // they change.
 //
-// An instance sorts fsnotify's events by the entries of a tree that they name.
-// Run then has it follow them, and marks the parts of the set that need a read.
+// Three parts each keep one kind of state, and can be read alone:
+//
+//   - A tree (tree.go) has the entries that the paths lead through.
+//   - A listener (listener.go) turns fsnotify's events into news of entries.
+//   - The watches (watches.go) say which entries the kernel watches.
+//
+// An instance (instance.go) joins them for the life of one backend, and follows
+// the news. Run (run.go) reports what changed, and replaces an instance that fails.
 package fswatch
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/utils/clock"
 
-	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/fileset"
-)
-
-const (
-	firstRetry = 100 * time.Millisecond
-	maxRetry   = 2 * time.Second
-
-	// headStart is how long a read has the CPU to itself before watches move.
-	headStart = time.Millisecond
-	// maxHeadStartParts is where the extra read begins to cost more than it gains.
-	maxHeadStartParts = 16
 )
 
 // A Watcher watches paths with one backend at a time.
@@ -63,129 +55,13 @@ func (w *Watcher) Close() {
 	w.discard()
 }
 
-// Run reports to n until ctx ends. Its last word on a change always comes after
-// the watches were repaired, so that the read which follows leaves no gap.
-func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
-	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
-	defer r.cancelRetry()
-	w.Refresh(nil) // Together with whatever has happened since New.
-	for {
-		var retry <-chan time.Time
-		if r.timer != nil {
-			retry = r.timer.C()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-retry:
-			r.timer = nil
-			w.Refresh(nil)
-		case <-w.inbox.ready:
-			r.handle(w.inbox.take())
-		}
-	}
-}
-
-// run is the state of one call to Run.
-type run struct {
-	*Watcher
-	notifier provider.Notifier
-
-	healthy bool
-	// failure is the lasting error last reported, so that retries do not repeat it.
-	failure string
-	brokeAt time.Time
-	retry   backoff.Delay
-	timer   clock.Timer
-}
-
-func (r *run) handle(n news) {
-	// Lost events may have been the ones that say a watch is gone.
-	if n.overflow != nil || n.broken != nil {
-		r.discard()
-	} else if !n.all && len(n.parts)+len(n.events) == 0 {
-		return // The news was of a backend that is gone.
-	}
-	if n.overflow != nil {
-		r.fail(n.overflow)
-	}
-	if n.broken != nil {
-		// Rebuild at once, unless the replacement was short-lived too.
-		again := r.clock.Since(r.brokeAt) < maxRetry
-		if r.brokeAt = r.clock.Now(); again {
-			r.scheduleRetry()
-			r.fail(n.broken)
-			return
-		}
-		r.retry.Reset()
-		r.fail(n.broken)
-	}
-	// Moving the watches takes about as long as reading. So a replaced file is
-	// read at once, and again afterwards to close the gap.
-	if parts := r.replacedParts(n); len(parts) > 0 {
-		r.changed(parts)
-		time.Sleep(headStart)
-	}
-	// Only a look at everything can show that a failure is over.
-	n.all = n.all || !r.healthy
-	r.repair(n)
-}
-
-func (r *run) repair(n news) {
-	changed, err := r.arm(n)
-	if err != nil {
-		r.scheduleRetry()
-	} else {
-		r.cancelRetry()
-	}
-	switch {
-	case err == nil && !r.healthy:
-		r.healthy, r.failure = true, ""
-		r.set.MarkAll()
-		r.notifier.Watching()
-	case err != nil && err.Error() != r.failure:
-		r.fail(err)
-	case len(changed) > 0:
-		r.changed(changed)
-	}
-}
-
-func (r *run) changed(parts []int) {
-	r.set.Mark(parts)
-	r.notifier.Changed()
-}
-
-func (r *run) fail(err error) {
-	r.healthy, r.failure = false, err.Error()
-	r.set.MarkAll()
-	r.notifier.Failed(err)
-}
-
-func (r *run) scheduleRetry() {
-	if r.timer == nil {
-		r.timer = r.clock.NewTimer(r.retry.Next())
-	}
-}
-
-func (r *run) cancelRetry() {
-	if r.timer != nil {
-		r.timer.Stop()
-		r.timer = nil
-	}
-}
-
-func (w *Watcher) replacedParts(n news) (parts []int) {
+func (w *Watcher) replacedParts(n news) []int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.instance == nil || w.set.Parts() > maxHeadStartParts {
 		return nil
 	}
-	for part, route := range w.instance.routes {
-		if slices.ContainsFunc(route, func(e *entry) bool { return n.events[e]&replaced != 0 }) {
-			parts = append(parts, part)
-		}
-	}
-	return parts
+	return w.instance.tree.partsThrough(func(e *entry) bool { return n.events[e]&replaced != 0 })
 }
 
 func (w *Watcher) arm(n news) (changed []int, err error) {

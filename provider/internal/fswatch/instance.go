@@ -1,136 +1,85 @@
 package fswatch
 
 import (
-	"errors"
-	"fmt"
-	"path/filepath"
-	"syscall"
-	"time"
+	"slices"
 
-	"github.com/fsnotify/fsnotify"
-
-	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/fileset"
+	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
-// A directory is busy once it has had busyEvents within busyWindow.
-const (
-	busyEvents = 200
-	busyWindow = time.Second
-)
+// maxPasses bounds one attempt to catch up with paths that keep changing.
+const maxPasses = 4
 
-// An instance is one backend, what it watches, and the goroutine that drains it.
+// An instance is everything that lasts as long as one backend.
 type instance struct {
-	*tree
-	set     *fileset.Set
-	backend Backend
-	// watches counts the entries that are watched.
-	watches int
-	inbox   *inbox
-	stop    chan struct{}
-	drained chan struct{}
-
-	// noise counts, since noiseSince, each directory's events that did not matter.
-	noise      map[string]int
-	noiseSince time.Time
+	set      *fileset.Set
+	inbox    *inbox
+	tree     *tree
+	watches  *watches
+	listener *listener
 }
 
 func newInstance(backend Backend, set *fileset.Set, inbox *inbox) *instance {
-	in := &instance{
-		tree: newTree(set.Parts()), set: set, backend: backend, inbox: inbox,
-		stop: make(chan struct{}), drained: make(chan struct{}), noise: map[string]int{},
-	}
-	go in.drain()
-	return in
-}
-
-// drain must never call the backend or wait for something that does: fsnotify
-// can send an error while holding the lock that Add, Remove and Close need.
-func (in *instance) drain() {
-	defer close(in.drained)
-	events, errs := in.backend.Channels()
-	for {
-		select {
-		case event, ok := <-events:
-			if !ok {
-				events = nil
-				in.onClosed()
-				continue
-			}
-			in.onEvent(event)
-		case err, ok := <-errs:
-			if !ok {
-				errs = nil
-				in.onClosed()
-				continue
-			}
-			in.onError(err)
-		case <-in.stop:
-			return
-		}
-	}
-}
-
-func (in *instance) onEvent(event fsnotify.Event) {
-	name := filepath.Clean(event.Name)
-	entries := in.named(name)
-	for _, e := range entries {
-		switch {
-		case event.Op&^(fsnotify.Write|fsnotify.Chmod) == 0 && e.mode.IsDir():
-			// Work on any of its entries can set a directory's times. Only a new
-			// mode or owner matters, and resolving will show that.
-			if event.Has(fsnotify.Chmod) {
-				in.post(resolve, e)
-			}
-		case event.Op == fsnotify.Write:
-			in.post(reread, e)
-		default:
-			in.post(replaced, e)
-		}
-	}
-	if len(entries) > 0 {
-		return
-	}
-	if listing, _ := filepath.Split(name); event.Op != fsnotify.Write {
-		in.post(resolve, in.named(listing)...)
-	}
-	if time.Since(in.noiseSince) > busyWindow {
-		in.noiseSince = time.Now()
-		clear(in.noise)
-	}
-	dir := filepath.Dir(name)
-	if in.noise[dir]++; in.noise[dir] == busyEvents {
-		in.post(busy, in.named(dir)...)
-	}
-}
-
-func (in *instance) post(what effect, entries ...*entry) {
-	for _, e := range entries {
-		in.inbox.post(func(n *news) { n.add(e, what) })
-	}
-}
-
-func (in *instance) onError(err error) {
-	in.inbox.post(func(n *news) {
-		switch {
-		case errors.Is(err, fsnotify.ErrEventOverflow):
-			n.overflow = fmt.Errorf("%w: %w", provider.ErrOverflow, err)
-		case errors.Is(err, syscall.EINVAL):
-			// fsnotify tried to drop the watch of something already deleted.
-			n.all = true
-		default:
-			n.broken = fmt.Errorf("file watch: %w", err)
-		}
-	})
-}
-
-func (in *instance) onClosed() {
-	in.inbox.post(func(n *news) { n.broken = fmt.Errorf("%w: fsnotify closed a channel", provider.ErrWatchClosed) })
+	t := newTree(set.Parts())
+	return &instance{set: set, inbox: inbox, tree: t, watches: newWatches(backend), listener: listen(backend, t.byName, inbox)}
 }
 
 func (in *instance) close() {
-	_ = in.backend.Close() // Nothing more can be done with it either way.
-	close(in.stop)
-	<-in.drained
+	_ = in.watches.backend.Close() // Nothing more can be done with it either way.
+	in.listener.stop()
 	in.inbox.take() // Closing its channels was our doing.
+}
+
+// follow moves the watches to where the paths lead after n, and returns the
+// parts that may have changed. The error is about the parts that it looked at.
+func (in *instance) follow(n news) (changed []int, err error) {
+	for e, what := range n.events {
+		if what&busy != 0 && in.watches.rest(e, in.tree.children(e)) {
+			what |= resolve // Events that were queued for it are lost.
+		}
+		if e.pending |= what & (reread | resolve); what&replaced != 0 {
+			in.tree.drop(e)
+		}
+	}
+	changed, parts := in.tree.takePending()
+	parts = append(parts, n.parts...)
+	for part := 0; n.all && part < len(in.tree.routes); part++ {
+		parts = append(parts, part)
+	}
+	// A change between resolving and watching sends no event, so whatever is new
+	// in one pass is resolved again in the next.
+	for pass := 1; len(parts) > 0; pass++ {
+		if pass > maxPasses {
+			in.inbox.post(func(n *news) { n.parts = append(n.parts, parts...) })
+			break
+		}
+		slices.Sort(parts)
+		if passErr := in.update(slices.Compact(parts), pass); err == nil {
+			err = passErr
+		}
+		var more []int
+		more, parts = in.tree.takePending()
+		changed = append(changed, more...)
+	}
+	return changed, err
+}
+
+// update resolves parts, and makes the watches match.
+func (in *instance) update(parts []int, pass int) error {
+	var steps []pathwalk.Step
+	var entries []*entry
+	walk := pathwalk.Walk{OnStep: func(step pathwalk.Step) { steps = append(steps, step) }}
+	for _, part := range parts {
+		steps = steps[:0]
+		in.set.Trace(&walk, part)
+		entries = append(entries, in.tree.reroute(part, steps)...)
+	}
+	added, err := in.watches.move(in.tree.takeDropped(), entries)
+	for _, e := range added {
+		e.pending |= reread
+		if pass < maxPasses { // A watch that is lost each time must not keep us busy.
+			e.pending |= resolve
+		}
+	}
+	return err
 }

@@ -2,9 +2,9 @@ package fswatch
 
 import (
 	"io/fs"
+	"iter"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
@@ -40,9 +40,10 @@ type entry struct {
 	// leaves counts the links, files and missing names in a directory.
 	leaves int
 	// pending is what those routes have yet to act on.
-	pending          effect
-	watched, resting bool
+	pending effect
 }
+
+func (e *entry) dropped() bool { return e.pending&replaced != 0 }
 
 type state struct {
 	id     identity
@@ -67,27 +68,20 @@ type tree struct {
 	routes [][]*entry
 	byPath map[string]*entry
 	byID   map[identity]*entry
+	byName *index
 	// dropped has the entries that left the tree, until their watches have too.
 	dropped []*entry
-
-	// mu guards byName, which is all that the draining goroutine uses.
-	mu     sync.Mutex
-	byName map[string][]*entry
 }
 
 func newTree(parts int) *tree {
-	return &tree{routes: make([][]*entry, parts), byPath: map[string]*entry{}, byID: map[identity]*entry{}, byName: map[string][]*entry{}}
+	return &tree{
+		routes: make([][]*entry, parts), byPath: map[string]*entry{}, byID: map[identity]*entry{},
+		byName: &index{entries: map[string][]*entry{}},
+	}
 }
 
-// named returns the entries that an event's name concerns.
-func (t *tree) named(name string) []*entry {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Clone(t.byName[name])
-}
-
-// reroute gives a part the steps that its paths now take.
-func (t *tree) reroute(part int, steps []pathwalk.Step) {
+// reroute gives a part the steps that its paths now take, and returns its route.
+func (t *tree) reroute(part int, steps []pathwalk.Step) []*entry {
 	route := make([]*entry, 0, len(steps)+1)
 	for _, step := range steps {
 		dir := filepath.Dir(step.Path)
@@ -105,6 +99,7 @@ func (t *tree) reroute(part int, steps []pathwalk.Step) {
 		}
 	}
 	t.routes[part] = route
+	return route
 }
 
 // enter returns the entry for path, which is new unless nothing has changed.
@@ -129,17 +124,13 @@ func (t *tree) enter(path string, parent *entry, s state) *entry {
 	if parent != nil && !s.mode.IsDir() {
 		parent.primary.leaves++
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, name := range e.names {
-		t.byName[name] = append(t.byName[name], e)
-	}
+	t.byName.add(e)
 	return e
 }
 
 // drop takes e out of the tree. The routes that still have it are resolved again.
 func (t *tree) drop(e *entry) {
-	if e.pending&replaced != 0 {
+	if e.dropped() {
 		return
 	}
 	e.pending = replaced | reread | resolve
@@ -151,18 +142,35 @@ func (t *tree) drop(e *entry) {
 	if e.parent != nil && !e.mode.IsDir() {
 		e.parent.primary.leaves--
 	}
-	isThis := func(other *entry) bool { return other == e }
-	e.primary.aliases = slices.DeleteFunc(e.primary.aliases, isThis)
+	e.primary.aliases = without(e.primary.aliases, e)
 	for len(e.aliases) > 0 {
 		t.drop(e.aliases[0])
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, name := range e.names {
-		if t.byName[name] = slices.DeleteFunc(t.byName[name], isThis); len(t.byName[name]) == 0 {
-			delete(t.byName, name)
+	t.byName.remove(e)
+}
+
+func (t *tree) takeDropped() (dropped []*entry) {
+	dropped, t.dropped = t.dropped, nil
+	return dropped
+}
+
+func (t *tree) children(dir *entry) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for _, e := range t.byPath {
+			if e.parent != nil && e.parent.primary == dir && !yield(e) {
+				return
+			}
 		}
 	}
+}
+
+func (t *tree) partsThrough(matches func(*entry) bool) (parts []int) {
+	for part, route := range t.routes {
+		if slices.ContainsFunc(route, matches) {
+			parts = append(parts, part)
+		}
+	}
+	return parts
 }
 
 // takePending returns the parts to read and the parts to resolve again.
@@ -171,7 +179,7 @@ func (t *tree) takePending() (toRead, toResolve []int) {
 	for part, route := range t.routes {
 		var what effect
 		for _, e := range route {
-			if what |= e.pending; e.pending != 0 && e.pending&replaced == 0 {
+			if what |= e.pending; e.pending != 0 && !e.dropped() {
 				told = append(told, e)
 			}
 		}
