@@ -7,7 +7,10 @@ SHELL := bash
 TESTFLAGS ?=
 FUZZTIME ?= 1m
 SEEDS ?= 1000
-NESTED := $(patsubst %/go.mod,%,$(shell find bench examples -name go.mod))
+MODULES := $(patsubst %/go.mod,%,$(shell find bench examples -name go.mod))
+# This one takes minutes to compile, which only test-cert-manager does.
+CERT_MANAGER := bench/peers/certmanager/cmd
+NESTED := $(filter-out $(CERT_MANAGER),$(MODULES))
 
 # Compiling Kubernetes takes minutes for each set of versions and flags, so the
 # checks share two builds: go.mod's and hack/with-newest.sh's, both with -race.
@@ -15,7 +18,7 @@ RACE := GOFLAGS="$$(go env GOFLAGS) -race"
 
 .PHONY: help
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: demo
 demo: ## Rotate a webhook server's files under load; needs no cluster
@@ -30,6 +33,11 @@ demo-cluster: ## Rotate a CA under load, with a local API server and three repli
 test: ## Run the tests under the race detector
 	hack/test.sh $(TESTFLAGS) ./...
 
+# KUBEBUILDER_ASSETS leads nowhere, so that no test starts an API server unnoticed.
+.PHONY: test-quick
+test-quick: ## Run those that need no API server
+	CI= KUBEBUILDER_ASSETS=/dev/null go test -race -vet=off -short -p 8 $(TESTFLAGS) ./...
+
 # Only a package that is built on one of these can behave differently there. The
 # rotation protocol merely shares types with the code that calls the API server.
 VERSIONED := k8s.io/client-go|prometheus/client_golang|fsnotify
@@ -42,10 +50,12 @@ test-newest: ## Repeat those that could differ, on the newest supported dependen
 test-nested: ## Run the tests of the nested modules: the real peers, and gRPC
 	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $(NESTED:%=./%/...)
 
-.PHONY: test-cainjector
-test-cainjector: ## Change a CA behind cert-manager's real cainjector; takes minutes
-	hack/with-newest.sh go build -race -o .cache/cainjector ./bench/peers/cainjector
-	LIVECERT_CAINJECTOR=$(CURDIR)/.cache/cainjector hack/with-newest.sh hack/test.sh -count=1 -v -run Cainjector ./bench/peers
+.PHONY: test-cert-manager
+test-cert-manager: ## Renew under load behind the real cert-manager; takes minutes
+	hack/with-newest.sh go build -race -o .cache/cert-manager ./$(CERT_MANAGER)
+	source="$$(hack/with-newest.sh go list -m -f '{{.Dir}}' github.com/cert-manager/cert-manager)"; \
+	LIVECERT_CERT_MANAGER="$(CURDIR)/.cache/cert-manager" LIVECERT_CERT_MANAGER_CRDS="$$source/deploy/crds" \
+		hack/with-newest.sh hack/test.sh -count=1 -v $(TESTFLAGS) ./bench/peers/certmanager
 
 .PHONY: test-helm
 test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
@@ -75,7 +85,7 @@ lint: ## Run go vet and golangci-lint on every module, tests included
 
 .PHONY: check-tidy
 check-tidy: ## Fail if go mod tidy would change anything
-	for module in . $(NESTED); do go -C "$$module" mod tidy -diff; done
+	for module in . $(MODULES); do go -C "$$module" mod tidy -diff; done
 
 # Nothing runs this code, so it need not be optimised.
 UNOPTIMISED := -gcflags='all=-N -l -dwarf=false'

@@ -100,6 +100,9 @@ func (o *outcome) Skip(...any)  { o.ended = "skipped" }
 func (o *outcome) Fatal(...any) { o.ended = "failed" }
 
 func TestWithoutBinariesOnlyCIFails(t *testing.T) {
+	if testing.Short() {
+		t.Skip("with -short, nothing looks for binaries")
+	}
 	enterCheckout(t, "exit 1", "exit 1")
 	for ci, want := range map[string]string{"": "skipped", "true": "failed"} {
 		t.Setenv("CI", ci)

@@ -50,9 +50,12 @@ func (s *Suite) Run(m *testing.M) int {
 }
 
 // Cluster returns the control plane. Without binaries it skips the test, or
-// fails it if CI is true.
+// fails it if CI is true. With -short it always skips.
 func (s *Suite) Cluster(t testing.TB) *Cluster {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need an API server")
+	}
 	s.once.Do(func() { s.cluster, s.err = Start(s.Flags...) })
 	switch {
 	case errors.Is(s.err, ErrNoAssets) && os.Getenv("CI") != "true":
