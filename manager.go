@@ -116,13 +116,13 @@ func run(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 	if err != nil {
 		return err
 	}
-	series, label, err := registry.Register(o.registry, name, func(label string) prometheus.Collector { return metrics.NewCollector(label, p) })
+	unregister, label, err := registry.Register(o.registry, name, func(label string) prometheus.Collector { return metrics.NewCollector(label, p) })
 	if err != nil {
 		freeName()
 		return err
 	}
 	release := func() {
-		registry.Unregister(series)
+		unregister()
 		freeName()
 	}
 	if !o.noReadiness {
@@ -136,8 +136,6 @@ func run(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 		release()
 		return fmt.Errorf("add the provider to the manager: %w", err)
 	}
-	if own, ok := p.(registry.Registered); ok {
-		registry.Unregister(own) // A certwatcher has exported itself so far.
-	}
+	registry.Supersede(p.Snapshot()) // A certwatcher has exported itself so far.
 	return nil
 }

@@ -59,15 +59,6 @@ func TestWithWebhookServer(t *testing.T) {
 	require.ErrorContains(t, livecert.AddToManager(custom, static(t), ownRegistry, livecert.WithWebhookServer()), "put provider.ServerTLS in the TLSOpts")
 }
 
-func TestForgottenTLSOptsAreNamed(t *testing.T) {
-	var reports conformance.Reports
-	mgr := managerWith(t, webhook.NewServer(webhook.Options{Host: "127.0.0.1", CertDir: t.TempDir()}), reports.Logger())
-	mgr.GetWebhookServer()
-	require.NoError(t, livecert.AddToManager(mgr, static(t)))
-	require.ErrorContains(t, mgr.Start(t.Context()), "no such file")
-	require.Len(t, reports.Lines("put provider.ServerTLS(p) in the server's TLSOpts"), 1)
-}
-
 func TestACertWatcherIsExportedOnce(t *testing.T) {
 	newWatcher := func() *certwatcher.CertWatcher {
 		volume := testfs.NewVolume(t.TempDir())

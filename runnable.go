@@ -8,7 +8,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/livecert/livecert/internal/managed"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -24,7 +23,7 @@ var _ webhook.Server = (*earlyRunnable)(nil)
 
 func (r *earlyRunnable) Start(ctx context.Context) error {
 	defer r.release()
-	if err := r.provider.Start(logr.NewContext(managed.Mark(ctx, r.provider), r.log)); err != nil {
+	if err := r.provider.Start(logr.NewContext(ctx, r.log)); err != nil {
 		return err
 	}
 	<-ctx.Done() // A provider that has nothing to follow may return early.

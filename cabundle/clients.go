@@ -2,134 +2,118 @@ package cabundle
 
 import (
 	"context"
-	"crypto/x509"
+	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider"
 )
 
-// clients is a Guard's targets, as [trust.Clients]. It is also a provider with
-// nothing to serve, through which watch and write errors are reported like any
-// other source's.
+// clients is the I/O around Guard's choice: it watches the targets, gives the
+// engine a step that looks at them, and passes each outcome to the injector.
 type clients struct {
-	provider.CertificateProvider
+	engine *engine.Engine
+	choice choice.Guard
+	settle time.Duration
+	hosts  hosts
 
-	settle     time.Duration
 	group      kubewatch.Group
 	set        *target.Set
 	disconnect func()
+	// changed holds a pending request for a step.
+	changed chan struct{}
 	// injector is nil without Inject.
 	injector *injector
-	changed  func()
-	// bundles holds each parsed bundle by its data, so that entries with the
-	// same one share a verification.
-	bundles map[string]trust.Bundle
-
-	hosts hosts
 }
 
-var _ trust.Clients = (*clients)(nil)
-
-func newClients(cfg *rest.Config, specs []target.Spec, opts GuardOptions) (*clients, error) {
+func newClients(cfg *rest.Config, p provider.CertificateProvider, specs []target.Spec, opts GuardOptions) (*clients, error) {
 	client, disconnect, err := target.Connect(cfg)
 	if err != nil {
 		return nil, err
 	}
-	c := &clients{settle: opts.Settle, disconnect: disconnect, bundles: map[string]trust.Bundle{}, hosts: hosts{covered: map[string]bool{}}}
+	c := &clients{
+		choice: choice.Guard{Settle: opts.Settle, Verifier: &trust.Cache{}}, settle: opts.Settle,
+		hosts: hosts{covered: map[string]bool{}}, disconnect: disconnect, changed: make(chan struct{}, 1),
+	}
 	c.set = client.Watch(&c.group, specs...)
 	if opts.Inject {
 		c.injector = newInjector(client, specs, c, opts)
 	}
-	c.CertificateProvider, err = provider.New(c, provider.Options{Logger: opts.Logger, OnError: opts.OnError})
-	return c, err
+	c.engine = engine.New(engine.Config{Step: c.step, Children: []engine.Child{{Provider: p}}, Run: c.run, Logger: opts.Logger, OnError: opts.OnError})
+	return c, nil
 }
 
-func (c *clients) WatchOnly() {}
-
-func (c *clients) Watch(ctx context.Context, n provider.Notifier) error {
-	defer c.disconnect()
-	var injecting sync.WaitGroup
+func (c *clients) step(children []*engine.Result, now time.Time) (engine.Result, time.Time) {
+	view := choice.View{Source: children[0]}
+	c.hosts.learn(c.choice.Known(view.Source))
+	var conditions []provider.Condition
 	if c.injector != nil {
-		injecting.Go(func() { c.injector.run(ctx, n.Changed) })
+		conditions = slices.Clone(c.injector.conditions())
+		view.Problem = engine.LoadErr(conditions)
 	}
-	c.group.Run(ctx, relay{n, c})
-	injecting.Wait()
-	return nil
-}
-
-func (c *clients) Load(context.Context) (content provider.Content, _ error) {
-	if c.injector != nil {
-		content.Problem = c.injector.problem()
+	for _, m := range c.members() {
+		t := m.target()
+		if c.injector != nil {
+			t.Injected, t.Deferred = view.Problem == nil, c.injector.needsReadiness(t.Name)
+		}
+		view.Targets, conditions = append(view.Targets, t), append(conditions, m.conditions()...)
 	}
-	return content, nil
-}
-
-// A relay has the choice made again within the watch's own callback. Behind an
-// injector that replaces CAs, every call fails until then.
-type relay struct {
-	next    provider.Notifier
-	clients *clients
-}
-
-func (r relay) Watching()        { r.Changed(); r.next.Watching() }
-func (r relay) Failed(err error) { r.Changed(); r.next.Failed(err) }
-
-func (r relay) Changed() {
-	r.clients.changed()
-	if r.clients.injector != nil {
-		r.clients.injector.wake()
-	}
-}
-
-func (c *clients) Follow(changed func()) time.Duration {
-	c.changed = changed
-	return c.settle
-}
-
-func (c *clients) Chose(outcome trust.Outcome) {
+	next, outcome, again := c.choice.Step(view, now)
 	if c.injector != nil {
 		c.injector.offer(outcome)
 	}
+	next.Conditions = append(next.Conditions, conditions...)
+	return next, again
 }
 
-func (c *clients) Targets(chains [][]*x509.Certificate) []trust.Target {
-	c.hosts.learn(chains)
-	known, used := c.bundles, map[string]trust.Bundle{}
-	var targets []trust.Target
-	for _, m := range c.members() {
-		t := trust.Target{Name: m.Spec.String(), Optional: m.Spec.Optional(), Err: m.err, Warnings: m.warnings()}
-		t.Deferred = c.injector != nil && c.injector.needsReadiness(t.Name)
-		judged := m.ours
-		if len(judged) == 0 && !m.excused {
-			judged = m.others // Their refusal says which name is lacking.
-		}
-		for _, slot := range judged {
-			data := string(slot.Data)
-			if _, ok := known[data]; !ok {
-				known[data] = trust.ParseBundle(slot.Data)
-			}
-			used[data] = known[data]
-			t.Entries = append(t.Entries, trust.NamedEntry{Name: slot.Name, Entry: trust.Entry{Host: slot.Host, Bundle: used[data]}})
-		}
-		targets = append(targets, t)
+func (c *clients) run(ctx context.Context, running *sync.WaitGroup) {
+	if c.injector != nil {
+		running.Go(func() { c.injector.run(ctx, c.Changed) })
 	}
-	c.bundles = used
-	return targets
+	running.Go(func() {
+		defer c.disconnect()
+		c.group.Run(ctx, c)
+	})
+	for {
+		select {
+		case <-c.changed:
+		case <-ctx.Done():
+			return
+		}
+		began := time.Now()
+		c.engine.Refresh()
+		// A burst of events over many objects shares a few steps. With a few objects
+		// this is no delay, which matters behind an injector that replaces CAs.
+		select {
+		case <-time.After(min(2*time.Since(began), maxRest)):
+		case <-ctx.Done():
+		}
+	}
 }
+
+const maxRest = 100 * time.Millisecond
+
+// Changed, Watching and Failed hear from the watches.
+func (c *clients) Changed()         { engine.Signal(c.changed) }
+func (c *clients) Watching()        { c.engine.Watched(nil) }
+func (c *clients) Failed(err error) { c.engine.Watched(err) }
+
+// watchFailing says whether what is known of a target may be out of date.
+func (c *clients) watchFailing() bool { return c.group.Err() != nil }
 
 func (c *clients) members() []member {
-	var members []member
 	objects := c.set.Members()
+	members := make([]member, len(objects))
 	for i, object := range target.ExcuseForeign(objects, c.hosts.covers) {
-		m := newMember(object, c.hosts.covers)
-		m.excused = object.Spec.Optional() && !objects[i].Spec.Optional()
-		members = append(members, m)
+		members[i] = newMember(object, c.hosts.covers)
+		members[i].excused = object.Spec.Optional() && !objects[i].Spec.Optional()
 	}
 	return members
 }

@@ -28,8 +28,8 @@ type GuardOptions struct {
 	// cert-manager's cainjector does.
 	Inject bool
 	// Settle is how long a target must hold a new CA before its certificate is
-	// served. If it is too short, an API server that has not seen the bundle
-	// yet fails its calls. Zero means 10 seconds.
+	// served, and how long a renewal must have been valid. If it is too short, an
+	// API server whose view or clock is behind fails its calls. Zero means 10 seconds.
 	Settle time.Duration
 	// Overlap is how long Inject leaves a CA in the targets after the provider
 	// dropped it. If it is too short, a replica whose source is late fails its
@@ -51,16 +51,20 @@ type GuardOptions struct {
 // that exists:
 //
 //  1. the newest that every required target accepts, by a CA that the target
-//     has held for Settle;
+//     has held for Settle, and that has been valid for that long;
 //  2. the newest that every required target accepts now;
 //  3. the one that the most targets accept, the newest among equals.
 //
+// An entry that refuses them all has no say in the first two.
+//
 // It first becomes ready when the required targets have accepted its
 // certificate for a second. From then on a target that would refuse it fails no
-// readiness, and shows in the log and in the snapshot's Warnings and Verdicts.
+// readiness, and shows in the log and in the snapshot's Conditions and Verdicts.
 //
 // Webhook entries whose host p has never covered belong to another server. They
-// get a warning, and are neither waited for nor written.
+// get a warning, and are not written. If such an entry trusts p's certificate, and
+// refuses only its names, a renewal may have lost that host. Then a new replica
+// is not ready, unless [Target.Entries] says which entries are its own.
 func Guard(cfg *rest.Config, p provider.CertificateProvider, opts GuardOptions) (provider.CertificateProvider, error) {
 	switch {
 	case cfg == nil:
@@ -84,9 +88,9 @@ func Guard(cfg *rest.Config, p provider.CertificateProvider, opts GuardOptions) 
 			return nil, fmt.Errorf("cabundle: Targets[%d]: %w", i, err)
 		}
 	}
-	targets, err := newClients(cfg, specs, opts)
+	c, err := newClients(cfg, p, specs, opts)
 	if err != nil {
 		return nil, fmt.Errorf("cabundle: %w", err)
 	}
-	return provider.Select(p, provider.SelectOptions{TrustedBy: targets})
+	return c.engine, nil
 }

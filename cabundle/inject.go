@@ -13,11 +13,14 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/logging"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
 )
 
 // problemRecheck is for problems that end with no event, as a fight does.
@@ -34,7 +37,7 @@ type injector struct {
 	woken   chan struct{}
 
 	mu      sync.Mutex
-	outcome trust.Outcome
+	outcome choice.Outcome
 	status  status
 
 	// Only run uses the rest.
@@ -69,17 +72,20 @@ func (in *injector) wake() {
 	}
 }
 
-func (in *injector) offer(outcome trust.Outcome) {
+func (in *injector) offer(outcome choice.Outcome) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.outcome = outcome
 	in.wake()
 }
 
-func (in *injector) problem() error {
+func (in *injector) conditions() []provider.Condition {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.status.err
+	if in.status.err == nil {
+		return nil
+	}
+	return []provider.Condition{engine.Failure(provider.ReasonTargetFailed, "Inject", in.status.err)}
 }
 
 // needsReadiness says whether the object cannot be written until a replica is ready.
@@ -124,7 +130,7 @@ func (in *injector) run(ctx context.Context, report func()) {
 }
 
 // pass starts the writes that are needed, and returns when more may be.
-func (in *injector) pass(ctx context.Context, outcome trust.Outcome, now time.Time) (s status, again time.Time) {
+func (in *injector) pass(ctx context.Context, outcome choice.Outcome, now time.Time) (s status, again time.Time) {
 	for _, denied := range in.access.Denied() {
 		s.err = errors.Join(s.err, errors.New(denied))
 	}

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
 )
 
 // A member is one object of a Guard's targets, with its bundles sorted by owner.
@@ -48,22 +51,53 @@ func newMember(object target.Member, covered func(host string) bool) member {
 	return m
 }
 
-func (m member) warnings() (warnings []string) {
-	mayBeAbsent := m.Spec.Optional() && m.Object == nil && m.ReadErr == nil
-	if m.err != nil && !mayBeAbsent && !errors.Is(m.err, target.ErrUnread) {
-		warnings = append(warnings, m.err.Error())
+// target returns m as Guard's choice sees it.
+func (m member) target() choice.Target {
+	t := choice.Target{Name: m.Spec.String(), Optional: m.Spec.Optional(), Entries: entriesOf(m.ours), Err: m.err}
+	switch {
+	case m.excused:
+		t.Others, t.Disown = entriesOf(m.others), "narrow the selector"
+	case len(m.ours) == 0:
+		t.Entries = entriesOf(m.others) // Their refusal says which name is lacking.
+	case !t.Optional:
+		t.Others, t.Disown = entriesOf(m.others), "list this server's entries with Target.Entries"
+	}
+	return t
+}
+
+func entriesOf(slots []target.Slot) []choice.Entry {
+	entries := make([]choice.Entry, len(slots))
+	for i, slot := range slots {
+		entries[i] = choice.Entry{Name: slot.Name, Host: slot.Host, Bundle: slot.Data}
+	}
+	return entries
+}
+
+func (m member) conditions() (conditions []provider.Condition) {
+	name := m.Spec.String()
+	warn := func(reason provider.Reason, subject, message string) {
+		conditions = append(conditions, engine.Warning(reason, subject, message))
+	}
+	switch {
+	case m.err == nil || errors.Is(m.err, target.ErrUnread):
+	case m.ReadErr != nil:
+		warn(provider.ReasonTargetFailed, name, m.err.Error())
+	case m.Object != nil:
+		warn(provider.ReasonTargetUnusable, name, m.err.Error())
+	case !m.Spec.Optional():
+		warn(provider.ReasonTargetMissing, name, m.err.Error())
 	}
 	if m.excused && len(m.others) > 0 {
-		return append(warnings, fmt.Sprintf("%s is left to another server, since the certificate does not cover its host %s: "+
-			"add that name, or narrow the selector", m.Spec, trust.Quote(m.others[0].Host)))
-	}
-	for _, slot := range m.others {
-		if len(m.ours) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s (entry %s) is left to another server, since the certificate does not cover its host %s: "+
-				"add that name, or choose entries with Target.Entries", m.Spec, trust.Quote(slot.Name), trust.Quote(slot.Host)))
+		warn(provider.ReasonHostNotCovered, name, fmt.Sprintf("%s is left to another server, since the certificate does not cover its host %s: "+
+			"add that name, or narrow the selector", name, trust.Quote(m.others[0].Host)))
+	} else if len(m.ours) > 0 {
+		for _, slot := range m.others {
+			entry := fmt.Sprintf("entry %s of %s", trust.Quote(slot.Name), name)
+			warn(provider.ReasonHostNotCovered, entry, fmt.Sprintf("%s is left to another server, since the certificate does not cover its host %s: "+
+				"add that name, or choose entries with Target.Entries", entry, trust.Quote(slot.Host)))
 		}
 	}
-	return warnings
+	return conditions
 }
 
 // hosts remembers which hosts the source has covered, so that a renewal which

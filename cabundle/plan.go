@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
@@ -37,7 +38,7 @@ type memory struct {
 }
 
 // follow brings in.source up to date.
-func (in *injector) follow(outcome trust.Outcome, now time.Time) error {
+func (in *injector) follow(outcome choice.Outcome, now time.Time) error {
 	cas := outcome.CAs
 	if len(cas) == 0 {
 		for _, chain := range outcome.Chains {
@@ -62,7 +63,7 @@ func (in *injector) follow(outcome trust.Outcome, now time.Time) error {
 }
 
 // plan returns the write that m needs, which may be empty, and what it cannot put right.
-func (in *injector) plan(m member, known *memory, outcome trust.Outcome, now time.Time) (target.Patch, error) {
+func (in *injector) plan(m member, known *memory, outcome choice.Outcome, now time.Time) (target.Patch, error) {
 	annotation := m.Object.Annotations[record.Annotation]
 	stored, err := record.Parse(annotation)
 	if err != nil {
@@ -133,7 +134,7 @@ func (in *injector) owns(l record.Ledger, m member) bool {
 func (in *injector) isAlone(ledger record.Ledger, bundle []*x509.Certificate, known *memory, now time.Time) bool {
 	overdue := slices.ContainsFunc(in.source.CAs, func(ca *x509.Certificate) bool { return ledger.IsDue(ca, now, in.overlap) }) &&
 		(holdsAll(bundle, in.source.CAs) || !ledger.IsIn(bundle))
-	if !overdue || in.clients.Snapshot().WatchErr != nil {
+	if !overdue || in.clients.watchFailing() {
 		known.overdueSince = time.Time{}
 		return false
 	}

@@ -24,7 +24,6 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/livecert/livecert/certwatcher/metrics"
-	"github.com/livecert/livecert/internal/managed"
 	"github.com/livecert/livecert/internal/registry"
 	livemetrics "github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
@@ -36,17 +35,15 @@ import (
 type CertWatcher struct {
 	// RWMutex is here for source compatibility. The watcher never takes it.
 	sync.RWMutex
-	ownSeries
 
 	files     *file.Provider
 	callbacks callbacks
+	// unregister removes its metrics.
+	unregister func()
 
 	started atomic.Bool
 	stopped chan struct{}
 }
-
-// ownSeries is embedded so that AddToManager can take them over.
-type ownSeries = registry.Registration
 
 var _ provider.CertificateProvider = (*CertWatcher)(nil)
 
@@ -76,12 +73,13 @@ func New(certPath, keyPath string) (*CertWatcher, error) {
 
 var errEmptyPath = errors.New("certwatcher: the certificate path and the key path must both be set")
 
-func (cw *CertWatcher) registerMetrics(name string) (err error) {
+func (cw *CertWatcher) registerMetrics(name string) error {
 	ref := weakWatcher{watcher: weak.Make(cw)}
-	cw.ownSeries, _, err = registry.Register(ctrlmetrics.Registry, name, func(name string) prometheus.Collector {
+	unregister, _, err := registry.Register(ctrlmetrics.Registry, name, func(name string) prometheus.Collector {
 		return livemetrics.NewCollector(name, ref)
 	})
-	runtime.AddCleanup(cw, func(series registry.Registration) { registry.Unregister(series) }, cw.ownSeries)
+	cw.unregister = registry.Provisional(cw.Snapshot(), unregister)
+	runtime.AddCleanup(cw, func(unregister func()) { unregister() }, cw.unregister)
 	return err
 }
 
@@ -146,10 +144,7 @@ func (cw *CertWatcher) Start(ctx context.Context) error {
 		return errors.New("certwatcher: watcher was already started")
 	}
 	defer close(cw.stopped)
-	defer registry.Unregister(cw)
-	if _, ok := managed.Provider[provider.CertificateProvider](ctx); ok {
-		registry.Unregister(cw) // The manager exports the provider around this one.
-	}
+	defer cw.unregister()
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() { cw.follow(ctx) })

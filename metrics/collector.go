@@ -21,7 +21,7 @@ type collector struct {
 
 	certificates, caOnly, expiry, chainExpiry, caExpiry *prometheus.Desc
 	reloads, loadHealthy, watchErrors, watchHealthy     *prometheus.Desc
-	warnings, uncoveredNames, accepts                   *prometheus.Desc
+	conditions, warnings, uncoveredNames, accepts       *prometheus.Desc
 	rotatorCAExpiry, phase, overdue, targetState        *prometheus.Desc
 }
 
@@ -57,8 +57,10 @@ func NewCollector(name string, p provider.CertificateProvider) prometheus.Collec
 		"Watch errors: events were lost (overflow), the watch ended unexpectedly (closed), or anything else (other).", "reason")
 	c.watchHealthy = describe("livecert_watch_healthy",
 		"0 if changes to the source may be noticed late, otherwise 1.")
+	c.conditions = describe("livecert_conditions",
+		"Number of conditions with this reason. The log has their subjects and messages.", "reason")
 	c.warnings = describe("livecert_warnings",
-		"Number of warnings about what is in service. The log has their text.")
+		"Number of warnings about what is in service. livecert_conditions has their reasons.")
 	c.uncoveredNames = describe("livecert_uncovered_name_handshakes_total",
 		"Handshakes for a server name that no certificate covers.")
 	c.accepts = describe("livecert_target_accepts",
@@ -105,6 +107,13 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.counter(c.watchErrors, s.Counts.WatchCloses, "closed")
 	out.counter(c.watchErrors, s.Counts.OtherWatchErrors, "other")
 	out.flag(c.watchHealthy, s.WatchErr == nil)
+	counts := map[string]int{}
+	for _, condition := range s.Conditions {
+		counts[labelValue(string(condition.Reason))]++
+	}
+	for reason, count := range counts {
+		out.gauge(c.conditions, float64(count), reason)
+	}
 	out.gauge(c.warnings, float64(len(s.Warnings)))
 	out.counter(c.uncoveredNames, s.Counts.UncoveredNames)
 

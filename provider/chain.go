@@ -1,11 +1,11 @@
 package provider
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // Chain returns a provider that ranks the certificates of all its children
@@ -24,67 +24,45 @@ func Chain(providers ...CertificateProvider) (CertificateProvider, error) {
 	if len(providers) == 0 {
 		return nil, errors.New("provider: Chain needs at least one provider")
 	}
-	children := make([]*child, len(providers))
+	children := make([]engine.Child, len(providers))
 	for i, p := range providers {
 		if p == nil {
 			return nil, fmt.Errorf("provider: provider %d of the Chain is nil", i+1)
 		}
-		children[i] = &child{provider: p, label: fmt.Sprintf("provider %d of the chain", i+1)}
+		children[i] = engine.Child{Provider: p, Label: fmt.Sprintf("provider %d of the chain", i+1)}
 	}
-	return newComposite(children, combineChain), nil
+	return engine.New(engine.Config{Step: chainStep, Children: children}), nil
 }
 
-func combineChain(next *Snapshot, children []*Snapshot) time.Time {
+func chainStep(children []*engine.Result, _ time.Time) (next engine.Result, _ time.Time) {
 	next.CAOnly = true
-	var unready []Certificate
+	var unready []engine.Cert
 	var notReady []error
-	var caSource *Snapshot
+	var caSource *engine.Result
 	tier := 0
-	for _, s := range children {
-		next.CAOnly = next.CAOnly && s.CAOnly
-		if caSource == nil && len(s.CAs) > 0 {
-			caSource, next.CAs = s, s.CAs
+	for _, child := range children {
+		next.CAOnly = next.CAOnly && child.CAOnly
+		if caSource == nil && len(child.Trust.CAs) > 0 {
+			caSource, next.Trust = child, child.Trust
 		}
-		notReady = append(notReady, s.notReady)
-		var certs []Certificate
-		certs, tier = retier(s.Certificates, tier)
+		notReady = append(notReady, child.NotReady)
+		var certs []engine.Cert
+		certs, tier = engine.Retier(child.Certs, tier)
 		for _, cert := range certs {
-			if cert.standing.Unready {
+			if cert.Standing.Unready {
 				unready = append(unready, cert)
 			} else {
-				next.Certificates = append(next.Certificates, cert)
+				next.Certs = append(next.Certs, cert)
 			}
 		}
 	}
 	// A certificate that its own source doubts yields to every other.
-	unready, _ = retier(unready, tier)
-	next.Certificates = append(next.Certificates, unready...)
+	unready, _ = engine.Retier(unready, tier)
+	next.Certs = append(next.Certs, unready...)
 
-	next.notReady = joinErrors(notReady...)
+	next.NotReady = engine.Join(notReady...)
 	if next.CAOnly && caSource != nil {
-		next.notReady = caSource.notReady
+		next.NotReady = caSource.NotReady
 	}
-	return time.Time{}
-}
-
-// retier folds the ranks that certs have among themselves into tiers from
-// first on, and returns the next free tier. A child's issuer preference thus
-// orders its own certificates without moving it along the chain.
-func retier(certs []Certificate, first int) ([]Certificate, int) {
-	type rank struct{ preference, tier int }
-	compare := func(a, b rank) int { return cmp.Or(a.preference-b.preference, a.tier-b.tier) }
-	ranks := make([]rank, len(certs))
-	for i, cert := range certs {
-		ranks[i] = rank{cert.standing.Preference, cert.standing.Tier}
-	}
-	slices.SortFunc(ranks, compare)
-	ranks = slices.Compact(ranks)
-
-	certs = slices.Clone(certs)
-	for i := range certs {
-		s := &certs[i].standing
-		position, _ := slices.BinarySearchFunc(ranks, rank{s.Preference, s.Tier}, compare)
-		s.Preference, s.Tier = 0, first+position
-	}
-	return certs, first + len(ranks)
+	return next, time.Time{}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // ClientOptions configures [ClientConfig] and [NewDialer]. Neither starts the
@@ -76,11 +78,11 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	}
 	if d.opts.RootCAs != nil {
 		s := d.opts.RootCAs.Snapshot()
-		trust, err := s.trusted()
+		trust, err := engine.TrustOf(s)
 		if err != nil {
 			return nil, err
 		}
-		config.RootCAs = trust.pool
+		config.RootCAs = trust.Pool
 		// Go before 1.25.7 resumes a session without looking at the roots.
 		resumeOnlyUnder(config, func() *Snapshot { return s })
 	}

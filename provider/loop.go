@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/engine"
 )
 
 const (
@@ -19,16 +20,13 @@ const (
 	abandonLimit = 10 * time.Minute
 )
 
-// Start watches the source and reads it after every change, until ctx ends.
-// It then returns nil, and the last certificates stay in service.
-func (r *Reloader) Start(ctx context.Context) error {
-	return r.run(ctx, func(running *sync.WaitGroup) {
-		n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
-		running.Go(func() { r.keepWatching(ctx, n) })
-		if r.awaitWatch(ctx, n) {
-			r.keepReading(ctx, running)
-		}
-	})
+// run is the body of Start.
+func (r *Reloader) run(ctx context.Context, running *sync.WaitGroup) {
+	n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
+	running.Go(func() { r.keepWatching(ctx, n) })
+	if r.awaitWatch(ctx, n) {
+		r.keepReading(ctx, running)
+	}
 }
 
 // awaitWatch holds back the first read, since a change between it and the
@@ -74,19 +72,35 @@ func (r *Reloader) keepWatching(ctx context.Context, n *notifier) {
 }
 
 func (r *Reloader) keepReading(ctx context.Context, running *sync.WaitGroup) {
-	retry := backoff.Delay{First: firstRetry, Max: maxRetry}
+	quick := backoff.Delay{First: firstRetry, Max: maxRetry}
+	slow := backoff.Delay{First: maxRetry, Max: r.opts.MaxRetry}
 	var pause time.Duration
 	for r.awaitReason(ctx, pause) {
 		switch result := r.readOrStall(ctx, running); {
 		case result.heldFor > 0:
 			pause = result.heldFor
-		case result.retry:
-			pause = retry.Next()
-		default:
+		case !result.retry:
 			pause = 0
-			retry.Reset()
+			quick.Reset()
+			slow.Reset()
+		case r.opts.MaxRetry > 0 && r.Ready(nil) == nil:
+			pause = min(slow.Next(), r.timeToSpare())
+		default:
+			pause = quick.Next()
 		}
 	}
+}
+
+// timeToSpare is how long a retry can wait, and still come well before a
+// certificate in service expires.
+func (r *Reloader) timeToSpare() time.Duration {
+	spare := r.opts.MaxRetry
+	for _, cert := range r.Snapshot().Certificates {
+		if left := cert.TLS.Leaf.NotAfter.Sub(r.opts.Clock.Now()); left > 0 {
+			spare = min(spare, max(left/2, maxRetry))
+		}
+	}
+	return spare
 }
 
 // awaitReason waits for a notification or, if it is not zero, for pause.
@@ -125,21 +139,11 @@ func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) rea
 				continue
 			}
 			stall.Reset(abandonLimit - stallLimit)
-			r.update(func() {
-				r.readErr, r.justRead = fmt.Errorf("reading the source has not finished after %s", stallLimit), true
-			})
-			signal(r.look) // in case it finished just now, and this error landed last
+			r.engine.Loaded(func() { r.readErr = fmt.Errorf("reading the source has not finished after %s", stallLimit) })
+			engine.Signal(r.look) // in case it finished just now, and this error landed last
 		case <-ctx.Done():
 			return readResult{err: ctx.Err()}
 		}
-	}
-}
-
-// signal leaves a request in a channel with room for one, so that bursts coalesce.
-func signal(requests chan<- struct{}) {
-	select {
-	case requests <- struct{}{}:
-	default:
 	}
 }
 
@@ -155,7 +159,7 @@ type notifier struct {
 }
 
 func (n *notifier) Changed() {
-	signal(n.reloader.look)
+	engine.Signal(n.reloader.look)
 	n.heardOnce.Do(func() { close(n.heard) })
 }
 
@@ -185,6 +189,6 @@ func (n *notifier) setHealth(err error) {
 		return // A watch that is being torn down has nothing to report.
 	default:
 	}
-	n.reloader.update(func() { n.reloader.setWatchErr(err) })
+	n.reloader.engine.Watched(err)
 	n.Changed()
 }

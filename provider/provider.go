@@ -21,8 +21,9 @@ package provider
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net/http"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // A CertificateProvider supplies certificates that may change while it runs.
@@ -49,17 +50,11 @@ type CertificateProvider interface {
 
 var (
 	// ErrNoCertificate is wrapped by errors that say there is nothing to serve.
-	ErrNoCertificate = errors.New("no certificate to serve")
+	ErrNoCertificate = engine.ErrNoCertificate
 	// ErrOverflow is wrapped by errors that say a watch lost events. The
 	// source is read again, so no change is lost with them.
-	ErrOverflow = errors.New("watch lost events")
+	ErrOverflow = engine.ErrOverflow
 	// ErrWatchClosed is wrapped by errors that say a watch ended unexpectedly.
 	// It is started again, and the source is then read again.
-	ErrWatchClosed = errors.New("watch closed unexpectedly")
-)
-
-var (
-	errStartedTwice  = errors.New("provider was already started: start it once, and leave those given to Chain or Select for them to start")
-	errNotRead       = errors.New("the source has not been read yet (was the provider started?)")
-	errSourceHasNone = errors.New("the source holds none")
+	ErrWatchClosed = engine.ErrWatchClosed
 )

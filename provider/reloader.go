@@ -11,7 +11,8 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
 
-	"github.com/livecert/livecert/internal/serial"
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/provider/internal/service"
 )
 
 // Options configures [New]. The zero value is ready to use.
@@ -19,8 +20,8 @@ import (
 // A panic in a hook, a logger or a [Source] is not recovered. It ends the
 // program, or reaches the caller of Reload.
 type Options struct {
-	// Logger gets each change, and each distinct error once. If it is unset,
-	// the logger in Start's context is used, or else slog's default.
+	// Logger gets each change, and each condition when it appears and when it
+	// clears. If it is unset, the logger in Start's context is used, or else slog's default.
 	// logr.Discard() counts as unset; for silence, wrap [log/slog.DiscardHandler].
 	Logger logr.Logger
 	// OnError, if set, gets every load and watch error, in order. It runs
@@ -36,18 +37,20 @@ type Options struct {
 	// may be half written, and is not believed until this long has passed.
 	// Zero believes it at once.
 	WriteGrace time.Duration
+	// MaxRetry is for sources whose reads are costly, as when each one issues a
+	// certificate. While there is something good to serve, the pause after a failed
+	// read then doubles from 10 seconds up to this. Zero retries within 10 seconds.
+	MaxRetry time.Duration
 	// Clock decides what is in date and times the retries. Nil means real time.
 	Clock clock.Clock
 }
 
 // A Reloader is the [CertificateProvider] for a [Source].
 type Reloader struct {
-	publisher
+	*serving
+	engine *engine.Engine
 	source Source
 	opts   Options
-	hook   serial.Queue
-	// watchOnly is set for the targets of a Guard, which hold nothing to serve.
-	watchOnly bool
 	// look holds a pending request for a read.
 	look chan struct{}
 	// reloads counts the calls of Reload. With more than one, the program itself
@@ -55,65 +58,62 @@ type Reloader struct {
 	reloads atomic.Int64
 
 	// reading is a lock that allows one read at a time, so that an old read
-	// cannot land last. It guards heldSince, and is needed to write parsed.
+	// cannot land last. It guards heldSince and failing, and is needed to write parsed.
 	reading   chan struct{}
 	heldSince heldSince
+	// failing is set if the last read failed as a whole.
+	failing bool
 
-	// The publisher's lock guards the rest.
-	parsed *parsed
-	// notes is the last content, without its pairs and CAs.
-	notes   Content
-	service service
-	// readErr fails the whole of the last read, and justRead counts its outcome.
-	readErr                error
-	justRead               bool
-	watchErr, lastWatchErr error
-	counts                 Counts
+	// The engine's lock guards the rest.
+	parsed *service.Parsed
+	// notes is what the source said besides its pairs and CAs.
+	notes engine.Result
+	// readErr fails the whole of the last read.
+	readErr error
+	service service.Service
 }
 
+// serving lets Reloader embed the type without exporting a field.
+type serving = engine.Serving
+
 var (
-	errEmptyContent = errors.New("the source returned no certificate and no CA")
-	errPairsGone    = errors.New("the source returned CAs but no certificate, although it had one before")
+	errEmptyContent = engine.Because(ReasonInvalidContent, errors.New("the source returned no certificate and no CA"))
+	errPairsGone    = engine.Because(ReasonInvalidContent, errors.New("the source returned CAs but no certificate, although it had one before"))
 )
 
 // New returns a provider for source. It has nothing to serve until Start or
 // Reload has read the source.
 func New(source Source, opts Options) (*Reloader, error) {
-	if source == nil {
+	switch {
+	case source == nil:
 		return nil, errors.New("provider: source is nil")
-	}
-	if opts.WriteGrace < 0 {
+	case opts.WriteGrace < 0:
 		return nil, fmt.Errorf("provider: WriteGrace is negative (%s)", opts.WriteGrace)
+	case opts.MaxRetry < 0:
+		return nil, fmt.Errorf("provider: MaxRetry is negative (%s)", opts.MaxRetry)
 	}
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
 	}
-	r := &Reloader{
-		source:  source,
-		opts:    opts,
-		look:    make(chan struct{}, 1),
-		reading: make(chan struct{}, 1),
-		parsed:  &parsed{},
-	}
-	_, r.watchOnly = source.(interface{ WatchOnly() })
-	r.report.log = opts.Logger
-	r.init(r)
+	r := &Reloader{source: source, opts: opts, look: make(chan struct{}, 1), reading: make(chan struct{}, 1), parsed: &service.Parsed{}}
+	r.engine = engine.New(engine.Config{Step: r.step, Run: r.run, Logger: opts.Logger, OnError: opts.OnError, Clock: opts.Clock})
+	r.serving = &r.engine.Serving
 	return r, nil
 }
 
-// Reload reads the source once, now, and returns what became
-// [Snapshot.LoadErr]. It works with or without Start, and ignores WriteGrace.
+// Start watches the source and reads it after every change, until ctx ends.
+// It then returns nil, and the last certificates stay in service.
+func (r *Reloader) Start(ctx context.Context) error { return r.engine.Start(ctx) }
+
+// Reload reads the source once, now, and returns what became the snapshot's
+// LoadErr. It works with or without Start, and ignores WriteGrace.
 func (r *Reloader) Reload(ctx context.Context) error {
 	if r.reloads.Add(1) == 2 {
-		r.update(func() {
-			if errors.Is(r.watchErr, errNeverStarted) {
-				r.watchErr = nil
-			}
-		})
+		r.engine.KeptByHand()
 	}
 	result := r.read(ctx, 0)
 	if result.retry {
-		signal(r.look) // A running loop takes over the retries.
+		engine.Signal(r.look) // A running loop takes over the retries.
 	}
 	return result.err
 }
@@ -144,52 +144,55 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) (result readRe
 		defer func() { r.opts.OnRead(result.err) }()
 	}
 
-	next, newlyFailed, shrank := r.parsed, false, false
-	missing := r.missingFrom(content)
-	switch {
-	case err != nil:
-	case missing == nil:
-		next = r.parsed.next(content)
-		newlyFailed, shrank = next.newlyFailed, next.shrank
-	case content.Problem != nil: // The source says why itself.
-	case content.NotReady != nil || content.Rotation != nil:
-		content.Problem = missing // The source's news is still published.
-	default:
-		err = missing
+	loaded, next, notes := err == nil, r.parsed, notesOf(content)
+	if loaded {
+		next, err = r.parse(content)
 	}
-	if err != nil {
-		newlyFailed = failsAnew(r.Snapshot().LoadErr, err)
+	explained := slices.ContainsFunc(notes.Conditions, engine.Failed)
+	if loaded && explained {
+		err = nil // The source says itself why something is missing.
 	}
-	if wait := r.hold(newlyFailed, shrank, began, grace); wait > 0 {
+	newlyFailed := err != nil && !r.failing || next != r.parsed && next.NewlyFailed
+	if wait := r.hold(newlyFailed, next != r.parsed && next.Shrank, began, grace); wait > 0 {
 		return readResult{heldFor: wait}
 	}
-	s := r.update(func() {
-		if r.parsed, r.readErr, r.justRead = next, err, true; err == nil {
-			r.notes = notesOf(content)
+	r.failing = err != nil
+	s := r.engine.Loaded(func() {
+		if r.parsed, r.readErr = next, err; loaded {
+			r.notes = notes
 		}
 	})
-	return readResult{err: s.LoadErr, retry: err != nil || content.Problem != nil || len(next.errors()) > 0}
+	return readResult{err: s.LoadErr, retry: err != nil || explained || len(next.Failures()) > 0}
 }
 
-// missingFrom refuses content that would empty the service.
-func (r *Reloader) missingFrom(content Content) error {
+// parse keeps what is in service if content would empty it, and then returns an error too.
+func (r *Reloader) parse(content Content) (_ *service.Parsed, missing error) {
 	switch {
-	case len(content.Pairs)+len(content.CAs) == 0 && !r.watchOnly:
-		return errEmptyContent
-	case len(content.Pairs) == 0 && len(r.Snapshot().Certificates) > 0:
-		return errPairsGone
-	default:
-		return nil
+	case len(content.Pairs)+len(content.CAs) == 0:
+		return r.parsed, errEmptyContent
+	case len(content.Pairs) == 0 && r.parsed.HasCertificate():
+		missing = errPairsGone
 	}
+	pairs, bundles := make([]service.Pair, len(content.Pairs)), make([]service.Blob, len(content.CAs))
+	for i, pair := range content.Pairs {
+		pairs[i] = service.Pair{Cert: service.Blob(pair.Cert), Key: service.Blob(pair.Key)}
+	}
+	for i, blob := range content.CAs {
+		bundles[i] = service.Blob(blob)
+	}
+	return r.parsed.Next(pairs, bundles), missing
 }
 
 // notesOf copies what the source may go on to modify.
-func notesOf(content Content) Content {
-	notes := Content{Problem: content.Problem, NotReady: content.NotReady, Warnings: slices.Clone(content.Warnings), Verdicts: slices.Clone(content.Verdicts)}
+func notesOf(content Content) engine.Result {
+	notes := engine.Result{NotReady: content.NotReady, Verdicts: slices.Clone(content.Verdicts)}
+	if content.Problem != nil {
+		notes.Conditions = []Condition{engine.Failure(ReasonSourceProblem, engine.WholeSource, content.Problem)}
+	}
+	notes.Conditions = slices.Concat(notes.Conditions, content.Conditions, engine.Unnamed(content.Warnings))
 	if content.Rotation != nil {
-		rotation := *content.Rotation
-		rotation.Targets = slices.Clone(rotation.Targets)
-		notes.Rotation = &rotation
+		notes.Rotations = []Rotation{*content.Rotation}
+		notes.Rotations[0].Targets = slices.Clone(content.Rotation.Targets)
 	}
 	return notes
 }
@@ -217,68 +220,16 @@ func (r *Reloader) hold(newlyFailed, shrank bool, began time.Time, grace time.Du
 	return 0
 }
 
-func (r *Reloader) build(rev *review) (Snapshot, news) {
-	rev.now = r.opts.Clock.Now()
-	// A source with a Rotation has a schedule of its own, and reports on that.
-	selfRenewing := r.notes.Rotation != nil
-	held := r.service.admit(r.parsed, selfRenewing, rev)
-	r.service.warn(selfRenewing, rev)
-
-	next := Snapshot{
-		Certificates: make([]Certificate, 0, len(r.service.slots)),
-		CAs:          r.service.published.cas,
-		CAOnly:       len(r.parsed.pairs) == 0 && len(r.parsed.bundles) > 0,
-		LoadErr:      r.readErr, WatchErr: r.watchErr, LastWatchErr: r.lastWatchErr,
-		Warnings: slices.Concat(rev.list(), r.notes.Warnings),
-		Verdicts: r.notes.Verdicts, notReady: r.notes.NotReady, clock: r.opts.Clock,
+func (r *Reloader) step(_ []*engine.Result, now time.Time) (engine.Result, time.Time) {
+	next, again := r.service.Step(r.parsed, len(r.notes.Rotations) > 0, now)
+	next.NotReady, next.Rotations, next.Verdicts = r.notes.NotReady, r.notes.Rotations, r.notes.Verdicts
+	for i := range next.Certs {
+		next.Certs[i].Standing.Unready, next.Certs[i].Logger = next.NotReady != nil, r.opts.Logger
 	}
-	for _, slot := range r.service.slots {
-		if cert := slot.serving; cert.TLS != nil {
-			cert.standing.Unready, cert.log = r.notes.NotReady != nil, r.opts.Logger
-			next.Certificates = append(next.Certificates, cert)
-		}
+	var failure []Condition
+	if r.readErr != nil {
+		failure = []Condition{engine.Failure(ReasonReadFailed, engine.WholeSource, r.readErr)}
 	}
-	if selfRenewing {
-		next.Rotations = []Rotation{*r.notes.Rotation}
-	}
-	if r.readErr == nil {
-		next.LoadErr = joinErrors(slices.Concat([]error{r.notes.Problem}, r.parsed.errors(), held)...)
-	}
-	if r.justRead && next.LoadErr != nil {
-		r.counts.LoadErrors++
-		r.callHook(next.LoadErr)
-	}
-	r.justRead = false
-	if previous := r.Snapshot(); previous != nil {
-		if next.ChangedAt = previous.ChangedAt; changeBetween(previous, &next) == changedContent {
-			next.ChangedAt = rev.now
-			r.counts.Reloads++
-		}
-	}
-	next.Counts = r.counts
-	return next, news{loadErr: next.LoadErr, watchErr: next.WatchErr, warnings: next.Warnings, cas: next.CAs, watchOnly: r.watchOnly}
-}
-
-func (r *Reloader) checkStarted() (current bool) {
-	r.update(func() {
-		if current = r.started.Load() || r.reloads.Load() > 1; !current && r.watchErr == nil {
-			r.setWatchErr(errNeverStarted)
-		}
-	})
-	return current
-}
-
-// setWatchErr needs the publisher's lock.
-func (r *Reloader) setWatchErr(err error) {
-	if r.watchErr = err; err != nil {
-		r.lastWatchErr = err
-		r.counts.addWatchError(err)
-		r.callHook(err)
-	}
-}
-
-func (r *Reloader) callHook(err error) {
-	if r.opts.OnError != nil {
-		r.hook.Add(func() { r.opts.OnError(err) })
-	}
+	next.Conditions = slices.Concat(failure, r.notes.Conditions, next.Conditions)
+	return next, again
 }

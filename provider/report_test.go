@@ -28,7 +28,7 @@ func TestLog(t *testing.T) {
 			advance(time.Minute)
 		}
 		assert.Len(t, reports.Lines("sealed"), 1)
-		assert.Len(t, reports.Lines("throttled"), 1)
+		assert.Empty(t, reports.Lines("throttled"), "its reason and subject are the same")
 		assert.Greater(t, len(reports.Errors()), 10)
 		assert.Len(t, reports.Errors(), int(p.Snapshot().Counts.LoadErrors))
 

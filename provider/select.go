@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/livecert/livecert/internal/trust"
-	"github.com/livecert/livecert/provider/internal/selector"
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/selector"
 )
 
 // SelectOptions tunes the choice among a provider's certificates. The zero
@@ -74,63 +74,56 @@ func Select(p CertificateProvider, opts SelectOptions) (CertificateProvider, err
 		}
 		opts.PreferIssuers[i].KeyID = slices.Clone(issuer.KeyID)
 	}
-	children := []*child{{provider: p}}
+	config := engine.Config{Step: opts.step, Children: []engine.Child{{Provider: p}}}
+	if opts.TrustedBy == nil {
+		return engine.New(config), nil
+	}
 	// A provider may well be trusted by its own CAs, but is started only once.
-	if opts.TrustedBy != nil && !sameProvider(opts.TrustedBy, p) {
-		children = append(children, &child{provider: opts.TrustedBy, label: "TrustedBy"})
+	if !sameProvider(opts.TrustedBy, p) {
+		config.Children = append(config.Children, engine.Child{Provider: opts.TrustedBy, Label: "TrustedBy"})
 	}
-	var live liveTrust
-	var selected *composite
-	clients, guarded := opts.TrustedBy.(trust.Clients)
-	if guarded {
-		children[1].label = "Guard"
-		live.chooser.Settle = clients.Follow(func() { selected.update(func() {}) })
+	var byCAs trustedBy
+	config.Step = func(children []*engine.Result, now time.Time) (engine.Result, time.Time) {
+		next, again := byCAs.step(children, now)
+		opts.limitFallback(&next)
+		return next, again
 	}
-	selected = newComposite(children, func(next *Snapshot, children []*Snapshot) (reviewAt time.Time) {
-		source := children[0]
-		next.CAs, next.CAOnly, next.notReady = source.CAs, source.CAOnly, source.notReady
-		switch {
-		case guarded:
-			reviewAt = live.guard(next, source, clients, children[1].LoadErr)
-		case opts.TrustedBy != nil:
-			reviewAt = live.trustedBy(next, source.Certificates, children[len(children)-1])
-		case len(opts.PreferIssuers) > 0:
-			next.Certificates, _ = retier(source.Certificates, 0)
-			rankByIssuer(next.Certificates, opts.PreferIssuers)
-			next.Warnings = append(next.Warnings, unmatchedIssuers(next.Certificates, opts.PreferIssuers)...)
-		default:
-			next.Certificates = slices.Clone(source.Certificates)
-		}
-		opts.limitFallback(next)
-		return reviewAt
-	})
-	if guarded {
-		selected.report.log = children[1].latest.publisher.report.log // that of GuardOptions
+	return engine.New(config), nil
+}
+
+func (o SelectOptions) step(children []*engine.Result, _ time.Time) (engine.Result, time.Time) {
+	source := children[0]
+	next := engine.Result{Certs: slices.Clone(source.Certs), Trust: source.Trust, CAOnly: source.CAOnly, NotReady: source.NotReady}
+	if len(o.PreferIssuers) > 0 {
+		next.Certs, _ = engine.Retier(source.Certs, 0)
+		rankByIssuer(next.Certs, o.PreferIssuers)
+		next.Conditions = unmatchedIssuers(next.Certs, o.PreferIssuers)
 	}
-	return selected, nil
+	o.limitFallback(&next)
+	return next, time.Time{}
 }
 
 func sameProvider(a, b CertificateProvider) bool {
 	return reflect.ValueOf(a).Comparable() && a == b
 }
 
-func rankByIssuer(certs []Certificate, issuers []Issuer) {
+func rankByIssuer(certs []engine.Cert, issuers []Issuer) {
 	for i, cert := range certs {
-		preference := slices.IndexFunc(issuers, func(issuer Issuer) bool { return slices.ContainsFunc(cert.chain, issuer.signed) })
+		preference := slices.IndexFunc(issuers, func(issuer Issuer) bool { return slices.ContainsFunc(cert.Chain, issuer.signed) })
 		if preference < 0 {
 			preference = len(issuers)
 		}
-		certs[i].standing.Preference = preference
+		certs[i].Standing.Preference = preference
 	}
 }
 
 // unmatchedIssuers warns of entries that may be mistyped.
-func unmatchedIssuers(certs []Certificate, issuers []Issuer) []string {
-	var warnings []string
+func unmatchedIssuers(certs []engine.Cert, issuers []Issuer) (warnings []Condition) {
 	for i, issuer := range issuers {
-		issued := func(cert Certificate) bool { return slices.ContainsFunc(cert.chain, issuer.signed) }
+		issued := func(cert engine.Cert) bool { return slices.ContainsFunc(cert.Chain, issuer.signed) }
 		if len(certs) > 0 && !slices.ContainsFunc(certs, issued) {
-			warnings = append(warnings, fmt.Sprintf("PreferIssuers[%d] matches no certificate; the first one's issuer is %q", i, certs[0].TLS.Leaf.Issuer))
+			entry := fmt.Sprintf("PreferIssuers[%d]", i)
+			warnings = append(warnings, engine.Warning(ReasonIssuerUnmatched, entry, fmt.Sprintf("%s matches no certificate; the first one's issuer is %q", entry, certs[0].TLS.Leaf.Issuer)))
 		}
 	}
 	return warnings
@@ -142,17 +135,17 @@ func (i Issuer) signed(cert *x509.Certificate) bool {
 }
 
 // limitFallback decides which certificates may serve a hello that matches none.
-func (o SelectOptions) limitFallback(next *Snapshot) {
-	isDefault := func(cert Certificate) bool {
+func (o SelectOptions) limitFallback(next *engine.Result) {
+	isDefault := func(cert engine.Cert) bool {
 		leaf := cert.TLS.Leaf
 		return o.DefaultName != "" && selector.Allows(leaf, x509.ExtKeyUsageServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
 	}
-	hasDefault := slices.ContainsFunc(next.Certificates, isDefault)
-	if o.DefaultName != "" && !hasDefault && len(next.Certificates) > 0 {
-		next.Warnings = append(next.Warnings, fmt.Sprintf("no server certificate covers DefaultName %q", o.DefaultName))
+	hasDefault := slices.ContainsFunc(next.Certs, isDefault)
+	if o.DefaultName != "" && !hasDefault && len(next.Certs) > 0 {
+		next.Conditions = append(next.Conditions, engine.Warning(ReasonNameNotCovered, "DefaultName", fmt.Sprintf("no server certificate covers DefaultName %q", o.DefaultName)))
 	}
-	for i, cert := range next.Certificates {
-		s := &next.Certificates[i].standing
+	for i, cert := range next.Certs {
+		s := &next.Certs[i].Standing
 		s.Strict = s.Strict || o.Strict
 		switch {
 		case hasDefault:

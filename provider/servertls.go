@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/provider/internal/tlspeek"
 )
 
@@ -110,9 +111,9 @@ func configFor(hello *tls.ClientHelloInfo, base *tls.Config, earlier func(*tls.C
 }
 
 func setClientCAs(config *tls.Config, cas *Snapshot) error {
-	trust, err := cas.trusted()
-	config.ClientCAs = trust.pool
-	if err != nil || trust.tooManyToList {
+	trust, err := engine.TrustOf(cas)
+	config.ClientCAs = trust.Pool
+	if err != nil || trust.TooManyToList {
 		config.ClientCAs = x509.NewCertPool()
 	}
 	if config.ClientAuth < tls.VerifyClientCertIfGiven {
@@ -125,9 +126,9 @@ func setClientCAs(config *tls.Config, cas *Snapshot) error {
 		if len(state.PeerCertificates) == 0 {
 			return nil, nil // crypto/tls has refused this, if it is to be refused.
 		}
-		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.pool, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.Pool, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	}
-	if trust.tooManyToList {
+	if trust.TooManyToList {
 		takeOverVerifying(config, verify)
 	} else {
 		recheckResumedClients(config, verify)

@@ -132,15 +132,15 @@ func TestPartsStayTogether(t *testing.T) {
 		"a broken pair":      func(m *memory, _ *testcerts.Cert) { _ = m.write(0, conformance.Pair{Cert: []byte("junk")}) },
 		"an expired renewal": func(m *memory, ca *testcerts.Cert) { m.set(expired(ca, host)) },
 	} {
-		t.Run("a new CA waits beside "+name, func(t *testing.T) {
+		t.Run("the old CA stays beside "+name, func(t *testing.T) {
 			old, next := testcerts.NewCA("old"), testcerts.NewCA("next")
 			m := newMemory("m", old.Leaf(host)).setCAs(old)
 			p := loaded(t, m)
 			change(m, next)
 			for _, offer := range []func(){func() { m.setCAs(next) }, func() { m.edit(func(c *provider.Content) { c.CAs = nil }) }} {
 				offer()
-				require.ErrorContains(t, p.Reload(t.Context()), `m/ca.crt: its change is held back until m/0.crt is up to date`)
-				requireCAs(t, p, old)
+				require.ErrorContains(t, p.Reload(t.Context()), `m/0.crt: the source has dropped the CA "CN=old", which stays trusted until`)
+				assert.Contains(t, p.Snapshot().CAs, old.X509)
 			}
 
 			m.setCAs(old, next)
@@ -162,7 +162,7 @@ func TestPartsStayTogether(t *testing.T) {
 		requireCAs(t, p, kept)
 	})
 
-	bubble(t, "a new CA enters with its early certificate", func(t *testing.T) {
+	bubble(t, "the old CA has gone by the time that an early certificate enters", func(t *testing.T) {
 		old, next := testcerts.NewCA("old"), testcerts.NewCA("next")
 		m, early := newMemory("m", old.Leaf(host)).setCAs(old), notYetValid(next, host)
 		p := unstarted(t, m)
@@ -171,21 +171,21 @@ func TestPartsStayTogether(t *testing.T) {
 			c.Pairs[0], c.CAs[0].Data = m.pair(0, early.CertPEM(), early.KeyPEM()), next.CertPEM()
 		})
 		synctest.Wait()
-		requireCAs(t, p, old)
+		requireCAs(t, p, old, next)
 		advance(time.Hour)
 		requireCAs(t, p, next)
 		requireAnswer(t, p, early)
 	})
 
 	t.Run("a fetch that lists only a CA is a failed read", func(t *testing.T) {
-		old := testcerts.NewCA("old")
+		old, next := testcerts.NewCA("old"), testcerts.NewCA("next")
 		cert := old.Leaf(host)
 		m := newMemory("m", cert).setCAs(old)
 		p := loaded(t, m)
-		m.setCAs(testcerts.NewCA("next")).set()
+		m.setCAs(next).set()
 		require.ErrorContains(t, p.Reload(t.Context()), "CAs but no certificate")
 		requireAnswer(t, p, cert)
-		requireCAs(t, p, old)
+		requireCAs(t, p, old, next)
 	})
 }
 
@@ -225,18 +225,7 @@ func TestWarningsOfWhatMayBeDeliberate(t *testing.T) {
 		assert.Empty(t, p.Snapshot().Warnings)
 	})
 
-	t.Run("a renewal without its intermediate", func(t *testing.T) {
-		intermediate := testcerts.NewCA("root").Intermediate("issuing")
-		m, bare := newMemory("m", intermediate.Leaf(host)), intermediate.Leaf(host)
-		p := loaded(t, m)
-		bare.Chain = bare.Chain[:1]
-		m.set(bare)
-		require.NoError(t, p.Reload(t.Context()))
-		require.Len(t, p.Snapshot().Warnings, 1)
-		assert.Contains(t, p.Snapshot().Warnings[0], `no longer has the intermediate "CN=issuing"`)
-	})
-
-	t.Run("but not without a cross-certificate that its CA has outgrown", func(t *testing.T) {
+	t.Run("but not a renewal without a cross-certificate that its CA has outgrown", func(t *testing.T) {
 		root := testcerts.NewCA("root")
 		m := newMemory("m", crossSigned(root)).setCAs(root)
 		p := loaded(t, m)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/provider/internal/tlspeek"
 )
 
@@ -48,12 +49,12 @@ func resumeOnlyUnder(config *tls.Config, roots func() *Snapshot) *trustedSession
 // a laxer config, and a caller may have replaced our VerifyConnection.
 func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	session, found := s.ClientSessionCache.Get(key)
-	trust, err := s.roots().trusted()
+	trust, err := engine.TrustOf(s.roots())
 	if !found || err != nil {
 		return nil, false
 	}
 	chain := tlspeek.PeerCertificates(session)
-	if _, err := verifyPeer(s.config, chain, x509.VerifyOptions{Roots: trust.pool, DNSName: key}); err != nil {
+	if _, err := verifyPeer(s.config, chain, x509.VerifyOptions{Roots: trust.Pool, DNSName: key}); err != nil {
 		return nil, false
 	}
 	s.mu.Lock()
@@ -62,7 +63,7 @@ func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	if _, known := s.offered[leaf]; !known {
 		maps.DeleteFunc(s.offered, func(_ string, o offer) bool { return o.stale() })
 	}
-	s.offered[leaf] = offer{trust.pool, time.Now()}
+	s.offered[leaf] = offer{trust.Pool, time.Now()}
 	return session, true
 }
 

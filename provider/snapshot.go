@@ -1,124 +1,74 @@
 package provider
 
-import (
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"time"
+import "github.com/livecert/livecert/internal/engine"
 
-	"k8s.io/utils/clock"
+// These types are declared beside the engine that fills them in, where each field
+// has its comment.
+type (
+	// A Snapshot is a provider's immutable state at one moment:
+	//
+	//   - Certificates and CAs are in service, and ChangedAt is when that last changed.
+	//     CAOnly is set if there are meant to be only CAs, and CANotAfter is their expiry.
+	//   - Conditions has everything that deserves attention. LoadErr, WatchErr and
+	//     Warnings are views of it, and LastWatchErr outlasts a recovery.
+	//   - Counts, Rotations and Verdicts are what the metrics show.
+	//
+	// Its method Changed returns a channel that is closed once a newer one exists.
+	Snapshot = engine.Snapshot
 
-	"github.com/livecert/livecert/provider/internal/selector"
+	// A Certificate is one in service: TLS is the chain and its key, Source says
+	// where it came from, and ChainNotAfter when it or an issuer expires.
+	Certificate = engine.Certificate
+
+	// A Condition is something about a provider that deserves attention. It has a
+	// [Reason]; the Subject, which is a file, Secret key or target; a Message with
+	// the cause and the cure; and Since when that reason has held for that subject.
+	// Compare reasons and subjects, never messages.
+	Condition = engine.Condition
+
+	// Counts are a provider's running totals: Reloads, LoadErrors, Overflows,
+	// WatchCloses, OtherWatchErrors and UncoveredNames.
+	Counts = engine.Counts
+
+	// A Verdict says whether the API server, going by the CA bundles of one Target,
+	// Accepts what is being served, and whether that target is Optional.
+	Verdict = engine.Verdict
+
+	// Rotation is the state of a self-managed CA, as one replica sees it: its
+	// Secret, Phase and CANotAfter, whether it is Overdue, and its Targets.
+	Rotation = engine.Rotation
+
+	// A Phase is a step in the replacement of a CA.
+	Phase = engine.Phase
+
+	// TargetStatus is the Name and State of one object that a CA is injected into,
+	// and whether that is Optional.
+	TargetStatus = engine.TargetStatus
+
+	// A TargetState says whether a target holds the CAs that it should.
+	TargetState = engine.TargetState
 )
 
-// A Snapshot is a provider's state at one moment. It is immutable: do not
-// modify it or anything that it points to.
-type Snapshot struct {
-	// Certificates are those in service.
-	Certificates []Certificate
-	// CAs are the CA certificates that the source publishes, if any.
-	CAs []*x509.Certificate
-	// CAOnly is set if the source is meant to hold CAs and no certificates.
-	CAOnly bool
-	// CANotAfter is when the first CA expires that Certificates depend on. If
-	// they depend on none, it is when the last of CAs does; zero if there are none.
-	CANotAfter time.Time
-	// ChangedAt is when Certificates or CAs last changed; zero if never.
-	ChangedAt time.Time
-	// Counts are running totals since the provider was made.
-	Counts Counts
+// The phases, in the order that a rotation passes through them.
+const (
+	// PhaseSteady has one CA.
+	PhaseSteady Phase = "steady"
+	// PhaseStaged has the next CA published, while the old one still signs.
+	PhaseStaged Phase = "staged"
+	// PhasePromoted has the new CA signing, while the old one is still published.
+	PhasePromoted Phase = "promoted"
+)
 
-	// LoadErr says why the source's latest content is not in service: it failed
-	// to load, or cannot work and is held back. The last good certificates stay.
-	LoadErr error
-	// WatchErr says why changes may be noticed late.
-	WatchErr error
-	// LastWatchErr is the most recent WatchErr. It outlasts recovery, so that
-	// a passing error such as [ErrOverflow] can still be seen.
-	LastWatchErr error
-	// Warnings describe what is in service but deserves attention, such as an
-	// overdue renewal or a CA that was skipped. Time alone can raise one.
-	Warnings []string
-
-	// Rotations has an entry for each rotator behind this provider.
-	Rotations []Rotation
-	// Verdicts has an entry for each target of a Guard or rotator behind this
-	// provider.
-	Verdicts []Verdict
-
-	// notReady is the source's reason to fail readiness while it serves.
-	notReady error
-	// sole is the answer to every hello, if there is just one. soleNames has names
-	// that it covers, indexed by their length, which is quicker than a map.
-	sole      *tls.Certificate
-	soleNames []string
-	index     *selector.Index
-	pool      caPool
-	clock     clock.Clock
-	changed   chan struct{}
-	// self tells a published snapshot from a copy, whose exported fields may
-	// have been edited and so disagree with those above.
-	self *Snapshot
-	// publisher is set in a copy too.
-	publisher *publisher
-}
-
-// Changed returns a channel that is closed once a newer snapshot exists. To
-// follow a provider without missing a change or delaying a reload:
-//
-//	for {
-//		s := p.Snapshot()
-//		use(s)
-//		<-s.Changed()
-//	}
-//
-// It is nil for a snapshot made outside this package. To get one that can be
-// followed from your own code, give a [Source] to [New].
-func (s *Snapshot) Changed() <-chan struct{} { return s.changed }
-
-// Counts are a provider's running totals. A read that finds the same content
-// counts nowhere.
-type Counts struct {
-	// Reloads counts reads that changed the certificates or CAs.
-	Reloads uint64
-	// LoadErrors counts reads that failed, in whole or in part.
-	LoadErrors uint64
-	// Overflows counts watch errors that wrap [ErrOverflow].
-	Overflows uint64
-	// WatchCloses counts watch errors that wrap [ErrWatchClosed].
-	WatchCloses uint64
-	// OtherWatchErrors counts the remaining watch errors.
-	OtherWatchErrors uint64
-	// UncoveredNames counts handshakes for a server name that no certificate
-	// covers. It is up to a second behind, and moves only while Start runs.
-	UncoveredNames uint64
-}
-
-func (c *Counts) add(other Counts) {
-	c.Reloads += other.Reloads
-	c.LoadErrors += other.LoadErrors
-	c.Overflows += other.Overflows
-	c.WatchCloses += other.WatchCloses
-	c.OtherWatchErrors += other.OtherWatchErrors
-	c.UncoveredNames += other.UncoveredNames
-}
-
-func (c *Counts) addWatchError(err error) {
-	switch {
-	case errors.Is(err, ErrOverflow):
-		c.Overflows++
-	case errors.Is(err, ErrWatchClosed):
-		c.WatchCloses++
-	default:
-		c.OtherWatchErrors++
-	}
-}
-
-// A Verdict says whether the API server, going by one object's CA bundles, would
-// accept what is being served. [Snapshot.Warnings] has the cause of a refusal.
-type Verdict struct {
-	// Target is the object's kind and name.
-	Target   string
-	Optional bool
-	Accepts  bool
-}
+// The states of a target.
+const (
+	// TargetInjected holds every CA that it should.
+	TargetInjected TargetState = "injected"
+	// TargetPending has not been read yet, or is about to be written.
+	TargetPending TargetState = "pending"
+	// TargetMissing does not exist.
+	TargetMissing TargetState = "missing"
+	// TargetUnusable exists but has no place for the bundle.
+	TargetUnusable TargetState = "unusable"
+	// TargetFailed could not be read or written.
+	TargetFailed TargetState = "failed"
+)

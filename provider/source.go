@@ -22,36 +22,40 @@ type Source interface {
 // read. They are safe for concurrent use and do not wait for that read.
 type Notifier interface {
 	// Watching says that no change will be missed from now on. It clears
-	// [Snapshot.WatchErr].
+	// Snapshot.WatchErr.
 	Watching()
 	// Changed says that the content may be different.
 	Changed()
 	// Failed says why changes may be noticed late. The error stays in
-	// [Snapshot.WatchErr] until the next call to Watching.
+	// Snapshot.WatchErr until the next call to Watching.
 	Failed(err error)
 }
 
 // Content is everything that a [Source] holds at one moment. A pair or CA
 // bundle that it no longer lists leaves service, but content that lists
 // nothing at all, or no pair where it had some, is a failed read.
+// In the second case its CAs still take effect.
 type Content struct {
 	// Pairs are the certificates, most preferred first.
 	Pairs []Pair
-	// CAs are bundles of CA certificates, published together in [Snapshot.CAs].
+	// CAs are bundles of CA certificates, published together in Snapshot.CAs.
 	CAs []Blob
 
-	// Problem becomes part of [Snapshot.LoadErr] without failing the read. Like
+	// Problem becomes part of Snapshot.LoadErr without failing the read. Like
 	// the fields below, it is mainly for sources that manage certificates.
 	Problem error
-	// Warnings are added to [Snapshot.Warnings].
+	// Warnings are added to Snapshot.Warnings, with [ReasonSourceWarning].
 	Warnings []string
+	// Conditions are warnings for which this package has a more exact [Reason].
+	// Their Since is filled in.
+	Conditions []Condition
 	// NotReady fails the readiness check although the pairs are served.
 	NotReady error
-	// Rotation is published in [Snapshot.Rotations]. A source that sets it renews
+	// Rotation is published in Snapshot.Rotations. A source that sets it renews
 	// by its own schedule: its certificates are never called overdue, nor held
 	// back for being early.
 	Rotation *Rotation
-	// Verdicts are published in [Snapshot.Verdicts].
+	// Verdicts are published in Snapshot.Verdicts.
 	Verdicts []Verdict
 }
 

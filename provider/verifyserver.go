@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // A serverVerifier stands in for crypto/tls in the config of [ClientConfig].
@@ -36,7 +38,7 @@ func verifyServers(config *tls.Config, roots CertificateProvider) {
 }
 
 func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certificate) error {
-	trust, err := v.roots.Snapshot().trusted()
+	trust, err := engine.TrustOf(v.roots.Snapshot())
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,7 @@ func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certifi
 		}
 	}
 	// This callback is not told what was dialled, nor which clone it runs in.
-	chains, err := verifyPeer(v.config, certs, x509.VerifyOptions{Roots: trust.pool, DNSName: v.config.ServerName})
+	chains, err := verifyPeer(v.config, certs, x509.VerifyOptions{Roots: trust.Pool, DNSName: v.config.ServerName})
 	if err != nil {
 		return err
 	}
@@ -56,7 +58,7 @@ func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certifi
 			return err
 		}
 	}
-	v.verified.put(&verification{certs: certs, roots: trust.pool, chains: chains})
+	v.verified.put(&verification{certs: certs, roots: trust.Pool, chains: chains})
 	return nil
 }
 
@@ -72,11 +74,11 @@ func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 	if name == "" {
 		return errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
 	}
-	trust, err := v.roots.Snapshot().trusted()
+	trust, err := engine.TrustOf(v.roots.Snapshot())
 	if err != nil {
 		return err
 	}
-	roots := v.sessions.rootsFor(state, trust.pool)
+	roots := v.sessions.rootsFor(state, trust.Pool)
 	if earlier.holds(roots, name, timeOf(v.config)) {
 		state.VerifiedChains = earlier.chains
 	} else if state.VerifiedChains, err = verifyPeer(v.config, certs, x509.VerifyOptions{Roots: roots, DNSName: name}); err != nil {

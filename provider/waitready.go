@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // WaitReady blocks until the readiness check of p passes. If ctx ends first, the
@@ -34,7 +36,7 @@ func WaitReady(ctx context.Context, p CertificateProvider) error {
 		}
 		select {
 		case <-changed:
-		case <-time.After(foreignInterval):
+		case <-time.After(engine.ForeignInterval):
 		case <-ctx.Done():
 		}
 	}

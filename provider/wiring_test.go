@@ -10,13 +10,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/managed"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -69,51 +66,6 @@ func TestNeverStarted(t *testing.T) {
 		advance(time.Hour)
 		require.ErrorContains(t, p.Snapshot().WatchErr, "start it, and not the provider inside it")
 		assert.Len(t, reports.Lines("has not been started"), 1)
-	})
-}
-
-func TestNeverUsed(t *testing.T) {
-	type certs = provider.CertificateProvider
-	for name, c := range map[string]struct {
-		use      func(certs)
-		runFor   time.Duration
-		warnings int
-	}{
-		"forgotten":                  {func(certs) {}, time.Hour, 1},
-		"forgotten, and stops early": {func(certs) {}, time.Second, 1},
-		"ServerTLS":                  {func(p certs) { provider.ServerTLS(p) }, time.Hour, 0},
-		"WithClientCAs":              {func(p certs) { provider.WithClientCAs(p) }, time.Hour, 0},
-		"ClientConfig":               {func(p certs) { _, _ = provider.ClientConfig(provider.ClientOptions{RootCAs: p}) }, time.Hour, 0},
-		"NewDialer":                  {func(p certs) { _, _ = provider.NewDialer(provider.ClientOptions{Certificates: p, SystemRoots: true}) }, time.Hour, 0},
-		"its own method":             {func(p certs) { ask(p, host) }, time.Hour, 0},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			var reports conformance.Reports
-			p := chain(t, plain(t, newMemory("m", newLeaf())))
-			c.use(p)
-			ctx, cancel := context.WithTimeout(logr.NewContext(managed.Mark(t.Context(), p), reports.Logger()), c.runFor)
-			defer cancel()
-			require.NoError(t, p.Start(ctx))
-			assert.Len(t, reports.Lines("TLSOpts"), c.warnings)
-		})
-	}
-
-	bubble(t, "is not guessed at through a wrapper, whose methods ServerTLS leaves alone", func(t *testing.T) {
-		provider.ServerTLS(struct{ provider.CertificateProvider }{})
-		inner, reports := reloader(t, newMemory("m", newLeaf()), provider.Options{})
-		wrapper := struct{ provider.CertificateProvider }{inner}
-		provider.ServerTLS(wrapper)
-		go func() { assert.NoError(t, wrapper.Start(managed.Mark(t.Context(), wrapper))) }()
-		advance(time.Hour)
-		assert.Empty(t, reports.Lines("TLSOpts"))
-	})
-
-	bubble(t, "is nothing to CAs alone, or with no manager", func(t *testing.T) {
-		cas, reports := reloader(t, newMemory("m").setCAs(testcerts.NewCA("root")), provider.Options{})
-		go func() { assert.NoError(t, cas.Start(managed.Mark(t.Context(), cas))) }()
-		unmanaged := logged(t, static(t, newLeaf()))
-		advance(time.Hour)
-		assert.Empty(t, append(reports.Lines("TLSOpts"), unmanaged.Lines("TLSOpts")...))
 	})
 }
 

@@ -8,42 +8,53 @@ import (
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/livecert/livecert/internal/engine"
 )
 
 // maxSuffix stops the search on a registry that calls everything a duplicate.
 const maxSuffix = 10_000
 
-// A Registration is a collector on a registry. The zero value is none.
-type Registration struct {
-	unregister func()
-}
-
 // Register adds the collector for name. If reg has that already, it takes the
 // first free one of name-2, name-3 and so on, and returns the name that it took.
-func Register(reg prometheus.Registerer, name string, collector func(name string) prometheus.Collector) (r Registration, taken string, err error) {
+func Register(reg prometheus.Registerer, name string, collector func(name string) prometheus.Collector) (unregister func(), taken string, err error) {
 	for n := 1; n <= maxSuffix; n++ {
 		taken = Numbered(name, n)
 		c := collector(taken)
 		if err = reg.Register(c); err == nil {
 			// A second call would remove whoever has the name by then.
-			return Registration{sync.OnceFunc(func() { reg.Unregister(c) })}, taken, nil
+			return sync.OnceFunc(func() { reg.Unregister(c) }), taken, nil
 		}
 		if !errors.As(err, new(prometheus.AlreadyRegisteredError)) {
 			break
 		}
 	}
-	return Registration{}, "", fmt.Errorf("register metrics for %q: %w", name, err)
+	return func() {}, "", fmt.Errorf("register metrics for %q: %w", name, err)
 }
 
-// Registered is a Registration, or a provider that embeds its own.
-type Registered interface{ registration() Registration }
+// provisional has the series that providers export by themselves, as a
+// certwatcher does, until a manager exports them.
+var provisional sync.Map // of *engine.Feed to func()
 
-func (r Registration) registration() Registration { return r }
-
-// Unregister frees the name. Further calls do nothing.
-func Unregister(r Registered) {
-	if unregister := r.registration().unregister; unregister != nil {
+// Provisional notes the series of the provider behind s, for [Supersede]. It
+// returns unregister, extended to forget them.
+func Provisional(s *engine.Snapshot, unregister func()) func() {
+	key := engine.Feeds(s)[0]
+	forget := func() {
+		provisional.Delete(key)
 		unregister()
+	}
+	provisional.Store(key, forget)
+	return forget
+}
+
+// Supersede removes the provisional series of every provider behind s, which
+// are now exported under another name.
+func Supersede(s *engine.Snapshot) {
+	for _, feed := range engine.Feeds(s) {
+		if forget, ok := provisional.Load(feed); ok {
+			forget.(func())()
+		}
 	}
 }
 

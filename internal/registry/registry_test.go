@@ -12,7 +12,7 @@ import (
 
 func TestTakenNamesAreNumberedAndFreed(t *testing.T) {
 	reg := prometheus.NewPedanticRegistry()
-	register := func(want string) registry.Registration {
+	register := func(want string) func() {
 		r, got, err := registry.Register(reg, "p", func(name string) prometheus.Collector {
 			return prometheus.NewGauge(prometheus.GaugeOpts{Name: "g", Help: "A gauge.", ConstLabels: prometheus.Labels{"provider": name}})
 		})
@@ -23,9 +23,8 @@ func TestTakenNamesAreNumberedAndFreed(t *testing.T) {
 	first := register("p")
 	register("p-2")
 	register("p-3")
-	registry.Unregister(first)
+	first()
 	register("p")
-	registry.Unregister(first)
-	registry.Unregister(registry.Registration{})
+	first()
 	require.Equal(t, 3, testutil.CollectAndCount(reg))
 }

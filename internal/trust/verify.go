@@ -48,6 +48,20 @@ func (e Entry) usesSystemRoots() bool {
 	return e.Host != "" && len(e.Bundle.cas) == 0 && !e.Bundle.junk
 }
 
+// Covers says whether leaf is meant for host. Every leaf is for an empty one.
+func Covers(leaf *x509.Certificate, host string) bool {
+	return host == "" || leaf.VerifyHostname(host) == nil
+}
+
+// Anchors returns the last certificate of each path.
+func (p Paths) Anchors() []*x509.Certificate {
+	anchors := make([]*x509.Certificate, len(p))
+	for i, path := range p {
+		anchors[i] = path[len(path)-1]
+	}
+	return anchors
+}
+
 // FirstToExpire returns the certificate whose expiry ends the acceptance: the
 // first to expire on the path that lasts longest. p must not be empty.
 func (p Paths) FirstToExpire() *x509.Certificate {

@@ -32,8 +32,9 @@ type FetchFunc func(ctx context.Context) (provider.Content, error)
 
 // Options configures [New]. The zero value is ready to use.
 type Options struct {
-	// Interval is the time between fetches. A failed fetch is retried sooner,
-	// with back-off. Zero means one minute.
+	// Interval is the time between fetches. A failed fetch is retried within
+	// 10 seconds while there is nothing good to serve, and otherwise after pauses
+	// that double from 10 seconds up to Interval. Zero means one minute.
 	Interval time.Duration
 	// Timeout limits one fetch. Zero means 30 seconds.
 	Timeout time.Duration
@@ -63,13 +64,14 @@ func New(fetch FetchFunc, opts Options) (provider.CertificateProvider, error) {
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
 	}
+	interval := cmp.Or(opts.Interval, defaultInterval)
 	reloader, err := provider.New(&fetchSource{
 		fetch:    fetch,
-		interval: cmp.Or(opts.Interval, defaultInterval),
+		interval: interval,
 		timeout:  cmp.Or(opts.Timeout, defaultTimeout),
 		jitter:   max(0, cmp.Or(opts.Jitter, defaultJitter)),
 		clock:    opts.Clock,
-	}, provider.Options{Logger: opts.Logger, OnError: opts.OnError, Clock: opts.Clock})
+	}, provider.Options{Logger: opts.Logger, OnError: opts.OnError, MaxRetry: interval, Clock: opts.Clock})
 	if err != nil {
 		return nil, err
 	}

@@ -98,7 +98,7 @@ func holdsBack(t *testing.T, h Harness) {
 			require.Eventually(t, func() bool {
 				return slices.ContainsFunc(f.reports.Errors(), func(err error) bool { return strings.Contains(err.Error(), c.cause) })
 			}, patience, tick, "the hook")
-			f.requireLoggedOnce(strings.ReplaceAll(c.cause, `"`, `\"`))
+			f.requireLoggedOnce("is held back") // It is one condition throughout.
 			assert.Empty(t, f.reports.Lines(c.cert.X509.SerialNumber.Text(16)), "only what is served is logged as updated")
 		}
 	}

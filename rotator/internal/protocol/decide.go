@@ -21,17 +21,17 @@ type decision struct {
 	outdated bool
 	// waits are the facts whose duration a step depends on. waiting is set if one
 	// has not lasted long enough.
-	waits    []fact
-	waiting  bool
-	verdicts map[call]verdict
-	plan     Plan
+	waits   []fact
+	waiting bool
+	plan    Plan
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	v = c.withOwnExtras(v)
-	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), verdicts: map[call]verdict{}}
+	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v)}
+	m.verdicts.Begin()
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
 		d.state = v.Main.State
@@ -58,7 +58,6 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	d.reportVerdicts()
 	d.reportPhase()
 	d.reportAnnotations()
-	m.verdicts = d.verdicts
 	return d.plan
 }
 

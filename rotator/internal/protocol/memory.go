@@ -27,7 +27,7 @@ type Memory struct {
 	accepted, wasReady bool
 	acceptedAt         time.Duration
 	// verdicts are those that the last decision needed.
-	verdicts map[call]verdict
+	verdicts trust.Cache
 
 	// held says how long each fact that is true now has been.
 	held     map[fact]time.Duration

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/logging"
 	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/provider"
@@ -76,17 +77,15 @@ func (healthOnly) Changed() {}
 
 func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
 	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts}
-	var problems []error
 	for _, finding := range plan.Findings {
+		condition := engine.Warning(provider.Reason(finding.Reason), finding.Subject, finding.Message)
 		if finding.Err != nil {
-			problems = append(problems, finding.Err)
-		} else {
-			content.Warnings = append(content.Warnings, finding.Message)
+			condition = engine.Failure(condition.Reason, finding.Subject, finding.Err)
 		}
+		content.Conditions = append(content.Conditions, condition)
 	}
-	content.Problem = errors.Join(problems...)
 	if served.NotReady != nil {
-		content.NotReady = errors.Join(served.NotReady, content.Problem) // Most waits have a cause.
+		content.NotReady = errors.Join(served.NotReady, engine.LoadErr(content.Conditions)) // Most waits have a cause.
 	}
 	if served.Leaf == nil {
 		return content
@@ -113,7 +112,7 @@ func blobOf(secret types.NamespacedName, key string, data []byte) provider.Blob 
 
 // update stores content, and says whether it is news.
 func (s *source) update(content provider.Content) bool {
-	if len(content.Pairs) == 0 && content.Problem == nil {
+	if len(content.Pairs) == 0 && !slices.ContainsFunc(content.Conditions, engine.Failed) {
 		return false // The first certificate is on its way.
 	}
 	previous := s.content.Swap(&content)
@@ -128,8 +127,7 @@ func sameContent(a, b *provider.Content) bool {
 	sameBlob := func(x, y provider.Blob) bool { return bytes.Equal(x.Data, y.Data) }
 	return slices.EqualFunc(a.Pairs, b.Pairs, func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }) &&
 		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
-		slices.Equal(a.Warnings, b.Warnings) && slices.Equal(a.Verdicts, b.Verdicts) &&
-		fmt.Sprint(a.Problem, a.NotReady) == fmt.Sprint(b.Problem, b.NotReady) &&
-		a.Rotation.Phase == b.Rotation.Phase && a.Rotation.Overdue == b.Rotation.Overdue && a.Rotation.CANotAfter.Equal(b.Rotation.CANotAfter) &&
-		slices.Equal(a.Rotation.Targets, b.Rotation.Targets)
+		slices.EqualFunc(a.Conditions, b.Conditions, engine.SameCondition) && slices.Equal(a.Verdicts, b.Verdicts) &&
+		fmt.Sprint(a.NotReady) == fmt.Sprint(b.NotReady) &&
+		engine.SameRotation(*a.Rotation, *b.Rotation)
 }

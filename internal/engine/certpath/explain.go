@@ -1,7 +1,6 @@
 package certpath
 
 import (
-	"bytes"
 	"crypto/x509"
 	"fmt"
 	"slices"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/trust"
-	"github.com/livecert/livecert/provider/internal/selector"
 )
 
 // Problem completes a sentence on why the leaf is not fit. It is empty if it is.
@@ -28,24 +26,19 @@ func (p *Path) Problem(now time.Time) string {
 
 // DependsOn turns what is said of an issuer into something said of the leaf.
 func (p *Path) DependsOn(issuer *x509.Certificate, predicate string) string {
-	role := "intermediate"
+	role, where := "intermediate", ""
 	if issuer == p.CA {
-		role = "CA"
+		if role = "CA"; p.holder != "" {
+			where = " in " + p.holder
+		}
 	}
-	return fmt.Sprintf("depends on the %s %s, which %s", role, trust.Name(issuer), predicate)
+	return fmt.Sprintf("depends on the %s %s%s, which %s", role, trust.Name(issuer), where, predicate)
 }
 
 // Dropped lists what clients may need that the predecessor had, and p lacks.
 func (p *Path) Dropped(predecessor *Path) string {
 	var lost []string
 	old, renewed := predecessor.chain[0], p.chain[0]
-	// This is cert.pem in place of fullchain.pem. It is no loss if that issuer
-	// is a root, or if known CAs verify the leaf without it.
-	if len(p.chain) == 1 && len(predecessor.chain) > 1 && p.CA == nil {
-		if issuer := predecessor.chain[1]; bytes.Equal(renewed.RawIssuer, issuer.RawSubject) && !bytes.Equal(issuer.RawIssuer, issuer.RawSubject) {
-			lost = append(lost, "the intermediate "+trust.Name(issuer))
-		}
-	}
 	kept := trust.AltNames(renewed)
 	names := slices.DeleteFunc(trust.AltNames(old), func(name string) bool {
 		return slices.Contains(kept, name) || renewed.VerifyHostname(name) == nil
@@ -53,13 +46,18 @@ func (p *Path) Dropped(predecessor *Path) string {
 	if len(names) > 0 {
 		lost = append(lost, "the names "+trust.List(names, trust.Quote))
 	}
-	for _, usage := range []struct {
-		x509.ExtKeyUsage
-		name string
-	}{{x509.ExtKeyUsageServerAuth, "server auth"}, {x509.ExtKeyUsageClientAuth, "client auth"}} {
-		if selector.Allows(old, usage.ExtKeyUsage) && !selector.Allows(renewed, usage.ExtKeyUsage) {
-			lost = append(lost, "the usage "+usage.name)
+	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
+		if predecessor.Allows(usage) && !p.Allows(usage) {
+			lost = append(lost, "the usage "+UsageName(usage))
 		}
 	}
 	return strings.Join(lost, " or ")
+}
+
+// UsageName is how issuers spell the usage of a server or a client.
+func UsageName(usage x509.ExtKeyUsage) string {
+	if usage == x509.ExtKeyUsageServerAuth {
+		return "server auth"
+	}
+	return "client auth"
 }

@@ -28,6 +28,8 @@ type Standing struct {
 	SkipUnknownName, SkipNoName bool
 	// Strict also keeps it from servers that accept none of its issuers.
 	Strict bool
+	// NotServer and NotClient keep it from a role that another version of it fills.
+	NotServer, NotClient bool
 	// Unready is set if its source fails readiness while it serves this.
 	Unready bool
 }

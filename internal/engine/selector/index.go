@@ -57,7 +57,13 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 
 // meantFor leaves out certificates that forbid usage, unless all of them do.
 func meantFor(usage x509.ExtKeyUsage, entries []*entry) []*entry {
-	meant := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !Allows(e.TLS.Leaf, usage) })
+	meant := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool {
+		keptFrom := e.Standing.NotServer
+		if usage == x509.ExtKeyUsageClientAuth {
+			keptFrom = e.Standing.NotClient
+		}
+		return keptFrom || !Allows(e.TLS.Leaf, usage)
+	})
 	if len(meant) == 0 {
 		return entries
 	}

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/engine/selector"
 	"github.com/livecert/livecert/internal/trust"
-	"github.com/livecert/livecert/provider/internal/selector"
 )
 
 // The limits of crypto/tls and crypto/rsa.
@@ -33,6 +33,8 @@ type Path struct {
 	Dates selector.Validity
 
 	chain []*x509.Certificate
+	// holder names the bundle that has CA, unless that is the source's own.
+	holder string
 	// cas are all that CA was looked for among, and relevant those that could be it.
 	cas, relevant []*x509.Certificate
 }
@@ -51,7 +53,7 @@ func (p *Path) To(cas []*x509.Certificate) *Path {
 		return p
 	}
 	next := *p
-	next.cas, next.relevant = cas, nil
+	next.cas, next.relevant, next.holder = cas, nil, ""
 	for _, ca := range cas {
 		issued := func(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, ca.RawSubject) }
 		if ca.Equal(p.chain[0]) || slices.ContainsFunc(p.chain, issued) {
@@ -64,13 +66,25 @@ func (p *Path) To(cas []*x509.Certificate) *Path {
 	return &next
 }
 
-// find takes the way whose issuers last longest, so that an expired
-// cross-certificate counts for nothing where the CAs do not need it.
 func (p *Path) find() {
 	var ways trust.Paths
 	if len(p.relevant) > 0 {
 		ways = trust.PathsAtAnyTime(p.chain, "", p.relevant)
 	}
+	p.take(ways)
+}
+
+// Along returns the path by ways, which verify the chain under the bundle of holder.
+func (p *Path) Along(ways trust.Paths, holder string) *Path {
+	next := &Path{Flaw: p.Flaw, chain: p.chain, holder: holder}
+	next.take(ways)
+	next.cas, next.relevant = []*x509.Certificate{next.CA}, []*x509.Certificate{next.CA}
+	return next
+}
+
+// take chooses the way whose issuers last longest, so that an expired
+// cross-certificate counts for nothing where the CAs do not need it.
+func (p *Path) take(ways trust.Paths) {
 	verified := len(ways) > 0
 	if !verified {
 		ways = trust.Paths{slices.Concat(p.chain[:1], withoutSuperseded(p.chain[1:]))}
@@ -102,6 +116,35 @@ func (p *Path) Fitness(now time.Time) selector.Fitness {
 	validity := p.Validity()
 	return validity.At(now)
 }
+
+// Allows says whether the leaf and its issuers all permit usage.
+func (p *Path) Allows(usage x509.ExtKeyUsage) bool {
+	return selector.Allows(p.chain[0], usage) && !slices.ContainsFunc(p.Issuers, func(issuer *x509.Certificate) bool { return !selector.Allows(issuer, usage) })
+}
+
+// Lost returns the intermediates that the predecessor was served with, and that
+// p needs but lacks: this is cert.pem in place of fullchain.pem, or a writer that
+// stopped between two blocks. It is no loss if known CAs verify p without them.
+// If their name fits but not their key, nothing can mend p, and mendable is false.
+func (p *Path) Lost(predecessor *Path, now time.Time) (lost []*x509.Certificate, mendable bool) {
+	top := p.chain[len(p.chain)-1]
+	if p.CA != nil || isRoot(top) {
+		return nil, false
+	}
+	had := slices.DeleteFunc(slices.Clone(predecessor.chain[1:]), func(issuer *x509.Certificate) bool {
+		return isRoot(issuer) || trust.OutOfDate(issuer, now) != "" || slices.ContainsFunc(p.chain, issuer.Equal)
+	})
+	for i, issuer := range had {
+		if bytes.Equal(top.RawIssuer, issuer.RawSubject) {
+			if lost = had[i:]; top.CheckSignatureFrom(issuer) == nil {
+				return lost, true
+			}
+		}
+	}
+	return lost, false
+}
+
+func isRoot(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, cert.RawSubject) }
 
 func flawOf(chain []*x509.Certificate) error {
 	switch key := chain[0].PublicKey.(type) {

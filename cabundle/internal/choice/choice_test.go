@@ -1,0 +1,298 @@
+package choice_test
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/livecert/livecert/cabundle/internal/choice"
+	"github.com/livecert/livecert/internal/engine"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
+)
+
+const (
+	host   = "hook.example.test"
+	settle = 10 * time.Second
+)
+
+type (
+	cert    = *testcerts.Cert
+	targets = []choice.Target
+	reasons = []provider.Reason
+)
+
+// A row changes what it sets, after its wait, and checks what it sets.
+type row struct {
+	after   time.Duration
+	source  cert
+	ca      cert
+	targets targets
+	dropped cert
+
+	serves  cert
+	reasons reasons
+	ready   bool
+	unready string
+}
+
+// A replica steps only when something changes, or at the time that it asked for.
+type replica struct {
+	guard      choice.Guard
+	view       choice.View
+	now, again time.Time
+	result     engine.Result
+	outcome    choice.Outcome
+}
+
+func (r *replica) step() { r.result, r.outcome, r.again = r.guard.Step(r.view, r.now) }
+
+func (r *replica) wait(d time.Duration) {
+	end := r.now.Add(d)
+	for !r.again.IsZero() && !r.again.After(end) {
+		r.now = r.again
+		r.step()
+	}
+	r.now = end
+}
+
+func sourceOf(ca cert, leaves ...cert) *engine.Result {
+	var source engine.Result
+	if ca != nil {
+		source.Trust = engine.NewTrust([]*x509.Certificate{ca.X509})
+	}
+	for i, leaf := range leaves {
+		pair := leaf.TLS()
+		c := engine.NewCert(&pair, leaf.Chain, fmt.Sprint("pair ", i))
+		c.Path = c.Path.To(source.Trust.CAs)
+		source.Certs = append(source.Certs, c)
+	}
+	return &source
+}
+
+var start = time.Now().Truncate(time.Second)
+
+func newReplica() *replica {
+	return &replica{guard: choice.Guard{Settle: settle, Verifier: &trust.Cache{}}, now: start}
+}
+
+func play(t *testing.T, rows ...row) *replica {
+	t.Helper()
+	r := newReplica()
+	for i, row := range rows {
+		r.wait(row.after)
+		if row.source != nil {
+			r.view.Source = sourceOf(row.ca, row.source)
+		}
+		if row.targets != nil {
+			r.view.Targets, r.view.Dropped = named(row.targets), nil
+		}
+		if row.dropped != nil {
+			r.view.Dropped = []*x509.Certificate{row.dropped.X509}
+		}
+		if row.source != nil || row.targets != nil {
+			r.step()
+		}
+		if row.serves != nil {
+			require.Len(t, r.result.Certs, 1, "row %d", i)
+			require.True(t, row.serves.X509.Equal(r.result.Certs[0].Chain[0]), "row %d serves another certificate: %v", i, r.result.Conditions)
+		}
+		if row.reasons != nil {
+			got := reasons{}
+			for _, c := range r.result.Conditions {
+				got = append(got, c.Reason)
+			}
+			require.Equal(t, row.reasons, got, "row %d", i)
+		}
+		if row.ready {
+			require.NoError(t, r.result.NotReady, "row %d", i)
+		} else if row.unready != "" {
+			require.ErrorContains(t, r.result.NotReady, row.unready, "row %d", i)
+			require.True(t, r.result.Certs[0].Standing.Unready, "row %d", i)
+		}
+	}
+	return r
+}
+
+func named(list targets) targets {
+	for i := range list {
+		list[i].Name = fmt.Sprint("target ", i)
+	}
+	return list
+}
+
+func holding(cas ...cert) choice.Target {
+	return choice.Target{Entries: []choice.Entry{{Host: host, Bundle: testcerts.Bundle(cas...)}}}
+}
+
+func optional(t choice.Target) choice.Target {
+	t.Optional = true
+	return t
+}
+
+func injected(t choice.Target) choice.Target {
+	t.Injected = true
+	return t
+}
+
+// withOther adds an entry for another host, whose bundle has ca.
+func withOther(t choice.Target, ca cert) choice.Target {
+	t.Others, t.Disown = []choice.Entry{{Name: "second", Host: "second.test", Bundle: ca.CertPEM()}}, "use Target.Entries"
+	return t
+}
+
+var (
+	// The CAs share a name, so only their keys tell them apart.
+	a, b, c             = testcerts.NewCA("same name"), testcerts.NewCA("same name"), testcerts.NewCA("same name")
+	leafA, leafB, leafC = a.Leaf(host), b.Leaf(host), c.Leaf(host)
+	awaiting, refuses   = provider.ReasonAwaitingTrust, provider.ReasonTargetRefuses
+)
+
+func issuedAt(ca cert, offset time.Duration) cert {
+	return ca.Issue(testcerts.Spec{Hosts: []string{host}, NotBefore: start.Add(offset)})
+}
+
+func TestChoice(t *testing.T) {
+	fresh, fresher := issuedAt(a, time.Minute), issuedAt(a, time.Minute+time.Second)
+	brief := testcerts.NewCAFrom(testcerts.Spec{CommonName: "brief", NotAfter: start.Add(time.Hour)})
+	for name, rows := range map[string][]row{
+		"waits until the last required target has held the CA for Settle": {
+			{source: leafA, targets: targets{holding(a), holding(a), optional(holding(a))}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), holding(a), optional(holding(a))}, serves: leafA, reasons: reasons{awaiting}},
+			{after: time.Minute, targets: targets{holding(a, b), holding(b, a), optional(holding(a))}},
+			{after: settle - 1, serves: leafA},
+			{after: 1, serves: leafB, reasons: reasons{refuses}},
+		},
+		"starts Settle again for a CA that went and came back": {
+			{source: leafA, targets: targets{holding(a)}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b)}},
+			{after: settle - 1, targets: targets{holding(a)}, serves: leafA},
+			{after: settle - 1, targets: targets{holding(a, b)}, serves: leafA},
+			{after: settle - 1, serves: leafA},
+		},
+		"waits even if its first CA has only just come": {
+			{source: leafA, targets: targets{holding(c)}},
+			{targets: targets{holding(c, a)}},
+			{after: trust.Moment, source: leafB, targets: targets{holding(c, a, b)}, serves: leafA},
+		},
+		"follows a replaced bundle at once, both ways": {
+			{source: leafA, targets: targets{holding(a)}},
+			{source: leafB, targets: targets{holding(b)}, serves: leafB},
+			{after: time.Hour, targets: targets{holding(a)}, serves: leafA},
+		},
+		"goes by the most targets, then by age": {
+			{source: leafA, targets: targets{holding(a)}}, {source: leafB}, {source: leafC},
+			{targets: targets{holding(a), holding(a), holding(b)}, serves: leafA},
+			{targets: targets{holding(a), holding(), holding(b)}, serves: leafB},
+			{targets: targets{holding(), optional(holding(b))}, serves: leafB},
+			{targets: targets{holding()}, serves: leafC},
+		},
+		"still waits while another target is missing": {
+			{source: leafA, targets: targets{holding(a)}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), {Err: errors.New("deleted")}}, serves: leafA},
+		},
+		"still waits while another target refuses everything": {
+			{source: leafA, targets: targets{holding(a), holding(c)}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), holding(c)}, serves: leafA, reasons: reasons{awaiting, refuses}},
+			{after: settle - 1, serves: leafA},
+			{after: 1, serves: leafB},
+		},
+		"waits until a renewal has been valid for Settle": {
+			{source: leafA, targets: targets{holding(a)}},
+			{after: time.Minute, source: fresh, serves: leafA, reasons: reasons{awaiting}},
+			{after: settle - 1, serves: leafA},
+			{after: 1, serves: fresh, reasons: reasons{}},
+		},
+		"keeps a young certificate before a younger one, and takes that if it must": {
+			{after: time.Minute, source: fresh, targets: targets{holding(a)}, serves: fresh},
+			{after: time.Second, source: fresher, serves: fresh},
+			{after: settle, serves: fresher},
+		},
+		"notices with no event that a CA has expired": {
+			{source: brief.Leaf(host), targets: targets{holding(brief)}},
+			{after: time.Hour, reasons: reasons{}},
+			{after: 1, reasons: reasons{refuses}, ready: true},
+		},
+		"does not move to a CA that is about to be removed": {
+			{source: leafB, targets: targets{holding(a, b)}},
+			{after: time.Minute, source: leafA, dropped: a, serves: leafB},
+			{targets: targets{holding(a, b)}, serves: leafA},
+			{targets: targets{holding(a, b)}, dropped: a, serves: leafA},
+		},
+		"is silent about what Inject cures": {
+			{source: leafA, ca: a, targets: targets{injected(holding())}, reasons: reasons{}, unready: "the bundle is empty"},
+			{targets: targets{injected(holding(a))}},
+			{after: time.Minute, source: leafB, ca: b, serves: leafA, reasons: reasons{}},
+			{targets: targets{injected(holding(a, b))}, serves: leafA, reasons: reasons{}},
+		},
+		"but not about what it cannot": {
+			{source: leafA, ca: a, targets: targets{injected(holding(a))}},
+			{after: time.Minute, source: leafB, ca: c, serves: leafA, reasons: reasons{awaiting}},
+			{source: a.Leaf("other.test"), ca: a, serves: leafA, reasons: reasons{awaiting}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) { play(t, rows...) })
+	}
+}
+
+func TestReadiness(t *testing.T) {
+	for name, rows := range map[string][]row{
+		"needs more than a glimpse, and is never lost": {
+			{source: leafA, targets: targets{holding(b)}, unready: "unknown authority"},
+			{after: time.Minute, targets: targets{holding(a), optional(holding())}},
+			{after: trust.Moment - 1, targets: targets{holding(b)}},
+			{after: trust.Moment - 1, targets: targets{holding(a)}},
+			{after: trust.Moment - 1, unready: "only just"},
+			{after: 1, ready: true},
+			{targets: targets{holding(b)}, ready: true},
+		},
+		"waits for an entry that refuses only the name": {
+			{source: leafA, targets: targets{withOther(holding(a), a)}},
+			{after: time.Hour, unready: `target 0 (entry "second") trusts this server's CA, but calls "second.test", which the certificate does not cover: add that name or, if it is another server's, use Target.Entries`},
+		},
+		"but not for one with another CA, or one that comes later": {
+			{source: leafA, targets: targets{withOther(holding(a), b)}},
+			{after: trust.Moment, ready: true},
+			{targets: targets{withOther(holding(a), a)}, ready: true},
+		},
+		"waits while its only CA is about to be removed": {
+			{source: leafA, targets: targets{holding(a)}, dropped: a},
+			{after: time.Hour, unready: "marked for removal"},
+			{targets: targets{holding(a)}},
+			{after: trust.Moment, ready: true},
+		},
+	} {
+		t.Run(name, func(t *testing.T) { play(t, rows...) })
+	}
+}
+
+func TestEachCertificateIsJudgedByTheEntriesForItsHost(t *testing.T) {
+	r, second := newReplica(), holding(b)
+	second.Entries[0].Host = "second.test"
+	r.view = choice.View{Source: sourceOf(nil, leafB, leafA, b.Leaf("second.test")), Targets: named(targets{holding(a), second})}
+	r.step()
+	r.wait(trust.Moment)
+	require.NoError(t, r.result.NotReady)
+	assert.Empty(t, r.result.Conditions)
+	assert.Less(t, r.result.Certs[1].Standing.Preference, r.result.Certs[0].Standing.Preference)
+}
+
+func TestDatesFollowTheTargetThatEndsFirst(t *testing.T) {
+	stale := a.Reissue(a, func(ca *x509.Certificate) { ca.NotAfter = start.Add(time.Hour) })
+	r := play(t, row{source: leafA, ca: a, targets: targets{holding(a), holding(stale), holding(stale, a)}})
+	assert.Equal(t, stale.X509.NotAfter, r.result.Certs[0].Path.Dates.Chain.NotAfter)
+}
+
+func TestOutcomeHasTheCAOfWhatIsServed(t *testing.T) {
+	out := play(t, row{source: leafA, ca: a, targets: targets{holding(a)}}, row{source: leafB, ca: b}).outcome
+	assert.Equal(t, choice.Outcome{
+		CAs: []*x509.Certificate{b.X509}, Chains: [][]*x509.Certificate{leafB.Chain},
+		ServedCAs: []*x509.Certificate{a.X509}, Served: [][]*x509.Certificate{leafA.Chain}, ServedAccepted: true,
+	}, out)
+}

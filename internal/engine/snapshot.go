@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"time"
+)
+
+// A Snapshot is a provider's state at one moment. It is immutable: do not
+// modify it or anything that it points to.
+type Snapshot struct {
+	// Certificates are those in service.
+	Certificates []Certificate
+	// CAs are the CA certificates that the source publishes, if any.
+	CAs []*x509.Certificate
+	// CAOnly is set if the source is meant to hold CAs and no certificates.
+	CAOnly bool
+	// CANotAfter is when the first CA expires that Certificates depend on. If
+	// they depend on none, it is when the last of CAs does; zero if there are none.
+	CANotAfter time.Time
+	// ChangedAt is when Certificates or CAs last changed; zero if never.
+	ChangedAt time.Time
+	// Counts are running totals since the provider was made.
+	Counts Counts
+
+	// Conditions has everything that deserves attention, each with a name.
+	// LoadErr, WatchErr and Warnings are views of it, cut short after 16 entries.
+	Conditions []Condition
+	// LoadErr says why the source's latest content is not in service: it failed
+	// to load, or cannot work and is held back. The last good certificates stay.
+	LoadErr error
+	// WatchErr says why changes may be noticed late.
+	WatchErr error
+	// LastWatchErr is the most recent WatchErr. It outlasts recovery, so that
+	// a passing error such as [ErrOverflow] can still be seen.
+	LastWatchErr error
+	// Warnings describe what is in service but deserves attention, such as an
+	// overdue renewal or a CA that was skipped. Time alone can raise one.
+	Warnings []string
+
+	// Rotations has an entry for each rotator behind this provider.
+	Rotations []Rotation
+	// Verdicts has an entry for each target of a Guard or rotator behind this
+	// provider.
+	Verdicts []Verdict
+
+	state *state
+}
+
+// Changed returns a channel that is closed once a newer snapshot exists. To
+// follow a provider without missing a change or delaying a reload:
+//
+//	for {
+//		s := p.Snapshot()
+//		use(s)
+//		<-s.Changed()
+//	}
+//
+// It is nil for a snapshot that the program made itself. To get one that can be
+// followed, give a provider.Source to provider.New.
+func (s *Snapshot) Changed() <-chan struct{} {
+	if s.state == nil {
+		return nil
+	}
+	return s.state.changed
+}
+
+// A Certificate is a certificate in service.
+type Certificate struct {
+	// TLS is the chain and its key. Leaf is always set.
+	TLS *tls.Certificate
+	// Source says where it came from, such as a path or a Secret's key.
+	Source string
+	// ChainNotAfter is the earliest expiry of the leaf, the intermediates that
+	// it depends on, and its CA if that is known.
+	ChainNotAfter time.Time
+}
+
+// Counts are a provider's running totals. A read that finds the same content
+// counts nowhere.
+type Counts struct {
+	// Reloads counts reads that changed the certificates or CAs.
+	Reloads uint64
+	// LoadErrors counts reads that failed, in whole or in part.
+	LoadErrors uint64
+	// Overflows counts watch errors that wrap [ErrOverflow].
+	Overflows uint64
+	// WatchCloses counts watch errors that wrap [ErrWatchClosed].
+	WatchCloses uint64
+	// OtherWatchErrors counts the remaining watch errors.
+	OtherWatchErrors uint64
+	// UncoveredNames counts handshakes for a server name that no certificate
+	// covers. It is up to a second behind.
+	UncoveredNames uint64
+}
+
+func (c *Counts) add(other Counts) {
+	c.Reloads += other.Reloads
+	c.LoadErrors += other.LoadErrors
+	c.Overflows += other.Overflows
+	c.WatchCloses += other.WatchCloses
+	c.OtherWatchErrors += other.OtherWatchErrors
+	c.UncoveredNames += other.UncoveredNames
+}
+
+func (c *Counts) addWatchError(err error) {
+	switch {
+	case errors.Is(err, ErrOverflow):
+		c.Overflows++
+	case errors.Is(err, ErrWatchClosed):
+		c.WatchCloses++
+	default:
+		c.OtherWatchErrors++
+	}
+}
+
+// A Verdict says whether the API server, going by one object's CA bundles, would
+// accept what is being served. [Snapshot.Conditions] has the cause of a refusal.
+type Verdict struct {
+	// Target is the object's kind and name.
+	Target   string
+	Optional bool
+	Accepts  bool
+}

@@ -1,0 +1,75 @@
+package provider
+
+import "github.com/livecert/livecert/internal/engine"
+
+// A Reason names the cause of a [Condition]. The list is closed, and the rotator's
+// warning Events use the same names. docs/troubleshooting.md has the cure for each.
+type Reason = engine.Reason
+
+// Why a source's latest content is not in service. These show in Snapshot.LoadErr.
+const (
+	ReasonNotReadYet      Reason = "NotReadYet"          // The API server has not answered yet.
+	ReasonNotFound        Reason = engine.NotFound       // A file or Secret does not exist.
+	ReasonReadFailed      Reason = engine.ReadFailed     // It could not be read or fetched.
+	ReasonInvalidContent  Reason = engine.InvalidContent // It is empty, does not parse, or has the wrong key.
+	ReasonBundleDamaged   Reason = engine.BundleDamaged  // A damaged block may hide a CA.
+	ReasonRenewalHeldBack Reason = engine.HeldBack       // A renewal cannot work, so its predecessor stays.
+	ReasonDroppedCAKept   Reason = engine.CAKept         // A dropped CA stays briefly, for a pair that is stuck.
+	ReasonSourceProblem   Reason = engine.SourceProblem  // The source set Content.Problem.
+)
+
+// Why changes may be noticed late. These show in Snapshot.WatchErr.
+const (
+	ReasonWatchFailed   Reason = engine.WatchFailed   // The watch cannot be set up.
+	ReasonWatchOverflow Reason = engine.WatchOverflow // See ErrOverflow.
+	ReasonWatchClosed   Reason = engine.WatchClosed   // See ErrWatchClosed.
+	ReasonNeverStarted  Reason = engine.NeverStarted  // It serves handshakes, and nothing has called Start.
+)
+
+// What is in service, but deserves attention. These show in Snapshot.Warnings.
+const (
+	ReasonCertificateUnusable    Reason = engine.CertificateUnusable    // No handshake can use its key or chain.
+	ReasonCertificateNotYetValid Reason = engine.CertificateNotYetValid // Its time has not come.
+	ReasonCertificateExpiring    Reason = engine.CertificateExpiring    // It has under a tenth of its life left.
+	ReasonCertificateExpired     Reason = engine.CertificateExpired     // Its time is up.
+	ReasonIssuerNotYetValid      Reason = engine.IssuerNotYetValid      // The same three, of an intermediate or CA.
+	ReasonIssuerExpiring         Reason = engine.IssuerExpiring
+	ReasonIssuerExpired          Reason = engine.IssuerExpired
+	ReasonRenewalNarrowed        Reason = engine.RenewalNarrowed    // A renewal dropped a name or a usage.
+	ReasonChainCompleted         Reason = engine.ChainCompleted     // It is served with its predecessor's intermediates.
+	ReasonUnverifiedBySource     Reason = engine.UnverifiedBySource // The source's own CAs do not verify it.
+	ReasonBlockSkipped           Reason = engine.BlockSkipped       // Part of a file was passed over.
+	ReasonNameNotCovered         Reason = engine.NameNotCovered     // A client, or DefaultName, has a name that none covers.
+	ReasonIssuerUnmatched        Reason = "IssuerUnmatched"         // An entry of PreferIssuers matches nothing.
+	ReasonSourceWarning          Reason = engine.SourceWarning      // The source set Content.Warnings.
+)
+
+// What stands between a certificate and those who verify it, for Guard, the
+// rotator and TrustedBy.
+const (
+	ReasonAwaitingTrust           Reason = "AwaitingTrust"           // The newest certificate is not trusted, or not for long enough.
+	ReasonTargetRefuses           Reason = "TargetRefuses"           // An entry would refuse what is served.
+	ReasonTargetMissing           Reason = "TargetMissing"           // A required object does not exist.
+	ReasonTargetUnusable          Reason = "TargetUnusable"          // It has no place for our bundle.
+	ReasonTargetFailed            Reason = "TargetFailed"            // It could not be read or written.
+	ReasonHostNotCovered          Reason = "HostNotCovered"          // An entry calls a name that no certificate has.
+	ReasonWebhookInterceptsTarget Reason = "WebhookInterceptsTarget" // Writes to it depend on our own webhook.
+	ReasonListTakenOver           Reason = "ListTakenOver"           // Our write took an atomic list from its owner.
+	ReasonWriteFight              Reason = "WriteFight"              // Another writer keeps undoing ours.
+	ReasonPermissionMissing       Reason = "PermissionMissing"       // RBAC denies a verb that is needed.
+	ReasonNoCAToInject            Reason = "NoCAToInject"            // Inject's source has no CA.
+)
+
+// What only the rotator reports.
+const (
+	ReasonSecretFailed            Reason = "SecretFailed"            // Its Secret could not be read or written.
+	ReasonSecretRefused           Reason = "SecretRefused"           // The Secret is not its own to write.
+	ReasonSecretLost              Reason = "SecretLost"              // The Secret is gone or damaged, and not restored yet.
+	ReasonWebhookInterceptsSecret Reason = "WebhookInterceptsSecret" // Writes to it depend on our own webhook.
+	ReasonUnknownAnnotation       Reason = "UnknownAnnotation"       // It has a livecert/ annotation that means nothing.
+	ReasonOwnerNotSet             Reason = "OwnerNotSet"             // Its owner reference was refused.
+	ReasonNoTargets               Reason = "NoTargets"               // Options.Targets is empty.
+	ReasonRotationWaiting         Reason = "RotationWaiting"         // An object holds a rotation up.
+	ReasonRotationOverdue         Reason = "RotationOverdue"         // A rotation is well behind its schedule.
+	ReasonClockSkew               Reason = "ClockSkew"               // This replica's clock is far off.
+)
