@@ -141,3 +141,42 @@ func TestFetchThatIgnoresItsContext(t *testing.T) {
 		assert.Equal(t, uint64(1), p.Snapshot().Counts.Reloads, "a late result was used")
 	})
 }
+
+func TestRetriesBackOffWhileThereIsSomethingToServe(t *testing.T) {
+	t.Run("so that an issuing source is not drained", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			ca := testcerts.NewCA("root")
+			var calls atomic.Int32
+			p, _ := startFetch(t, func(context.Context) (provider.Content, error) {
+				calls.Add(1)
+				content := contentOf(ca.Issue(testcerts.Spec{NotAfter: time.Now().AddDate(0, 0, 3)}))
+				content.CAs = []provider.Blob{{Name: "ca"}}
+				return content, nil
+			}, poll.Options{Interval: 12 * time.Hour, Jitter: -1})
+			pass(48 * time.Hour)
+			require.ErrorContains(t, p.Snapshot().LoadErr, "ca: is empty")
+			before := calls.Load()
+			assert.LessOrEqual(t, before, int32(20))
+			pass(48 * time.Hour)
+			assert.LessOrEqual(t, calls.Load()-before, int32(8))
+		})
+	})
+
+	t.Run("but not past its expiry", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			ca, began := testcerts.NewCA("root"), time.Now()
+			first, renewed := ca.Issue(testcerts.Spec{NotAfter: began.Add(20 * time.Hour)}), ca.Leaf()
+			p, _ := startFetch(t, func(context.Context) (provider.Content, error) {
+				switch {
+				case time.Now().Equal(began):
+					return contentOf(first), nil
+				case time.Until(first.X509.NotAfter) > time.Minute:
+					return provider.Content{}, errors.New("vault is sealed")
+				}
+				return contentOf(renewed), nil
+			}, poll.Options{Interval: 12 * time.Hour})
+			pass(20 * time.Hour)
+			requireServes(t, p, renewed)
+		})
+	})
+}

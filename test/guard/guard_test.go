@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/livecert/livecert/cabundle"
@@ -147,4 +148,69 @@ func TestLosingTheAPIServerChangesNothingThatIsServed(t *testing.T) {
 	require.NoError(t, proxy.Restore())
 	r.awaitIssuer("b")
 	r.awaitQuiet()
+}
+
+func TestANewPodIsNotReadyWithARenewalThatLostAHost(t *testing.T) {
+	s := newScene(t)
+	s.addEntry("second")
+	ca, second := testcerts.NewCA("a"), "second."+s.Name+".svc"
+	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
+		c.Webhooks[0].ClientConfig.CABundle, c.Webhooks[1].ClientConfig.CABundle = ca.CertPEM(), ca.CertPEM()
+	})
+	old := s.start(filesOf(ca, ca.Leaf(s.host(), second))).awaitReady()
+	narrower := filesOf(ca, ca.Leaf(s.host()))
+	old.mount(narrower)
+	old.awaitWarning("is held back", second)
+
+	fresh := s.start(narrower)
+	rig.AwaitError(t, `(entry "second.livecert.test") trusts this server's CA, but calls "`+second, fresh.ready)
+	require.ErrorContains(t, fresh.ready(), "Target.Entries")
+
+	s.opts.Targets = []cabundle.Target{cabundle.ValidatingWebhook(s.Name).Entries("webhook.livecert.test")}
+	s.start(narrower).awaitReady().awaitQuiet()
+	require.Error(t, fresh.ready(), "it has had as long as the pod that knows its entries")
+
+	fresh.mount(filesOf(ca, ca.Leaf(s.host(), second)))
+	fresh.awaitReady()
+}
+
+func TestInjectWarnsOfNothingThatItCures(t *testing.T) {
+	s := newScene(t)
+	s.opts.Inject, s.opts.Settle = true, 200*time.Millisecond
+	_, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first).awaitReady()
+	r.mount(second)
+	r.awaitIssuer("b")
+	r.stop()
+	assert.Empty(t, r.reports.Lines(`"reason"=`))
+}
+
+func TestTheBundlesCopyOfTheCACounts(t *testing.T) {
+	s := newScene(t)
+	ca, files := s.issue("a")
+	stale := ca.Reissue(ca, func(c *x509.Certificate) {
+		c.NotBefore, c.NotAfter = time.Now().AddDate(-1, 0, 0), time.Now().Add(time.Hour)
+	})
+	s.setBundle(stale.CertPEM())
+	r := s.start(files).awaitReady()
+	r.awaitWarning(`the CA "CN=a" in `+s.opts.Targets[0].String(), "overdue")
+	assert.Equal(t, provider.ReasonIssuerExpiring, r.Snapshot().Conditions[0].Reason)
+	assert.Equal(t, stale.X509.NotAfter, r.Snapshot().Certificates[0].ChainNotAfter)
+	assert.Equal(t, stale.X509.NotAfter, r.Snapshot().CANotAfter)
+
+	s.setBundle(ca.CertPEM())
+	r.awaitQuiet()
+}
+
+func TestARenewalThatIsNotBackdatedWaitsForSettle(t *testing.T) {
+	s := newScene(t)
+	s.opts.Settle = 3 * time.Second
+	ca, files := s.issue("a")
+	s.setBundle(ca.CertPEM())
+	r := s.start(files).awaitReady()
+	renewal := ca.Issue(testcerts.Spec{Hosts: []string{s.host()}, NotBefore: time.Now()})
+	r.mount(filesOf(ca, renewal))
+	rig.AwaitTrue(t, "the renewal", func() bool { return r.served().Leaf.Equal(renewal.X509) })
+	assert.GreaterOrEqual(t, r.Snapshot().ChangedAt.Sub(renewal.X509.NotBefore), s.opts.Settle)
 }
