@@ -121,7 +121,27 @@ func (e *Engine) update(edit func(), read bool) *Snapshot {
 // step returns the conditions that no child reports.
 func (e *Engine) step(read bool) (own []Condition) {
 	previous, next := e.current.Load(), e.gather()
-	review := Review{Now: next.clock.Now()}
+	review := &Review{Now: next.clock.Now()}
+	e.decide(next, review)
+
+	own = slices.Concat(review.Conditions, next.unreported)
+	fresh := e.journal.date(own, review.Now)
+	next.Conditions, next.unreported = append(next.Conditions, own...), nil
+	if err := LoadErr(review.Conditions); err != nil && (read || slices.ContainsFunc(fresh, Failed)) {
+		e.counts.LoadErrors++
+		e.callHook(err)
+	}
+	change := contentChange(previous, next)
+	e.account(previous, next, change, review.Now)
+	if change > unchanged || !sameReport(previous, next) {
+		e.publish(previous, next, change)
+	}
+	e.schedule(next.clock, review.Again)
+	return own
+}
+
+// decide asks the provider's step, and adds what holds for any provider.
+func (e *Engine) decide(next *state, review *Review) {
 	children := make([]*Result, len(e.children))
 	for i, ch := range e.children {
 		children[i] = &ch.latest.Result
@@ -131,39 +151,31 @@ func (e *Engine) step(read bool) (own []Condition) {
 	next.Certs, next.Trust, next.CAOnly, next.NotReady = result.Certs, result.Trust, result.CAOnly, result.NotReady
 	next.Rotations, next.Verdicts = append(next.Rotations, result.Rotations...), append(next.Verdicts, result.Verdicts...)
 
-	next.castRoles(e.roles(), &review)
+	next.castRoles(e.roles(), review)
 	review.certificates(next.listed, e.children)
-	next.snapshot.Counts.UncoveredNames += e.uncovered.review(next.listed, &review)
-	e.reviewStart(next, &review)
-	if e.watchErr != nil {
+	next.snapshot.Counts.UncoveredNames += e.uncovered.review(next.listed, review)
+	if e.reviewStart(next, review); e.watchErr != nil {
 		review.Add(watchFailure(e.watchErr))
 	}
-	own = slices.Concat(review.Conditions, next.unreported)
-	fresh := e.journal.date(own, review.Now)
-	if err := errorOf(review.Conditions, loadError); err != nil && (read || slices.ContainsFunc(fresh, Failed)) {
-		e.counts.LoadErrors++
-		e.callHook(err)
-	}
-	next.Conditions, next.unreported = append(next.Conditions, own...), nil
+}
 
-	change := contentChange(previous, next)
-	if previous != nil {
-		if next.snapshot.ChangedAt = previous.snapshot.ChangedAt; change == changedContent {
-			next.snapshot.ChangedAt = review.Now
-			if len(e.children) == 0 {
-				e.counts.Reloads++
-			}
+// account adds the provider's own counts and times to its children's.
+func (e *Engine) account(previous, next *state, change change, now time.Time) {
+	out, childless := &next.snapshot, len(e.children) == 0
+	switch {
+	case previous == nil:
+		if childless && len(next.Certs) > 0 {
+			out.ChangedAt = now
 		}
-	} else if len(e.children) == 0 && len(next.Certs) > 0 {
-		next.snapshot.ChangedAt = review.Now
+	case change < changedContent:
+		out.ChangedAt = previous.snapshot.ChangedAt
+	default:
+		if out.ChangedAt = now; childless {
+			e.counts.Reloads++
+		}
 	}
-	next.snapshot.Counts.add(e.counts)
-	next.snapshot.LastWatchErr = Join(next.snapshot.LastWatchErr, e.lastWatchErr)
-	if change > unchanged || !sameReport(previous, next) {
-		e.publish(previous, next, change)
-	}
-	e.schedule(next.clock, review.Again)
-	return own
+	out.Counts.add(e.counts)
+	out.LastWatchErr = Join(out.LastWatchErr, e.lastWatchErr)
 }
 
 func (e *Engine) publish(previous, next *state, change change) {
