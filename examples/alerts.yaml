@@ -40,7 +40,9 @@ groups:
           severity: critical
         annotations:
           summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has no certificate"
-          description: Its readiness check and the log give the cause.
+          description: &reasons >-
+            Reasons:{{ range printf "livecert_conditions{provider=%q,instance=%q}" $labels.provider $labels.instance | query | sortByLabel "reason" }} {{ .Labels.reason }}{{ end }}.
+            The log has each one's subject and cure.
 
       - alert: LivecertLoadFailing
         expr: livecert_load_healthy == 0 and (livecert_certificates > 0 or livecert_ca_only == 1)
@@ -48,17 +50,17 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} cannot use what its source holds"
-          description: The last good content is still served, but a restart would lose it. The log gives the cause.
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} cannot use what its source holds, and a restart would lose what it serves"
+          description: *reasons
 
       - alert: LivecertWarnings
-        expr: livecert_warnings > 0
+        expr: livecert_conditions > 0 and ignoring (reason) livecert_warnings > 0
         for: 5m
         labels:
           severity: info
         annotations:
-          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} has warnings"
-          description: The log has them, under "Certificates need attention".
+          summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} reports {{ $labels.reason }}"
+          description: The log has the subject and the cure, under that reason.
 
       - alert: LivecertUncoveredNames
         expr: increase(livecert_uncovered_name_handshakes_total[10m]) > 0
@@ -76,7 +78,7 @@ groups:
           severity: warning
         annotations:
           summary: "Provider {{ $labels.provider }} on {{ $labels.instance }} may notice changes late"
-          description: Look for an RBAC denial, an unreachable API server or an inotify limit in the log.
+          description: *reasons
 
       - alert: LivecertWatchFlapping
         expr: increase(livecert_watch_errors_total{reason=~"overflow|closed"}[30m]) > 10
@@ -93,8 +95,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.target }} does not accept the certificate of {{ $labels.instance }}"
-          description: Calls through it fail. The log has the entry, the cause and the cure.
+          summary: "Calls through {{ $labels.target }} fail: it does not accept the certificate of {{ $labels.instance }}"
+          description: *reasons
 
   - name: livecert-rotator
     rules:
@@ -115,7 +117,7 @@ groups:
           severity: warning
         annotations:
           summary: "The rotation of {{ $labels.secret }} is overdue"
-          description: A required target probably cannot be written.
+          description: *reasons
 
       - alert: LivecertTargetNotInjected
         expr: livecert_rotator_target_state{state="injected",optional="false"} == 0
@@ -123,5 +125,5 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.target }} does not hold the CAs of {{ $labels.secret }}"
-          description: Calls through it may fail, and rotations wait for it. Its other states show why.
+          summary: "{{ $labels.target }} does not hold the CAs of {{ $labels.secret }}, so calls may fail and rotations wait"
+          description: *reasons

@@ -70,7 +70,8 @@ tests:
   - name: lasting faults of watches, clients, targets and rotations
     interval: 1m
     input_series:
-      - {series: 'livecert_warnings{provider="p"}', values: 1x45}
+      - {series: 'livecert_warnings{provider="p",instance="pod"}', values: 1x45}
+      - {series: 'livecert_conditions{provider="p",instance="pod",reason="TargetRefuses"}', values: 1x45}
       - {series: 'livecert_watch_healthy{provider="p"}', values: 0x45}
       - {series: 'livecert_watch_errors_total{provider="p",reason="closed"}', values: 0+1x45}
       - {series: 'livecert_uncovered_name_handshakes_total{provider="p"}', values: 0+1x45}
@@ -94,5 +95,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, provider: p, optional: "false", target: hooks, instance: pod}
             exp_annotations:
-              summary: hooks does not accept the certificate of pod
-              description: Calls through it fail. The log has the entry, the cause and the cure.
+              summary: "Calls through hooks fail: it does not accept the certificate of pod"
+              description: "Reasons: TargetRefuses. The log has each one's subject and cure."
+      - alertname: LivecertWarnings
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: info, provider: p, instance: pod, reason: TargetRefuses}
+            exp_annotations:
+              summary: Provider p on pod reports TargetRefuses
+              description: The log has the subject and the cure, under that reason.

@@ -34,7 +34,10 @@ func everything() *provider.Snapshot {
 		Counts:       provider.Counts{Reloads: 1, LoadErrors: 2, Overflows: 3, WatchCloses: 4, OtherWatchErrors: 5, UncoveredNames: 6},
 		WatchErr:     errors.New("refused"),
 		Warnings:     []string{"one", "two"},
-		Verdicts:     []provider.Verdict{{Target: "hooks"}, {Target: "extra", Optional: true, Accepts: true}},
+		Conditions: []provider.Condition{
+			{Reason: provider.ReasonBlockSkipped, Subject: "a.crt"}, {Reason: provider.ReasonBlockSkipped, Subject: "ca.crt"}, {Reason: provider.ReasonWatchFailed},
+		},
+		Verdicts: []provider.Verdict{{Target: "hooks"}, {Target: "extra", Optional: true, Accepts: true}},
 		Rotations: []provider.Rotation{{
 			Secret: "ns/ca", Phase: provider.PhaseStaged, CANotAfter: time.Unix(300, 0), Overdue: true,
 			Targets: []provider.TargetStatus{{Name: "hooks", State: provider.TargetMissing}},
@@ -82,6 +85,8 @@ func TestEverySeries(t *testing.T) {
 		`livecert_certificates provider="p" 2`,
 		`livecert_chain_expiration_timestamp_seconds provider="p" source="a.crt" 100`,
 		`livecert_chain_expiration_timestamp_seconds provider="p" source="a.crt (2)" 150`,
+		`livecert_conditions provider="p" reason="BlockSkipped" 2`,
+		`livecert_conditions provider="p" reason="WatchFailed" 1`,
 		`livecert_load_healthy provider="p" 1`,
 		`livecert_reloads_total provider="p" result="error" 2`,
 		`livecert_reloads_total provider="p" result="success" 1`,
