@@ -173,9 +173,12 @@ func TestAlertsUseOnlyRealSeries(t *testing.T) {
 	for _, alert := range alerts {
 		names := metricName.FindAllString(alert, -1)
 		require.NotEmpty(t, names, alert)
-		for _, name := range names {
+		for i, name := range names {
 			has := strings.Join(slices.DeleteFunc(slices.Clone(series), func(line string) bool { return !strings.HasPrefix(line, name+" ") }), "\n")
 			require.NotEmpty(t, has, "no metric is called %s", name)
+			if i > 0 {
+				continue // An alert has the labels of its first metric.
+			}
 			for _, matcher := range regexp.MustCompile(`(\w+)(?:=~|!=|=)"([^"]*)"`).FindAllStringSubmatch(alert, -1) {
 				for value := range strings.SplitSeq(matcher[2], "|") {
 					require.Contains(t, has, fmt.Sprintf(" %s=%q", matcher[1], value))
