@@ -98,8 +98,7 @@ check-cross: ## Build and vet for macOS and Windows
 	done
 
 .PHONY: check-api
-check-api: ## Fail if the API has changed incompatibly since the last release
-	hack/tool.sh apidiff >/dev/null
+check-api: ## Fail if a name in the released manual has changed with no upgrade step
 	$(RACE) hack/api.sh
 
 .PHONY: check-alerts

@@ -7,7 +7,6 @@ name="${1:?usage: tool.sh NAME}"
 # A tool comes from the first of its packages that can be had.
 program="$name" conda="" package="" debs=""
 case "$name" in
-apidiff) version=v0.0.0-20261121134650-e1094eeca1b5 package=golang.org/x/exp/cmd/apidiff ;;
 benchstat) version=v0.0.0-20260929162123-406019bb8b68 package=golang.org/x/perf/cmd/benchstat ;;
 controller-gen) version=v0.22.0 package=sigs.k8s.io/controller-tools/cmd/controller-gen ;;
 golangci-lint) version=v2.12.2 conda=golangci-lint package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
