@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -19,8 +20,8 @@ type ClientOptions struct {
 	Base *tls.Config
 	// Certificates supplies the client certificate. Nil leaves that to Base.
 	Certificates CertificateProvider
-	// RootCAs supplies the CAs that servers are verified against, on resumed
-	// connections too. Every handshake fails until it has loaded some.
+	// RootCAs supplies the CAs and CRLs that servers are verified against, on
+	// resumed connections too. Every handshake fails until it has loaded some.
 	RootCAs CertificateProvider
 	// SystemRoots verifies servers against the system's CAs instead. Exactly
 	// one of RootCAs, Base.RootCAs and SystemRoots must be set.
@@ -83,6 +84,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 			return nil, err
 		}
 		config.RootCAs = trust.Pool
+		checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) { return unrevoked(state, trust.CRLs) })
 		// Go before 1.25.7 resumes a session without looking at the roots.
 		resumeOnlyUnder(config, func() *Snapshot { return s })
 	}

@@ -44,6 +44,16 @@ const (
 	ReasonSourceWarning          Reason = engine.SourceWarning      // The source set Content.Warnings.
 )
 
+// What is wrong with a revocation list. The first three show in Snapshot.LoadErr,
+// and the others in Snapshot.Warnings.
+const (
+	ReasonInvalidCRL     Reason = engine.InvalidCRL   // It is damaged, or cannot be applied.
+	ReasonDroppedCRLKept Reason = engine.CRLKept      // It stays in force, because what replaced it is older or unusable.
+	ReasonCAsWithheld    Reason = engine.CAsWithheld  // A bundle waits for its first usable CRL.
+	ReasonCRLStale       Reason = engine.CRLStale     // It is past its nextUpdate, and stays in force.
+	ReasonCRLUnchecked   Reason = engine.CRLUnchecked // No CA of the bundle signed it.
+)
+
 // What stands between a certificate and those who verify it, for Guard, the
 // rotator and TrustedBy.
 const (

@@ -173,12 +173,12 @@ func (r *Reloader) parse(content Content) (_ *service.Parsed, missing error) {
 	case len(content.Pairs) == 0 && r.parsed.HasCertificate():
 		missing = errPairsGone
 	}
-	pairs, bundles := make([]service.Pair, len(content.Pairs)), make([]service.Blob, len(content.CAs))
+	pairs, bundles := make([]service.Pair, len(content.Pairs)), make([]service.Bundle, len(content.CAs))
 	for i, pair := range content.Pairs {
-		pairs[i] = service.Pair{Cert: service.Blob(pair.Cert), Key: service.Blob(pair.Key)}
+		pairs[i] = service.Pair{Cert: pair.Cert.plain(), Key: pair.Key.plain()}
 	}
 	for i, blob := range content.CAs {
-		bundles[i] = service.Blob(blob)
+		bundles[i] = blob.bundle()
 	}
 	return r.parsed.Next(pairs, bundles), missing
 }

@@ -33,8 +33,9 @@ func ServerTLS(p CertificateProvider, opts ...ServerOption) func(*tls.Config) {
 }
 
 // WithClientCAs requires a client certificate that the current CAs of cas
-// verify, on resumed connections too. Every handshake fails until cas has
-// loaded some. It does not start cas, which may be the serving provider itself.
+// verify and its CRLs do not revoke, on resumed connections too. Every handshake
+// fails until cas has loaded some CAs. It does not start cas, which may be the
+// serving provider itself.
 //
 // Other changes to the config, before or after, stay in force. Setting
 // ClientAuth to [tls.VerifyClientCertIfGiven] also admits clients that send no
@@ -60,7 +61,8 @@ func WithClientCAs(cas CertificateProvider) ServerOption {
 //
 // In [tls.RequestClientCert] and [tls.RequireAnyClientCert] nothing is verified:
 // the current CAs only tell clients which certificate to send, and your handler
-// must verify it. Handshakes then go ahead before any CA has loaded.
+// must verify it. Handshakes then go ahead before any CA has loaded. A revoked
+// certificate is still refused, since the handler cannot tell.
 func WithClientAuth(mode tls.ClientAuthType, cas CertificateProvider) ServerOption {
 	return followClientCAs("WithClientAuth", cas, func(tls.ClientAuthType) tls.ClientAuthType { return mode })
 }
@@ -74,12 +76,12 @@ func followClientCAs(option string, cas CertificateProvider, mode func(set tls.C
 			if cas == nil {
 				return nil, fmt.Errorf("%s was given a nil provider", option)
 			}
-			config, err := configFor(hello, base, earlier)
+			config, origin, err := configFor(hello, base, earlier)
 			if err != nil {
 				return nil, err
 			}
 			config.ClientAuth = mode(config.ClientAuth)
-			if err := setClientCAs(config, cas.Snapshot()); err != nil {
+			if err := setClientCAs(config, origin, cas.Snapshot()); err != nil {
 				return nil, err
 			}
 			return config, nil
@@ -87,36 +89,38 @@ func followClientCAs(option string, cas CertificateProvider, mode func(set tls.C
 	}
 }
 
-// configFor clones at handshake time, so that later changes to base count.
-func configFor(hello *tls.ClientHelloInfo, base *tls.Config, earlier func(*tls.ClientHelloInfo) (*tls.Config, error)) (*tls.Config, error) {
+// configFor clones origin at handshake time, so that later changes to it count.
+func configFor(hello *tls.ClientHelloInfo, base *tls.Config, earlier func(*tls.ClientHelloInfo) (*tls.Config, error)) (config, origin *tls.Config, err error) {
 	if earlier != nil {
-		config, err := earlier(hello)
-		if err != nil {
-			return nil, err
-		}
-		if config != nil {
-			config = config.Clone()
-			if config.GetCertificate == nil && len(config.Certificates) == 0 {
-				config.GetCertificate = base.GetCertificate
-			}
-			return config, nil
+		if origin, err = earlier(hello); err != nil {
+			return nil, nil, err
 		}
 	}
-	config := base.Clone()
+	if origin != nil {
+		config = origin.Clone()
+		if config.GetCertificate == nil && len(config.Certificates) == 0 {
+			config.GetCertificate = base.GetCertificate
+		}
+		return config, origin, nil
+	}
+	config = base.Clone()
 	// net/http and gRPC listen with a clone of base, whose ALPN says what they speak.
 	if protos, ok := tlspeek.NextProtos(hello, base.ClientCAs); ok {
 		config.NextProtos = protos
 	}
-	return config, nil
+	return config, base, nil
 }
 
-func setClientCAs(config *tls.Config, cas *Snapshot) error {
+func setClientCAs(config, origin *tls.Config, cas *Snapshot) error {
 	trust, err := engine.TrustOf(cas)
 	config.ClientCAs = trust.Pool
 	if err != nil || trust.TooManyToList {
 		config.ClientCAs = x509.NewCertPool()
 	}
 	if config.ClientAuth < tls.VerifyClientCertIfGiven {
+		if trust.CRLs != nil {
+			refuseOnlyRevoked(config, origin, trust)
+		}
 		return nil
 	}
 	if err != nil {
@@ -126,14 +130,41 @@ func setClientCAs(config *tls.Config, cas *Snapshot) error {
 		if len(state.PeerCertificates) == 0 {
 			return nil, nil // crypto/tls has refused this, if it is to be refused.
 		}
-		return verifyPeer(config, state.PeerCertificates, x509.VerifyOptions{Roots: trust.Pool, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+		return verifyPeer(config, state.PeerCertificates, trust, x509.VerifyOptions{KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	}
 	if trust.TooManyToList {
 		takeOverVerifying(config, verify)
-	} else {
-		recheckResumedClients(config, verify)
+		return nil
 	}
+	if trust.CRLs != nil {
+		declineSessions(config, origin, func(session *tls.SessionState) bool {
+			_, err := trust.CRLs.Filter(tlspeek.VerifiedChains(session))
+			return err != nil
+		})
+	}
+	checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
+		if state.DidResume {
+			// Go before 1.25.7 resumes a session without asking whether its CA is still trusted.
+			return verify(state)
+		}
+		return unrevoked(state, trust.CRLs)
+	})
 	return nil
+}
+
+// refuseOnlyRevoked is for a handler that verifies clients itself. It has the
+// CAs from the snapshot, but not their CRLs.
+func refuseOnlyRevoked(config, origin *tls.Config, trust engine.Trust) {
+	check := func(certs []*x509.Certificate) error {
+		// What does not verify has no chains, and is the handler's to refuse.
+		chains, _ := verifyPeer(config, certs, trust.WithCRLs(nil), x509.VerifyOptions{KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+		_, err := trust.CRLs.Filter(chains)
+		return unverified(certs, err)
+	}
+	declineSessions(config, origin, func(session *tls.SessionState) bool { return check(tlspeek.PeerCertificates(session)) != nil })
+	checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
+		return nil, check(state.PeerCertificates)
+	})
 }
 
 // takeOverVerifying is needed because crypto/tls lists every CA that it
@@ -147,21 +178,4 @@ func takeOverVerifying(config *tls.Config, verify peerVerifier) {
 	// A session under a removed CA could only be failed, not declined.
 	config.SessionTicketsDisabled = true
 	verifyInCallback(config, verify)
-}
-
-// recheckResumedClients covers Go before 1.25.7, which resumes a session
-// without asking whether its CA is still trusted.
-func recheckResumedClients(config *tls.Config, verify peerVerifier) {
-	earlier := config.VerifyConnection
-	config.VerifyConnection = func(state tls.ConnectionState) error {
-		if state.DidResume {
-			if _, err := verify(state); err != nil {
-				return fmt.Errorf("resumed session: %w", err)
-			}
-		}
-		if earlier != nil {
-			return earlier(state)
-		}
-		return nil
-	}
 }

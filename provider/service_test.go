@@ -2,10 +2,6 @@ package provider_test
 
 import (
 	"bytes"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"math/big"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -232,21 +228,6 @@ func TestWarningsOfWhatMayBeDeliberate(t *testing.T) {
 		m.set(root.Leaf(host))
 		require.NoError(t, p.Reload(t.Context()))
 		assert.Empty(t, p.Snapshot().Warnings)
-	})
-
-	t.Run("a CRL in a bundle", func(t *testing.T) {
-		ca := testcerts.NewCA("root")
-		signer := *ca.X509
-		signer.KeyUsage |= x509.KeyUsageCRLSign
-		crl, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{Number: big.NewInt(1)}, &signer, ca.Key)
-		require.NoError(t, err)
-		m := newMemory("m").setCAs(ca)
-		m.edit(func(c *provider.Content) {
-			c.CAs[0].Data = append(c.CAs[0].Data, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: crl})...)
-		})
-		warnings := loaded(t, m).Snapshot().Warnings
-		require.Len(t, warnings, 1)
-		assert.Contains(t, warnings[0], "enforce")
 	})
 
 	bubble(t, "a dropped name lapses after a day, and a wildcard drops none", func(t *testing.T) {

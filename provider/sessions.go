@@ -29,7 +29,7 @@ type trustedSessions struct {
 }
 
 type offer struct {
-	roots *x509.CertPool
+	roots engine.Trust
 	at    time.Time
 }
 
@@ -53,8 +53,9 @@ func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	if !found || err != nil {
 		return nil, false
 	}
-	chain := tlspeek.PeerCertificates(session)
-	if _, err := verifyPeer(s.config, chain, x509.VerifyOptions{Roots: trust.Pool, DNSName: key}); err != nil {
+	_, state, _ := session.ResumptionState() // Without a state there is no chain.
+	chain := tlspeek.PeerCertificates(state)
+	if _, err := verifyPeer(s.config, chain, trust, x509.VerifyOptions{DNSName: key}); err != nil {
 		return nil, false
 	}
 	s.mu.Lock()
@@ -63,13 +64,13 @@ func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	if _, known := s.offered[leaf]; !known {
 		maps.DeleteFunc(s.offered, func(_ string, o offer) bool { return o.stale() })
 	}
-	s.offered[leaf] = offer{trust.Pool, time.Now()}
+	s.offered[leaf] = offer{trust, time.Now()}
 	return session, true
 }
 
 // rootsFor returns the roots to verify a handshake with. Those of a resumed one
 // are the roots that it began under, since by now it cannot start afresh.
-func (s *trustedSessions) rootsFor(state tls.ConnectionState, current *x509.CertPool) *x509.CertPool {
+func (s *trustedSessions) rootsFor(state tls.ConnectionState, current engine.Trust) engine.Trust {
 	if s == nil || !state.DidResume {
 		return current
 	}
@@ -82,3 +83,26 @@ func (s *trustedSessions) rootsFor(state tls.ConnectionState, current *x509.Cert
 }
 
 func (o offer) stale() bool { return time.Since(o.at) > longestHandshake }
+
+// declineSessions makes a server decline the session of a revoked client, which
+// then makes a full handshake. Refusing it would shut out a client that has since
+// been given a new certificate, for as long as it kept the ticket.
+//
+// Only by sealing the tickets can we open them. config lasts for one handshake,
+// so the keys are those of origin, from which it was cloned.
+func declineSessions(config, origin *tls.Config, revoked func(*tls.SessionState) bool) {
+	unwrap := config.UnwrapSession
+	if unwrap == nil {
+		unwrap = origin.DecryptTicket
+		if config.WrapSession == nil {
+			config.WrapSession = origin.EncryptTicket
+		}
+	}
+	config.UnwrapSession = func(ticket []byte, state tls.ConnectionState) (*tls.SessionState, error) {
+		session, err := unwrap(ticket, state)
+		if session != nil && revoked(session) {
+			session = nil
+		}
+		return session, err
+	}
+}

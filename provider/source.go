@@ -1,6 +1,10 @@
 package provider
 
-import "context"
+import (
+	"context"
+
+	"github.com/livecert/livecert/provider/internal/service"
+)
 
 // A Source says what is there and when to look again. [New] turns it into a
 // [CertificateProvider] and does the rest: parsing, comparing, retrying,
@@ -39,6 +43,7 @@ type Content struct {
 	// Pairs are the certificates, most preferred first.
 	Pairs []Pair
 	// CAs are bundles of CA certificates, published together in Snapshot.CAs.
+	// The revocation lists (CRLs) among them are enforced.
 	CAs []Blob
 
 	// Problem becomes part of Snapshot.LoadErr without failing the read. Like
@@ -75,4 +80,23 @@ type Blob struct {
 	// Err says why there is no Data, and should name the blob. The last good
 	// content of the same Name stays in service.
 	Err error
+
+	// Files takes the place of Data for a directory of CA bundles. One that has
+	// never held a CA or a CRL, such as a README, is only a warning.
+	Files []Blob
+	// CRLs are revocation lists that are kept beside a CA bundle, and not in it.
+	CRLs []Blob
+}
+
+func (b Blob) plain() service.Blob { return service.Blob{Name: b.Name, Data: b.Data, Err: b.Err} }
+
+func (b Blob) bundle() service.Bundle {
+	bundle := service.Bundle{Blob: b.plain()}
+	for _, file := range b.Files {
+		bundle.Files = append(bundle.Files, file.plain())
+	}
+	for _, crl := range b.CRLs {
+		bundle.CRLs = append(bundle.CRLs, crl.plain())
+	}
+	return bundle
 }

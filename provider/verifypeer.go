@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/revocation"
 	"github.com/livecert/livecert/internal/trust"
 )
 
@@ -20,31 +22,23 @@ type peerVerifier func(tls.ConnectionState) ([][]*x509.Certificate, error)
 // verifyInCallback has verify stand in for crypto/tls, which the caller has told
 // not to verify. The callbacks of config run after it, with its chains.
 func verifyInCallback(config *tls.Config, verify peerVerifier) {
-	earlierPeer, earlierConnection := config.VerifyPeerCertificate, config.VerifyConnection
+	earlier := config.VerifyPeerCertificate
 	config.VerifyPeerCertificate = nil
-	config.VerifyConnection = func(state tls.ConnectionState) error {
-		var err error
-		if state.VerifiedChains, err = verify(state); err != nil {
-			return err
+	checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
+		chains, err := verify(state)
+		if err == nil && earlier != nil && !state.DidResume {
+			err = earlier(rawCertificates(state.PeerCertificates), chains)
 		}
-		if earlierPeer != nil && !state.DidResume {
-			if err := earlierPeer(rawCertificates(state.PeerCertificates), state.VerifiedChains); err != nil {
-				return err
-			}
-		}
-		if earlierConnection != nil {
-			return earlierConnection(state)
-		}
-		return nil
-	}
+		return chains, err
+	})
 }
 
-// verifyPeer makes the checks of crypto/tls.
-func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
+// verifyPeer makes the checks of crypto/tls, and that for revocation.
+func verifyPeer(config *tls.Config, certs []*x509.Certificate, roots engine.Trust, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
 	if len(certs) == 0 {
 		return nil, errors.New("the peer sent no certificate")
 	}
-	opts.Intermediates, opts.CurrentTime = trust.NewPool(certs[1:]), timeOf(config)
+	opts.Roots, opts.Intermediates, opts.CurrentTime = roots.Pool, trust.NewPool(certs[1:]), timeOf(config)
 	chains, err := certs[0].Verify(opts)
 	if err == nil && fips140.Enabled() {
 		chains = slices.DeleteFunc(chains, func(chain []*x509.Certificate) bool { return slices.ContainsFunc(chain, weakForFIPS) })
@@ -52,10 +46,35 @@ func verifyPeer(config *tls.Config, certs []*x509.Certificate, opts x509.VerifyO
 			err = errors.New("every chain has a key that FIPS 140-3 mode does not allow")
 		}
 	}
-	if err != nil {
-		return nil, &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
+	if err == nil {
+		chains, err = roots.CRLs.Filter(chains)
 	}
-	return chains, nil
+	return chains, unverified(certs, err)
+}
+
+// unrevoked adds the check for revocation to those that crypto/tls has made.
+func unrevoked(state tls.ConnectionState, crls *revocation.Set) ([][]*x509.Certificate, error) {
+	chains, err := crls.Filter(state.VerifiedChains)
+	return chains, unverified(state.PeerCertificates, err)
+}
+
+func unverified(certs []*x509.Certificate, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
+}
+
+// checkFirst has check run before the VerifyConnection of config, which gets its chains.
+func checkFirst(config *tls.Config, check peerVerifier) {
+	earlier := config.VerifyConnection
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		var err error
+		if state.VerifiedChains, err = check(state); err != nil || earlier == nil {
+			return err
+		}
+		return earlier(state)
+	}
 }
 
 func timeOf(config *tls.Config) time.Time {

@@ -49,7 +49,7 @@ func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certifi
 		}
 	}
 	// This callback is not told what was dialled, nor which clone it runs in.
-	chains, err := verifyPeer(v.config, certs, x509.VerifyOptions{Roots: trust.Pool, DNSName: v.config.ServerName})
+	chains, err := verifyPeer(v.config, certs, trust, x509.VerifyOptions{DNSName: v.config.ServerName})
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certifi
 			return err
 		}
 	}
-	v.verified.put(&verification{certs: certs, roots: trust.Pool, chains: chains})
+	v.verified.put(&verification{certs: certs, roots: trust, chains: chains})
 	return nil
 }
 
@@ -78,10 +78,10 @@ func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 	if err != nil {
 		return err
 	}
-	roots := v.sessions.rootsFor(state, trust.Pool)
+	roots := v.sessions.rootsFor(state, trust)
 	if earlier.holds(roots, name, timeOf(v.config)) {
 		state.VerifiedChains = earlier.chains
-	} else if state.VerifiedChains, err = verifyPeer(v.config, certs, x509.VerifyOptions{Roots: roots, DNSName: name}); err != nil {
+	} else if state.VerifiedChains, err = verifyPeer(v.config, certs, roots, x509.VerifyOptions{DNSName: name}); err != nil {
 		return err
 	}
 	if v.basePeer != nil && earlier == nil && !state.DidResume {
@@ -98,15 +98,15 @@ func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 // A verification says by which chains some roots vouched for a server's certs.
 type verification struct {
 	certs  []*x509.Certificate
-	roots  *x509.CertPool
+	roots  engine.Trust
 	chains [][]*x509.Certificate
 }
 
 // holds reports whether verifying again would give the same chains. v may be
 // nil, or left over from another handshake.
-func (v *verification) holds(roots *x509.CertPool, name string, now time.Time) bool {
+func (v *verification) holds(roots engine.Trust, name string, now time.Time) bool {
 	outOfDate := func(cert *x509.Certificate) bool { return now.Before(cert.NotBefore) || now.After(cert.NotAfter) }
-	return v != nil && v.roots == roots && v.certs[0].VerifyHostname(name) == nil &&
+	return v != nil && v.roots.Same(roots) && v.certs[0].VerifyHostname(name) == nil &&
 		!slices.ContainsFunc(slices.Concat(v.chains...), outOfDate)
 }
 

@@ -16,7 +16,7 @@ const (
 // contentChange compares certificates by pointer, since equal ones are never
 // parsed twice. a may be nil.
 func contentChange(a, b *state) change {
-	if a == nil || !a.Trust.same(b.Trust) || !slices.EqualFunc(a.listed, b.listed, sameTLS) {
+	if a == nil || !a.Trust.Same(b.Trust) || !slices.EqualFunc(a.listed, b.listed, sameTLS) {
 		return changedContent
 	}
 	sameRank := func(x, y Cert) bool {

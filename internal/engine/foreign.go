@@ -38,6 +38,7 @@ func adopt(s *Snapshot, previous *state) *state {
 	} else if !slices.EqualFunc(s.CAs, known.Trust.CAs, (*x509.Certificate).Equal) {
 		next.Trust = NewTrust(s.CAs)
 	}
+	next.Trust = next.Trust.WithCRLs(original.Trust.CRLs)
 	next.adoptReports(s, original)
 	next.adoptCertificates(s.Certificates, original.listed, known.Certs)
 	if contentChange(previous, next) == unchanged && sameReport(previous, next) && slices.Equal(previous.feeds, next.feeds) {

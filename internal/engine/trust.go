@@ -4,8 +4,19 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/livecert/livecert/internal/revocation"
 	"github.com/livecert/livecert/internal/trust"
+)
+
+// The reasons about revocation, which package provider explains.
+const (
+	InvalidCRL   Reason = "InvalidCRL"
+	CRLKept      Reason = "DroppedCRLKept"
+	CAsWithheld  Reason = "CAsWithheld"
+	CRLStale     Reason = "CRLStale"
+	CRLUnchecked Reason = "CRLUnchecked"
 )
 
 // maxCANames is the room for the names of CAs in a CertificateRequest, which
@@ -19,6 +30,8 @@ type Trust struct {
 	Pool *x509.CertPool
 	// TooManyToList is set if their names overflow a CertificateRequest.
 	TooManyToList bool
+	// CRLs is nil if there are none.
+	CRLs *revocation.Set
 }
 
 // NewTrust prepares cas. That is a change to the engine, even if they are the same.
@@ -33,7 +46,16 @@ func NewTrust(cas []*x509.Certificate) Trust {
 	return Trust{CAs: cas, Pool: trust.NewPool(cas), TooManyToList: size > maxCANames}
 }
 
-func (t Trust) same(other Trust) bool { return t.Pool == other.Pool }
+// WithCRLs returns t with crls in force.
+func (t Trust) WithCRLs(crls *revocation.Set) Trust {
+	if t.Pool != nil {
+		t.CRLs = crls
+	}
+	return t
+}
+
+// Same says whether both are one prepared value.
+func (t Trust) Same(other Trust) bool { return t.Pool == other.Pool && t.CRLs == other.CRLs }
 
 // TrustOf returns the CAs of s, or the reason why there are none.
 func TrustOf(s *Snapshot) (Trust, error) {
@@ -46,9 +68,12 @@ func TrustOf(s *Snapshot) (Trust, error) {
 			why = fmt.Errorf("%w; give the provider a CA file, or put ca.crt in its Secret", why)
 		}
 		return Trust{}, fmt.Errorf("no CA to verify the peer with: %w", why)
-	case s.published():
+	case s.state == nil:
+		return NewTrust(s.CAs), nil
+	case s.published(), slices.Equal(s.CAs, s.state.Trust.CAs):
 		return s.state.Trust, nil
 	default:
-		return NewTrust(s.CAs), nil
+		// Editing the CAs of a copy un-revokes nobody.
+		return NewTrust(s.CAs).WithCRLs(s.state.Trust.CRLs), nil
 	}
 }

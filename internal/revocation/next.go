@@ -51,6 +51,10 @@ func (s *Set) Next(cas []*x509.Certificate, offered []*List, damaged bool) (*Set
 		if slices.ContainsFunc(lists, l.equal) {
 			continue
 		}
+		// A list that was read anew keeps what peers have shown of its signer.
+		if i := slices.IndexFunc(s.all(), l.equal); i >= 0 && s.lists[i].Source == l.Source {
+			l = s.lists[i]
+		}
 		kind, problem := l.judge(cas, shown)
 		if kind != 0 {
 			findings = append(findings, l.finding(kind, problem))

@@ -94,6 +94,12 @@ func (s *Set) checkChain(chain []*x509.Certificate) error {
 	return s.anchors[string(chain[last].Raw)]
 }
 
+// Retaining returns s beside cas, with those lists of earlier that have no edition in it.
+func (s *Set) Retaining(earlier *Set, cas []*x509.Certificate) *Set {
+	gone := slices.DeleteFunc(slices.Clone(earlier.all()), func(l *List) bool { return slices.ContainsFunc(s.all(), l.sameSeries) })
+	return newSet(cas, slices.Concat(s.all(), gone))
+}
+
 // Latest returns the lists in force, less those that have a newer edition in force.
 func (s *Set) Latest() []*List {
 	return slices.DeleteFunc(slices.Clone(s.all()), func(l *List) bool {
@@ -104,9 +110,9 @@ func (s *Set) Latest() []*List {
 // Len is the number of lists in force.
 func (s *Set) Len() int { return len(s.all()) }
 
-// Equal reports whether both have the same lists, in any order.
+// Equal reports whether both have the very same lists, in any order.
 func (s *Set) Equal(other *Set) bool {
-	return s == other || s.Len() == other.Len() && !slices.ContainsFunc(s.all(), func(l *List) bool { return !other.holds(l) })
+	return s == other || s.Len() == other.Len() && !slices.ContainsFunc(s.all(), func(l *List) bool { return !slices.Contains(other.all(), l) })
 }
 
 func (s *Set) holds(l *List) bool { return slices.ContainsFunc(s.all(), l.equal) }

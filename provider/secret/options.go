@@ -22,7 +22,7 @@ type Options struct {
 	Names []string
 	// Keys says where in each Secret to look.
 	Keys Keys
-	// CAOnly reads nothing but the CA bundle, and is ready once it has one.
+	// CAOnly reads nothing but the CA bundle and its CRLs, and is ready once it has one.
 	// Without it, a Secret is read that way only if the bundle is all the
 	// certificate material that it has held since Start.
 	CAOnly bool
@@ -45,6 +45,9 @@ type Keys struct {
 	// joined. Empty means "ca.crt". A Secret with a certificate need not have
 	// it, but if it goes away, that is an error and the last CAs stay.
 	CA string
+	// CRL holds revocation lists, which are enforced like those in the bundle.
+	// Empty means "ca.crl". A Secret need not have it, and removing it lifts them.
+	CRL string
 }
 
 // complete checks o and fills in its defaults.
@@ -62,12 +65,14 @@ func (o Options) complete() (Options, error) {
 		Cert: cmp.Or(o.Keys.Cert, corev1.TLSCertKey),
 		Key:  cmp.Or(o.Keys.Key, corev1.TLSPrivateKeyKey),
 		CA:   cmp.Or(o.Keys.CA, "ca.crt"),
+		CRL:  cmp.Or(o.Keys.CRL, "ca.crl"),
 	}
 	errs := []error{
 		check("Namespace", o.Namespace, validation.IsDNS1123Label),
 		check("Keys.Cert", o.Keys.Cert, validation.IsConfigMapKey),
 		check("Keys.Key", o.Keys.Key, validation.IsConfigMapKey),
 		check("Keys.CA", o.Keys.CA, validation.IsConfigMapKey),
+		check("Keys.CRL", o.Keys.CRL, validation.IsConfigMapKey),
 	}
 	for i, name := range o.Names {
 		errs = append(errs, check(fmt.Sprintf("Names[%d]", i), name, validation.IsDNS1123Subdomain))

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/provider"
 )
@@ -25,6 +26,8 @@ type reader struct {
 	// caOnly is the user's word; seemsCAOnly is our guess, which a pair revokes.
 	caOnly, seemsCAOnly bool
 	hadPair, hadCAs     bool
+	// hasCRL is set from when the key has content until it is removed.
+	hasCRL bool
 }
 
 func newReader(description string, opts Options) *reader {
@@ -45,6 +48,10 @@ func (r *reader) read(content *provider.Content, data map[string][]byte) {
 	}
 	if ca.Err != nil && r.hadCAs {
 		ca.Err = fmt.Errorf("%w; the CAs that it held stay trusted", ca.Err)
+	}
+	crl, exists := data[r.keys.CRL]
+	if r.hasCRL = exists && r.keys.CRL != r.keys.CA && (r.hasCRL || !isBlank(crl)); r.hasCRL {
+		ca.CRLs = []provider.Blob{r.blob(data, r.keys.CRL)}
 	}
 	if ca.Err == nil || r.wantsCAs() {
 		content.CAs = append(content.CAs, ca)
@@ -69,7 +76,7 @@ func (r *reader) fail(content *provider.Content, err error) {
 
 func (r *reader) wantsPair() bool { return !r.caOnly && !r.seemsCAOnly }
 
-func (r *reader) wantsCAs() bool { return r.hadCAs || !r.wantsPair() }
+func (r *reader) wantsCAs() bool { return r.hadCAs || r.hasCRL || !r.wantsPair() }
 
 // suggestsPair looks for placeholders and misnamed keys. Taking such a Secret
 // for CA-only would make a server ready with nothing to serve.
@@ -80,7 +87,7 @@ func (r *reader) suggestsPair(data map[string][]byte) bool {
 				return true
 			}
 		} else if key == r.keys.Cert || key == r.keys.Key ||
-			certificateKeyName.MatchString(key) || bytes.Contains(value, []byte("-----BEGIN")) {
+			key != r.keys.CRL && (certificateKeyName.MatchString(key) || bytes.Contains(value, []byte("-----BEGIN"))) {
 			return true
 		}
 	}
@@ -91,9 +98,9 @@ func (r *reader) blob(data map[string][]byte, key string) provider.Blob {
 	blob := provider.Blob{Name: r.name(key)}
 	switch value, exists := data[key]; {
 	case !exists:
-		blob.Err = fmt.Errorf("%s has no key %q (%s)", r.description, key, listKeys(data))
+		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s has no key %q (%s)", r.description, key, listKeys(data)))
 	case isBlank(value):
-		blob.Err = fmt.Errorf("%s is empty", blob.Name)
+		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s is empty", blob.Name))
 	default:
 		blob.Data = value
 	}

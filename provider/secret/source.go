@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
@@ -62,7 +63,7 @@ func (s *source) Load(context.Context) (provider.Content, error) {
 		case kubewatch.Present:
 			secret.reader.read(&content, object.Data)
 		case kubewatch.Absent:
-			secret.reader.fail(&content, fmt.Errorf("%s does not exist", secret.reader.description))
+			secret.reader.fail(&content, engine.Because(provider.ReasonNotFound, fmt.Errorf("%s does not exist", secret.reader.description)))
 		case kubewatch.Unread:
 			unread = append(unread, secret)
 		}
@@ -74,16 +75,15 @@ func (s *source) Load(context.Context) (provider.Content, error) {
 	return content, nil
 }
 
-// whyUnread has the same text while Secrets arrive one by one, since each new
-// text is logged.
+// whyUnread has the same text while Secrets arrive one by one.
 func (s *source) whyUnread(unread []watchedSecret) error {
 	failing := slices.ContainsFunc(unread, func(secret watchedSecret) bool { return secret.watcher.Err() != nil })
 	switch err := s.watches.Err(); {
 	case failing && err != nil:
 		return err
 	case len(unread) == 1:
-		return fmt.Errorf("waiting for the first read of %s", unread[0].reader.description)
+		return engine.Because(provider.ReasonNotReadYet, fmt.Errorf("waiting for the first read of %s", unread[0].reader.description))
 	default:
-		return errors.New("waiting for the first read of several secrets")
+		return engine.Because(provider.ReasonNotReadYet, errors.New("waiting for the first read of several secrets"))
 	}
 }

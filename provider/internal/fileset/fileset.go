@@ -142,7 +142,7 @@ func (s *Set) read(walk *pathwalk.Walk, i int) {
 		}
 		next.content.Pairs = []provider.Pair{pair}
 	} else {
-		next.content = s.ca.read(walk)
+		next.content.CAs = []provider.Blob{s.ca.read(walk)}
 	}
 	s.last[i] = next
 }

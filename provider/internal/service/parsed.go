@@ -26,8 +26,8 @@ type Pair struct{ Cert, Key Blob }
 // Parsed is a source's content after parsing, with the last version that parsed
 // standing in for each part that failed. It is not modified once built.
 type Parsed struct {
-	pairs   []*parsedPair
-	bundles []*parsedBundle
+	pairs []*parsedPair
+	trust parsedTrust
 	// pairsGone is set if the pairs are only remembered.
 	pairsGone bool
 	// The signs of a write in progress: a part has changed and fails, or a chain or
@@ -47,7 +47,7 @@ type parsedPair struct {
 
 // Next parses the parts whose bytes differ from those behind p. If there are no
 // pairs, those of p stay, but the bundles are still followed.
-func (p *Parsed) Next(pairs []Pair, bundles []Blob) *Parsed {
+func (p *Parsed) Next(pairs []Pair, bundles []Bundle) *Parsed {
 	next := &Parsed{pairs: make([]*parsedPair, len(pairs))}
 	if len(pairs) == 0 && p.HasCertificate() {
 		next.pairs, next.pairsGone = p.pairs, true
@@ -62,7 +62,7 @@ func (p *Parsed) Next(pairs []Pair, bundles []Blob) *Parsed {
 		next.Shrank = next.Shrank || len(pair.cert.Chain) < len(old.cert.Chain)
 		next.pairs[i] = pair
 	}
-	next.parseBundles(p.bundles, bundles)
+	next.parseBundles(&p.trust, bundles)
 	return next
 }
 
@@ -105,12 +105,7 @@ func (p *Parsed) Failures() (failures []engine.Condition) {
 			failures = append(failures, pair.failure)
 		}
 	}
-	for _, bundle := range p.bundles {
-		if engine.Failed(bundle.failure) {
-			failures = append(failures, bundle.failure)
-		}
-	}
-	return failures
+	return append(failures, p.trust.failures...)
 }
 
 func (p Pair) same(other Pair) bool { return p.Cert.same(other.Cert) && p.Key.same(other.Key) }

@@ -18,7 +18,7 @@ type Service struct {
 // source has a schedule of its own, and reports on that.
 func (s *Service) Step(content *Parsed, selfRenewing bool, now time.Time) (_ engine.Result, again time.Time) {
 	r := &engine.Review{Now: now, Conditions: content.Failures()}
-	s.listed.set(content.bundles, nil)
+	s.listed.set(&content.trust, nil)
 	previous := finder(s.slots, func(sl *slot) string { return sl.name }, nil)
 	s.slots = make([]*slot, len(content.pairs))
 	certs := make([]engine.Cert, 0, len(content.pairs))
@@ -42,9 +42,7 @@ func (s *Service) Step(content *Parsed, selfRenewing bool, now time.Time) (_ eng
 		sl.serving.SelfRenewing = selfRenewing
 		certs = append(certs, sl.serving)
 	}
-	s.trusted.set(content.bundles, kept)
-	for _, bundle := range content.bundles {
-		bundle.warn(certs, selfRenewing, r)
-	}
-	return engine.Result{Certs: certs, Trust: s.trusted.Trust, CAOnly: len(content.pairs) == 0 && len(content.bundles) > 0, Conditions: r.Conditions}, r.Again
+	s.trusted.set(&content.trust, kept)
+	content.trust.warn(certs, selfRenewing, r)
+	return engine.Result{Certs: certs, Trust: s.trusted.Trust, CAOnly: len(content.pairs) == 0 && len(content.trust.bundles) > 0, Conditions: r.Conditions}, r.Again
 }

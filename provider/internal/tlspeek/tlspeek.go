@@ -1,4 +1,4 @@
-// Package tlspeek reads two facts that crypto/tls has but does not export. It
+// Package tlspeek reads a few facts that crypto/tls has but does not export. It
 // only reads, and if a release of Go renames a field, it reports no answer:
 // callers then fall back to what is safe, and the tests of package provider fail.
 package tlspeek
@@ -23,19 +23,25 @@ func NextProtos(hello *tls.ClientHelloInfo, pool *x509.CertPool) (protos []strin
 	return protos, true
 }
 
-// PeerCertificates returns the chain that the server sent when session began,
-// or nil.
-func PeerCertificates(session *tls.ClientSessionState) []*x509.Certificate {
-	_, state, _ := session.ResumptionState() // Without a state there is no field.
-	var chain []*x509.Certificate
-	for _, peer := range field(state, "peerCertificates", reflect.TypeOf(chain)).Seq2() {
-		cert, err := x509.ParseCertificate(peer.Elem().FieldByName("Raw").Bytes())
-		if err != nil {
-			return nil
-		}
-		chain = append(chain, cert)
+// PeerCertificates returns the chain that the peer sent when session began, or nil.
+func PeerCertificates(session *tls.SessionState) []*x509.Certificate {
+	return certificates(field(session, "peerCertificates", reflect.TypeFor[[]*x509.Certificate]()))
+}
+
+// VerifiedChains returns the chains by which crypto/tls trusted that peer, or nil.
+func VerifiedChains(session *tls.SessionState) (chains [][]*x509.Certificate) {
+	for _, chain := range field(session, "verifiedChains", reflect.TypeOf(chains)).Seq2() {
+		chains = append(chains, certificates(chain))
 	}
-	return chain
+	return chains
+}
+
+// certificates takes a []*x509.Certificate, whose type field has checked.
+func certificates(list reflect.Value) (certs []*x509.Certificate) {
+	for _, cert := range list.Seq2() {
+		certs = append(certs, (*x509.Certificate)(cert.UnsafePointer()))
+	}
+	return certs
 }
 
 // field returns the zero value of want if there is no such field.
