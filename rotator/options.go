@@ -17,8 +17,9 @@ import (
 // certificates are never replaced because of that, and missing names are added.
 type Options struct {
 	// Secret holds the CA, its key and the serving certificate. It is created
-	// if it is absent, and taken over if someone else has filled it, unless that
-	// issuer still manages it. An empty namespace means the pod's own.
+	// if it is absent, and taken over if it has a certificate for one of the names
+	// below, unless another issuer still manages it. Someone else's key is left
+	// alone, and reported. An empty namespace means the pod's own.
 	Secret types.NamespacedName
 
 	// Service adds the four usual names of that Service, from "name" to
@@ -52,7 +53,9 @@ type Options struct {
 	// replaced, which is how far a replica or a mount may lag. Zero means one
 	// hour. Settle plus Overlap must be under a third of CALifetime.
 	Overlap time.Duration
-	// KeyType applies to keys that this replica generates.
+	// KeyType applies to keys that this replica generates. Leave it unset after
+	// a move from cert-controller, whose CA's successors then get RSA keys, without
+	// which a rollback to it fails calls.
 	KeyType KeyType
 
 	// Labels and Annotations are added to each Secret where they are missing.

@@ -192,7 +192,9 @@ func (o Options) setDurations(c *protocol.Config) error {
 
 func (o Options) setKeyType(c *protocol.Config) error {
 	switch o.KeyType {
-	case "", ECDSAP256:
+	case "":
+	case ECDSAP256:
+		c.OnlyECDSA = true
 	case RSA2048:
 		c.RSABits = 2048
 	case RSA3072:

@@ -72,7 +72,12 @@ func parallelScene(t *testing.T, edits ...func(*rotator.Options)) *scene {
 
 func newScene(t *testing.T, edits ...func(*rotator.Options)) *scene {
 	t.Helper()
-	s := &scene{t: t, cluster: suite.Cluster(t), loads: map[string]*fleet.Load{}}
+	return newSceneOn(t, suite.Cluster(t), edits...)
+}
+
+func newSceneOn(t *testing.T, cluster *testcluster.Cluster, edits ...func(*rotator.Options)) *scene {
+	t.Helper()
+	s := &scene{t: t, cluster: cluster, loads: map[string]*fleet.Load{}}
 	var err error
 	s.ns, err = s.cluster.Namespace(t.Context())
 	require.NoError(t, err)

@@ -27,7 +27,7 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 	for name, inherited := range map[string]func(*scene) map[string][]byte{
 		"a CA that may not sign for the names": func(*scene) map[string][]byte {
 			ca := constrainedCA("corp.example")
-			data := secretData(ca, ca.Leaf("www.corp.example"))
+			data := secretData(ca, ca.Leaf(serviceName))
 			data["ca.key"] = ca.KeyPEM()
 			return data
 		},

@@ -59,7 +59,7 @@ func (d *decision) works(leaf *KeyPair, cas []*x509.Certificate, at time.Time) (
 
 // callersCAs returns what the callers of an adopted leaf can be taken to trust.
 func (d *decision) callersCAs(leaf *KeyPair) []*x509.Certificate {
-	cas := trust.Union(d.view.Main.CAs, d.view.targetCAs())
+	cas := trust.Union(d.view.Main.CAs, d.targetCAs)
 	known := slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return anchors(ca, leaf.Chain) })
 	// Before the adoption, or without a bundle to look at, its root may be one that we have not seen.
 	mayBeUnseen := d.state == nil || !slices.ContainsFunc(d.targets, resolvedTarget.usable)

@@ -14,8 +14,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
+
+const takeOver = "livecert/take-over"
 
 // inherited returns a world whose Secret and target someone else has filled.
 func inherited(t *testing.T, data map[string][]byte) (*world, *replica) {
@@ -34,6 +37,7 @@ func TestAdoptedCAStaysByteForByte(t *testing.T) {
 	data := foreignData(ca, ca.Leaf("old.example"), true)
 	data["ca.crt"] = append([]byte("# as they wrote it\n"), data["ca.crt"]...)
 	w, r := inherited(t, data)
+	w.annotate(takeOver, "true")
 
 	require.Equal(t, reasons{adopted, issued}, w.after(0, r))
 	require.Equal(t, data["ca.crt"], w.secrets[mainName].Data["ca.crt"])
@@ -130,6 +134,7 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, r := inherited(t, data)
+			w.annotate(takeOver, "true")
 			r.config.Main.Hosts = append(r.config.Main.Hosts, "hook")
 			w.sync(r)
 			require.True(t, r.ready())
@@ -175,7 +180,7 @@ func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
 			require.Contains(t, w.after(1, r), promoted)
 			require.Len(t, r.leaf().Chain, 1, "no path through the old CA could work")
 			require.True(t, r.ready())
-			require.Empty(t, slices.DeleteFunc(r.plan.Findings, func(f protocol.Finding) bool { return f.Reason == protocol.ReasonNoTargets }))
+			require.Empty(t, slices.DeleteFunc(r.plan.Findings, func(f provider.Condition) bool { return f.Reason == provider.ReasonNoTargets }))
 		})
 	}
 }
@@ -212,14 +217,14 @@ func TestControllerReferenceCountsOnlyWithACertificateOfItsOwn(t *testing.T) {
 	for _, name := range names {
 		w.edit(name, func(s *corev1.Secret) { maps.Copy(s.Data, foreignData(ca, ca.Leaf(host), false)) })
 		require.Empty(t, w.after(time.Minute, r))
-		require.Contains(t, r.finding(protocol.ReasonRefused), name.String()+`: its controller "Shop/shop"`)
+		require.Contains(t, r.finding(provider.ReasonSecretRefused), name.String()+`: its controller "Shop/shop"`)
 	}
 
 	c.Owner = &parent
 	r = w.replica(c)
 	w.sync(r)
 	require.NotEmpty(t, w.after(time.Minute, r))
-	require.Empty(t, r.finding(protocol.ReasonRefused))
+	require.Empty(t, r.finding(provider.ReasonSecretRefused))
 }
 
 func TestRefusedSecretIsServedButNotWritten(t *testing.T) {
@@ -241,7 +246,7 @@ func TestRefusedSecretIsServedButNotWritten(t *testing.T) {
 			w.edit(mainName, mark)
 			require.Empty(t, w.after(0, r))
 			require.Empty(t, w.after(time.Hour, r))
-			require.Contains(t, r.finding(protocol.ReasonRefused), reason)
+			require.Contains(t, r.finding(provider.ReasonSecretRefused), reason)
 			require.True(t, r.ready())
 			require.Equal(t, leaf.CertPEM(), r.leaf().CertPEM)
 		})

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/livecert/livecert/provider"
 )
 
 // advance chooses the next write to a sound Secret, if it needs one.
@@ -80,7 +82,7 @@ func (d *decision) planStaging(s *State) bool {
 	}
 	if requested {
 		// One at a time, or a stream of requests would grow the bundles without bound.
-		d.warn(ReasonRotationWaiting, d.Main.name(), "a requested rotation starts when the one in progress has pruned its old CA")
+		d.warn(provider.ReasonRotationWaiting, d.Main.name(), "a requested rotation starts when the one in progress has pruned its old CA")
 	}
 	return false
 }
@@ -115,14 +117,14 @@ func (d *decision) planPromotion(s *State) bool {
 		d.write(d.promote(s), ReasonPromoted, "Promoted the new CA at once, because no caller accepts the adopted certificate")
 	default:
 		for _, name := range stuck {
-			d.problem(ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
+			d.problem(provider.ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until %s can be given the new CA; the old one expires at %s",
 				name, old.NotAfter.Format(time.RFC3339)))
 		}
 		if d.memory.lasted(publishedFact(s.Next.Cert()), wait+overdue) {
 			d.reportUnsettled(s.Next.Cert(), wait)
 		}
 		if !d.canIssue(s) && !d.Main.satisfiedBy(s.Leaf.Cert()) {
-			d.warn(ReasonHostNotCovered, d.Main.name(), "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
+			d.warn(provider.ReasonHostNotCovered, d.Main.name(), "the adopted certificate lacks a configured name, which it gets when the new CA is promoted")
 		}
 		return false
 	}
@@ -150,7 +152,7 @@ func (d *decision) planPrune(s *State) bool {
 		}
 	}
 	for _, name := range waitingFor {
-		d.problem(ReasonRotationWaiting, name, fmt.Errorf("the old CA is kept until %s can be brought up to date", name))
+		d.problem(provider.ReasonRotationWaiting, name, fmt.Errorf("the old CA is kept until %s can be brought up to date", name))
 	}
 	if d.memory.lasted(unusedFact(s), wait+overdue) {
 		d.reportUnsettled(s.Signer.Cert(), d.Settle)

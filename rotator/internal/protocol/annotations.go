@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
 )
 
 const annotationPrefix = "livecert/"
@@ -16,14 +17,20 @@ const (
 	RotateEmergencyAnnotation = annotationPrefix + "rotate-emergency"
 )
 
-var requestAnnotations = []string{RotateAnnotation, RotateEmergencyAnnotation}
+// takeOverAnnotation, if "true", hands over a Secret whatever it holds.
+const takeOverAnnotation = annotationPrefix + "take-over"
+
+var (
+	requestAnnotations = []string{RotateAnnotation, RotateEmergencyAnnotation}
+	knownAnnotations   = append([]string{takeOverAnnotation, scheduleAnnotation}, requestAnnotations...)
+)
 
 // UnknownAnnotations returns, in order, the keys under "livecert/" that mean
 // nothing on the CA's Secret. Most are misspelt requests.
 func UnknownAnnotations(annotations map[string]string) []string {
 	var unknown []string
 	for key := range annotations {
-		if strings.HasPrefix(key, annotationPrefix) && key != scheduleAnnotation && !slices.Contains(requestAnnotations, key) {
+		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(knownAnnotations, key) {
 			unknown = append(unknown, key)
 		}
 	}
@@ -40,7 +47,7 @@ func (d *decision) reportAnnotations() {
 	if main := d.view.Main; main.Object != nil {
 		for _, key := range UnknownAnnotations(main.Object.Annotations) {
 			name := annotationName(key, d.Main)
-			d.warn(ReasonUnknownAnnotation, name, fmt.Sprintf("%s is unknown, and has no effect: remove it; a rotation is asked for with %s",
+			d.warn(provider.ReasonUnknownAnnotation, name, fmt.Sprintf("%s is unknown, and has no effect: remove it; a rotation is asked for with %s",
 				name, strings.Join(requestAnnotations, " or ")))
 		}
 	}
@@ -50,7 +57,7 @@ func (d *decision) reportAnnotations() {
 		}
 		for _, key := range requestAnnotations {
 			if name := annotationName(key, d.Extras[i]); extra.Object.Annotations[key] != "" && d.Annotations[key] == "" {
-				d.warn(ReasonUnknownAnnotation, name, fmt.Sprintf("%s has no effect there: move it to %s, which holds the CA", name, d.Main.name()))
+				d.warn(provider.ReasonUnknownAnnotation, name, fmt.Sprintf("%s has no effect there: move it to %s, which holds the CA", name, d.Main.name()))
 			}
 		}
 	}

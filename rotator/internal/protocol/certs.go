@@ -3,6 +3,7 @@ package protocol
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/hex"
 	"net"
 	"slices"
@@ -19,6 +20,14 @@ func fingerprint(cert *x509.Certificate) string {
 	return hex.EncodeToString(sum[:])
 }
 
+func fingerprints(certs []*x509.Certificate) []string {
+	var ids []string
+	for _, cert := range certs {
+		ids = append(ids, fingerprint(cert))
+	}
+	return ids
+}
+
 func contains(certs []*x509.Certificate, cert *x509.Certificate) bool {
 	return slices.ContainsFunc(certs, cert.Equal)
 }
@@ -27,27 +36,28 @@ func filter(certs []*x509.Certificate, keep func(*x509.Certificate) bool) []*x50
 	return slices.DeleteFunc(slices.Clone(certs), func(cert *x509.Certificate) bool { return !keep(cert) })
 }
 
-// generation is positive for the CAs that were issued for this Secret, and
-// zero for all others.
-func (c *Config) generation(ca *x509.Certificate) int {
-	if !slices.Equal(ca.Subject.Organization, []string{caOrganization}) ||
-		!slices.Equal(ca.Subject.OrganizationalUnit, []string{c.Main.Secret.String()}) {
+// generationOf is positive for the subject of a CA that was issued for a Secret
+// of this name, and zero for all others.
+func (c *Config) generationOf(name pkix.Name) int {
+	if !slices.Equal(name.Organization, []string{caOrganization}) ||
+		!slices.Equal(name.OrganizationalUnit, []string{c.Main.Secret.String()}) {
 		return 0
 	}
 	// 31 bits, so that counting on from a forged number cannot overflow.
-	generation, err := strconv.ParseUint(ca.Subject.SerialNumber, 10, 31)
+	generation, err := strconv.ParseUint(name.SerialNumber, 10, 31)
 	if err != nil {
 		return 0
 	}
 	return int(generation)
 }
 
-func (c *Config) owns(ca *x509.Certificate) bool { return c.generation(ca) > 0 }
+// owns is true of another cluster's CA too: see lineage.go.
+func (c *Config) owns(ca *x509.Certificate) bool { return c.generationOf(ca.Subject) > 0 }
 
 func (c *Config) newestGeneration(cas []*x509.Certificate) int {
 	newest := 0
 	for _, ca := range cas {
-		newest = max(newest, c.generation(ca))
+		newest = max(newest, c.generationOf(ca.Subject))
 	}
 	return newest
 }

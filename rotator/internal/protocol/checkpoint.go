@@ -35,10 +35,8 @@ func (d *decision) waited(f fact, least time.Duration) bool {
 // may have been false for a while, seen only by a replica that has gone.
 func (d *decision) checkpointKey(f fact) string {
 	parts := []string{d.state.Epoch, f.of, f.in}
-	for _, t := range d.targets {
-		if f.in == t.Spec.String() && t.Object != nil {
-			parts = append(parts, cmp.Or(t.Object.LastWrites, t.Object.ResourceVersion))
-		}
+	if writes, ok := d.lastWritesTo(f.in); ok {
+		parts = append(parts, writes)
 	}
 	for i, extra := range d.view.Extras {
 		restsOnIt := f.in == d.extraName(i) || f.kind == previousUnused || f.kind == orphanSuperseded
@@ -48,6 +46,19 @@ func (d *decision) checkpointKey(f fact) string {
 	}
 	digest := sha256.Sum256([]byte(strings.Join(parts, " ")))
 	return fmt.Sprintf("%s/%x", f.kind, digest[:8])
+}
+
+func (d *decision) lastWritesTo(target string) (writes string, exists bool) {
+	if d.lastWrites == nil {
+		d.lastWrites = make(map[string]string, len(d.targets))
+		for _, t := range d.targets {
+			if t.Object != nil {
+				d.lastWrites[t.Spec.String()] = cmp.Or(t.Object.LastWrites, t.Object.ResourceVersion)
+			}
+		}
+	}
+	writes, exists = d.lastWrites[target]
+	return writes, exists
 }
 
 // checkpointed returns how long f has lasted at least, by the Secret's account.

@@ -148,7 +148,7 @@ func TestOverdueRotationIsReportedByAReplicaThatJustStarted(t *testing.T) {
 			w.elapsed, r = due+late, w.replica(r.config)
 			w.sync(r)
 			require.Equal(t, late > 0, r.plan.Status.Overdue, phase)
-			require.Equal(t, late > 0, r.finding(protocol.ReasonRotationOverdue) != "", phase)
+			require.Equal(t, late > 0, r.finding(provider.ReasonRotationOverdue) != "", phase)
 		}
 		w.after(r.config.Settle, r)
 		w.after(r.config.Overlap, r)

@@ -54,6 +54,8 @@ type Config struct {
 	ReadyAfter time.Duration
 	// RSABits selects RSA keys; zero means ECDSA P-256.
 	RSABits int
+	// OnlyECDSA rules out the RSA key that a successor of cert-controller's CA gets.
+	OnlyECDSA bool
 
 	Labels, Annotations map[string]string
 	Owner               *metav1.OwnerReference

@@ -1,10 +1,13 @@
 package protocol
 
 import (
+	"crypto/x509"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/provider"
 )
 
 // A decision holds the inputs of one call of Decide, and the plan so far.
@@ -15,6 +18,11 @@ type decision struct {
 	now    Time
 
 	targets []resolvedTarget
+	// targetCAs are all that any target holds, and covered says whether a host is ours.
+	targetCAs []*x509.Certificate
+	covered   func(host string) bool
+	// lastWrites has those of each target by name, once a checkpoint has asked.
+	lastWrites map[string]string
 	// state is nil unless the Secret is sound and ours to manage.
 	state *State
 	// outdated is set if the Secret is an old copy, whose CAs must not come back.
@@ -24,13 +32,15 @@ type decision struct {
 	waits   []fact
 	waiting bool
 	plan    Plan
+	found   map[FindingID]bool
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
-	v = c.withOwnExtras(v)
-	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v)}
+	v = c.withEvidence(v, m)
+	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), targetCAs: v.targetCAs(), covered: c.coverage(v)}
+	d.found = map[FindingID]bool{}
 	m.verdicts.Begin()
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
@@ -49,10 +59,11 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 		d.advance(d.state)
 		d.planExtras(d.state)
 		d.planBundles(d.state)
+		d.planLedger(d.state)
 		d.planCheckpoint()
 	}
 	if v.skewed() {
-		d.problem(ReasonClockSkew, d.Main.name(), fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
+		d.problem(provider.ReasonClockSkew, d.Main.name(), fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
 	}
 	d.reportTargets()
 	d.reportVerdicts()
@@ -77,6 +88,7 @@ func (d *decision) write(next step, reason Reason, message string) {
 		if err != nil {
 			return nil, err
 		}
+		s.ledger = d.ledgerFor(s)
 		data, err := s.data()
 		if err != nil {
 			return nil, err
@@ -97,17 +109,17 @@ func (d *decision) annotations() map[string]string {
 	return withMissing(secret.Annotations, d.Annotations)
 }
 
-func (d *decision) problem(reason Reason, subject string, err error) {
-	d.find(Finding{Notice: Notice{reason, err.Error()}, Subject: subject, Err: err})
+func (d *decision) problem(reason provider.Reason, subject string, err error) {
+	d.find(engine.Failure(reason, subject, err))
 }
 
-func (d *decision) warn(reason Reason, subject, message string) {
-	d.find(Finding{Notice: Notice{reason, message}, Subject: subject})
+func (d *decision) warn(reason provider.Reason, subject, message string) {
+	d.find(engine.Warning(reason, subject, message))
 }
 
 // find drops a repeat, as when a promotion and a prune wait for the same target.
-func (d *decision) find(f Finding) {
-	if !slices.ContainsFunc(d.plan.Findings, func(other Finding) bool { return other.Reason == f.Reason && other.Subject == f.Subject }) {
-		d.plan.Findings = append(d.plan.Findings, f)
+func (d *decision) find(f provider.Condition) {
+	if id := IDOf(f); !d.found[id] {
+		d.found[id], d.plan.Findings = true, append(d.plan.Findings, f)
 	}
 }

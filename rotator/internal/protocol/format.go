@@ -26,8 +26,9 @@ const (
 	keyNextKey = "next-ca.key"
 	keyCross   = "cross.crt"
 	keyRecord  = "livecert.json"
-	// keyCheckpoint is apart from the record, whose unknown fields a write drops.
+	// These are apart from the record, whose unknown fields a write drops.
 	keyCheckpoint = "livecert-checkpoint.json"
+	keyLedger     = "livecert-ledger.json"
 )
 
 // record is the content of keyRecord. It names CAs of ca.crt by fingerprint.
@@ -45,6 +46,8 @@ type Stored struct {
 	Object *corev1.Secret
 	// Refusal says why the Secret must not be written.
 	Refusal error
+	// foreign is set if one cause of Refusal is content that is not known to be ours.
+	foreign bool
 	// Leaf and CAs are whatever tls.crt, tls.key and ca.crt hold.
 	Leaf *KeyPair
 	CAs  []*x509.Certificate
@@ -54,8 +57,10 @@ type Stored struct {
 	// Recorded is set if the record and the keys agree. Without it, State is
 	// what can be made of someone else's Secret, or of a damaged one.
 	Recorded bool
-	// history is from the record, even one that the keys contradict.
+	// history and the named CAs are from the record, even one that the keys contradict.
 	history    History
+	named      []string
+	ledger     ledger
 	checkpoint checkpoint
 	// signerErr says why an adopted signer cannot issue our certificates.
 	signerErr error
@@ -68,13 +73,15 @@ type Stored struct {
 func (c *Config) ReadExtra(secret *corev1.Secret) *Stored {
 	stored := readCommon(secret)
 	if secret != nil {
-		stored.Refusal = c.extraRefusal(secret, stored.holdsForeignLeaf())
+		stored.refuse(c.checkContent(stored, evidence{}), c.extraRefusal(secret, stored.holdsForeignLeaf()))
 	}
 	return stored
 }
 
 // ReadMain reads the CA's Secret. It may be nil.
-func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
+func (c *Config) ReadMain(secret *corev1.Secret) *Stored { return c.readMain(secret, nil) }
+
+func (c *Config) readMain(secret *corev1.Secret, before map[string][]byte) *Stored {
 	stored := readCommon(secret)
 	if secret == nil {
 		return stored
@@ -89,7 +96,8 @@ func (c *Config) ReadMain(secret *corev1.Secret) *Stored {
 	}
 	managed := *stored
 	c.readState(&managed)
-	if stored.Refusal = c.refusal(secret, managed.holdsForeignLeaf()); stored.Refusal != nil {
+	named := filter(stored.CAs, func(ca *x509.Certificate) bool { return slices.Contains(managed.named, fingerprint(ca)) })
+	if stored.refuse(c.checkContent(stored, evidence{named, before}), c.refusal(secret, managed.holdsForeignLeaf())); stored.Refusal != nil {
 		return stored
 	}
 	return &managed
@@ -103,6 +111,10 @@ func (c *Config) readState(stored *Stored) {
 		rec = record{}
 	}
 	stored.history = rec.History
+	stored.named = slices.DeleteFunc(append([]string{rec.Signer, rec.Next}, rec.Previous...), func(id string) bool { return id == "" })
+	if json.Unmarshal(secret.Data[keyLedger], &stored.ledger) != nil {
+		stored.ledger = ledger{} // The CAs in doubt stay.
+	}
 	if json.Unmarshal(secret.Data[keyCheckpoint], &stored.checkpoint) != nil {
 		stored.checkpoint = nil // The waits start again.
 	}
@@ -111,6 +123,7 @@ func (c *Config) readState(stored *Stored) {
 		Signer:    caFor(secret.Data[keyCAKey], stored.CAs),
 		Next:      caFor(secret.Data[keyNextKey], stored.CAs),
 		History:   rec.History,
+		ledger:    stored.ledger,
 		bundlePEM: secret.Data[keyCAs],
 	}
 	if state.Next != nil && (!c.owns(state.Next.Cert()) || contains(certOf(state.Signer), state.Next.Cert())) {
@@ -122,10 +135,13 @@ func (c *Config) readState(stored *Stored) {
 	if state.Signer == nil && (state.Next == nil || state.Leaf == nil) {
 		return
 	}
+	// Beside a record, a CA with our subject that it does not know is another cluster's.
+	hasRecord := rec.Version == formatVersion && rec.Signer == state.record().Signer
 	for _, ca := range stored.CAs {
 		switch {
 		case contains(certOf(state.Signer), ca), contains(certOf(state.Next), ca):
-		case slices.Contains(rec.Previous, fingerprint(ca)), c.owns(ca):
+		case slices.Contains(rec.Previous, fingerprint(ca)),
+			c.owns(ca) && (!hasRecord || rec.isRetired(ca) || rec.Next == fingerprint(ca)):
 			state.Previous = append(state.Previous, ca)
 		default:
 			state.Bystanders = append(state.Bystanders, ca)
@@ -229,9 +245,7 @@ func (s *State) record() record {
 	if s.Next != nil {
 		rec.Next = fingerprint(s.Next.Cert())
 	}
-	for _, ca := range s.Previous {
-		rec.Previous = append(rec.Previous, fingerprint(ca))
-	}
+	rec.Previous = fingerprints(s.Previous)
 	return rec
 }
 
@@ -243,6 +257,9 @@ func (s *State) data() (map[string][]byte, error) {
 	}
 	data := leafData(s.Leaf, s.Bundle())
 	data[keyRecord], data[keyCAKey], data[keyNextKey], data[keyCross] = rec, nil, nil, nil
+	if data[keyLedger], err = s.ledger.encode(); err != nil {
+		return nil, err
+	}
 	if s.Signer != nil {
 		data[keyCAKey] = s.Signer.KeyPEM
 	}

@@ -42,6 +42,10 @@ type Due struct{ At, Overdue time.Time }
 func Inspect(secret *corev1.Secret, now time.Time) (*Inspection, error) {
 	c := &Config{Main: Subject{Secret: types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}}}
 	stored := c.ReadMain(secret)
+	if stored.foreign && len(secret.Data[keyRecord]) == 0 {
+		// Only a replica knows the names that would make it this server's.
+		stored.Refusal = c.refusal(secret, stored.holdsForeignLeaf())
+	}
 	if !stored.Recorded {
 		return nil, stored.whyNotRecorded()
 	}

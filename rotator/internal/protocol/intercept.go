@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/provider"
 )
 
 // blockingWebhook names the entry of ours that the API server could not call to
@@ -21,7 +22,7 @@ func (d *decision) blockingWebhook(t resolvedTarget) string {
 
 func (d *decision) reportInterception(t resolvedTarget) {
 	if name := d.blockingWebhook(t); name != "" {
-		d.warn(ReasonTargetIntercepted, t.Spec.String(), fmt.Sprintf(
+		d.warn(provider.ReasonWebhookInterceptsTarget, t.Spec.String(), fmt.Sprintf(
 			"writes to %s wait for our own webhook %s, so readiness does not wait for them: if this lasts, exclude that object with objectSelector or matchConditions",
 			t.Spec, name))
 	}
@@ -29,7 +30,7 @@ func (d *decision) reportInterception(t resolvedTarget) {
 	main := d.view.Main
 	for _, slot := range t.slots {
 		if main.ReadErr == nil && slot.GuardsSecrets() && slot.MayIntercept(d.secretWith(d.Main.Secret, d.base(), nil), d.view.NamespaceLabels) {
-			d.warn(ReasonSelfInterception, entryName(t, slot), fmt.Sprintf(
+			d.warn(provider.ReasonWebhookInterceptsSecret, entryName(t, slot), fmt.Sprintf(
 				"webhook %s of %s may intercept writes to secret %s, which blocks the install, and every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
 				slot.Name, t.Spec, d.Main.Secret))
 		}

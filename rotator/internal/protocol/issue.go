@@ -68,11 +68,12 @@ func (c *Config) leafExpiry(ca *x509.Certificate, now time.Time) time.Time {
 	return earlier(expiry(now, lifetime), ca.NotAfter)
 }
 
-func (c *Config) newCA(generation int, now time.Time) (*KeyPair, error) {
-	return c.issue(&x509.Certificate{
+// newCA makes the successor of predecessors, which may be empty.
+func (c *Config) newCA(generation int, l line, predecessors []*x509.Certificate, now time.Time) (*KeyPair, error) {
+	template := &x509.Certificate{
 		Subject: pkix.Name{
 			// The random part keeps subjects distinct when a generation is used twice.
-			CommonName:         fmt.Sprintf("livecert CA %d %s", generation, rand.Text()[:8]),
+			CommonName:         fmt.Sprintf("livecert CA %d %s %s", generation, rand.Text()[:8], l),
 			Organization:       []string{caOrganization},
 			OrganizationalUnit: []string{c.Main.Secret.String()},
 			SerialNumber:       strconv.Itoa(generation),
@@ -84,7 +85,11 @@ func (c *Config) newCA(generation int, now time.Time) (*KeyPair, error) {
 		// One intermediate: the cross-certificate of its successor.
 		MaxPathLen:            1,
 		BasicConstraintsValid: true,
-	}, nil)
+	}
+	if template.DNSNames = c.inheritedName(predecessors); template.DNSNames != nil {
+		return c.issueForCertController(template)
+	}
+	return c.issue(template, nil)
 }
 
 func (c *Config) newLeaf(subject Subject, ca *KeyPair, cross *x509.Certificate, now time.Time) (*KeyPair, error) {

@@ -131,7 +131,7 @@ func TestNewcomerDoesNotBelieveAnOldCopyOfTheSecret(t *testing.T) {
 	r = w.replica(r.config)
 	require.Empty(t, w.after(0, r))
 	require.Empty(t, r.memory.Served().CAs)
-	require.Contains(t, r.finding(protocol.ReasonSecretLost), "outdated")
+	require.Contains(t, r.finding(provider.ReasonSecretLost), "outdated")
 	require.Equal(t, reasons{created, injected}, w.after(3*time.Second, r))
 	require.True(t, r.ready())
 	require.NotContains(t, w.bundle(0), revoked)
@@ -158,8 +158,8 @@ func TestFirstInstallWithAnUnreadableTargetHasLostNothing(t *testing.T) {
 	r := w.replica(newConfig(1))
 	r.view.Targets[0].ReadErr = errDenied
 	require.Empty(t, w.after(0, r))
-	require.Contains(t, r.finding(protocol.ReasonTargetFailed), "denied")
-	require.Empty(t, r.finding(protocol.ReasonSecretLost))
+	require.Contains(t, r.finding(provider.ReasonTargetFailed), "denied")
+	require.Empty(t, r.finding(provider.ReasonSecretLost))
 	require.Equal(t, reasons{created}, w.after(3*time.Second, r))
 }
 
@@ -168,7 +168,7 @@ func TestNoRestoreWithoutAReadableTarget(t *testing.T) {
 	w.edit(mainName, func(s *corev1.Secret) { s.Data = nil })
 	r.view.Targets[0].ReadErr = errDenied
 	require.Empty(t, w.after(time.Minute, r))
-	require.Contains(t, r.finding(protocol.ReasonSecretLost), "newer CA cannot be ruled out")
+	require.Contains(t, r.finding(provider.ReasonSecretLost), "newer CA cannot be ruled out")
 }
 
 func TestUnrelatedCAIsServedOnlyAfterSettle(t *testing.T) {
@@ -183,14 +183,14 @@ func TestUnrelatedCAIsServedOnlyAfterSettle(t *testing.T) {
 	require.Equal(t, 2, w.state().Generation)
 
 	w.sync(slow)
-	w.after(slow.config.Settle-1, slow)
+	require.Equal(t, reasons{noted}, w.after(slow.config.Settle-1, slow), "the search for lost CAs is over")
 	require.Same(t, own, slow.leaf())
 	require.Len(t, slow.memory.Served().CAs, 2)
 	w.after(1, slow)
 	require.Equal(t, newcomer.leaf().CertPEM, slow.leaf().CertPEM)
 
 	require.Empty(t, w.after(slow.config.Overlap-1, slow))
-	require.Equal(t, reasons{injected}, w.after(1, slow))
+	require.Equal(t, reasons{injected, noted}, w.after(1, slow))
 	require.Equal(t, w.state().Published(), w.bundle(0))
 }
 
@@ -212,7 +212,7 @@ func TestUninstallIsNotUndone(t *testing.T) {
 	require.Empty(t, w.after(0, r), "the rest of the uninstall is still to come")
 	w.targets[0].object, w.targets[1].object = nil, nil
 	require.Empty(t, w.after(time.Hour, r))
-	require.Contains(t, r.finding(protocol.ReasonSecretLost), "every required target is gone")
+	require.Contains(t, r.finding(provider.ReasonSecretLost), "every required target is gone")
 	require.True(t, r.ready())
 
 	w.setBundle(0, nil)

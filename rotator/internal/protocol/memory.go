@@ -3,6 +3,7 @@ package protocol
 import (
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +16,16 @@ import (
 type Memory struct {
 	// stored is the last sound version of the CA's Secret.
 	stored *Stored
-	// observedGeneration is the newest generation known to be no newer than stored.
+	// observed are the CAs with our subject that are known to be no newer than
+	// stored, and observedGeneration is the highest that any of them has had.
+	observed           []*x509.Certificate
 	observedGeneration int
+	// sawLoss is set once a sound Secret has been seen to go.
+	sawLoss bool
+	// ours are the CAs that are known to have been made for this very Secret.
+	ours []*x509.Certificate
+	// placings are those that the ledger has yet to be told of.
+	placings map[placing]bool
 	// extras has the last version of each extra Secret that had a certificate.
 	extras []*corev1.Secret
 	// sawTarget is set once a required target has been seen to exist.
@@ -51,8 +60,9 @@ type fact struct {
 type factKind string
 
 const (
-	secretLost  factKind = "secretLost"
-	extraAbsent factKind = "extraAbsent"
+	secretLost      factKind = "secretLost"
+	secretUnchanged factKind = "secretUnchanged"
+	extraAbsent     factKind = "extraAbsent"
 	// caPublished is about the CA's Secret, and caHeld about any other object.
 	caPublished      factKind = "caPublished"
 	caHeld           factKind = "caHeld"
@@ -100,16 +110,26 @@ func (d *decision) observe() {
 }
 
 func (m *Memory) remember(d *decision) {
+	if d.state != nil {
+		m.ours, m.placings = d.stillOurs(d.state), d.unrecordedPlacings(d.state)
+	}
 	switch main := d.view.Main; {
+	case main.foreign:
+		// It may be a mistake, after which a restore is wanted.
 	case main.Refusal != nil:
 		// It is someone else's now, and so is restoring it.
 		m.stored = nil
 	case d.state == nil:
+		m.sawLoss = m.sawLoss || m.stored != nil
 	case d.state.Leaf == nil && m.stored != nil && d.state.sameSigner(m.stored.State):
 		// Keep the version that still has the leaf.
 	default:
 		m.stored = main.Stored
-		m.observedGeneration = max(m.observedGeneration, d.state.Generation, d.newestGeneration(d.view.targetCAs()))
+		if !d.anyUnread() {
+			m.observed = nil
+		}
+		m.observed = trust.Union(m.observed, filter(slices.Concat(d.targetCAs, main.CAs), d.owns))
+		m.observedGeneration = max(m.observedGeneration, d.state.Generation, d.newestGeneration(m.observed))
 	}
 	for i, extra := range d.view.Extras {
 		if extra.ReadErr == nil && extra.Refusal == nil && extra.Leaf != nil {
@@ -134,6 +154,7 @@ func (d *decision) facts() []fact {
 	if s == nil {
 		return append(facts, fact{kind: secretLost})
 	}
+	facts = append(facts, d.unchangedFact())
 	for _, ca := range trust.Union(certOf(s.Signer), certOf(s.Next)) {
 		facts = append(facts, publishedFact(ca))
 		for _, t := range d.targets {
@@ -158,13 +179,17 @@ func (d *decision) facts() []fact {
 		facts = append(facts, unusedFact(s))
 	}
 	if s.Leaf != nil && !d.anyRequired(func(t resolvedTarget) bool { return !t.holds(s.Signer.Cert()) }) {
-		for _, ca := range d.orphans(s, d.view.targetCAs()) {
+		for _, ca := range d.orphans(s) {
 			if len(d.extrasBehind(s, ca)) == 0 {
 				facts = append(facts, orphanFact(s, ca))
 			}
 		}
 	}
 	return facts
+}
+
+func (d *decision) unchangedFact() fact {
+	return fact{kind: secretUnchanged, of: d.view.Main.Object.ResourceVersion}
 }
 
 func publishedFact(ca *x509.Certificate) fact { return fact{kind: caPublished, of: fingerprint(ca)} }
@@ -184,11 +209,4 @@ func orphanFact(s *State, orphan *x509.Certificate) fact {
 // verifyFact is about the leaf's issuer, so that a renewal does not restart the count.
 func verifyFact(leaf *KeyPair) fact {
 	return fact{kind: targetsVerify, of: fmt.Sprintf("%x/%x", leaf.Cert().RawIssuer, leaf.Cert().AuthorityKeyId)}
-}
-
-// orphans picks from cas those of ours that the Secret does not know, which the
-// loss of an earlier Secret leaves behind.
-func (d *decision) orphans(s *State, cas []*x509.Certificate) []*x509.Certificate {
-	published := s.Published()
-	return filter(cas, func(ca *x509.Certificate) bool { return d.owns(ca) && !contains(published, ca) })
 }

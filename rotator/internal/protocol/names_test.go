@@ -51,6 +51,7 @@ func TestNotReadyWithSomeoneElsesNames(t *testing.T) {
 	data := foreignData(ca, ca.Leaf("old.example"), true)
 
 	w, r := inherited(t, data)
+	w.annotate(takeOver, "true")
 	w.denied[mainName] = true
 	w.sync(r)
 	require.ErrorContains(t, r.memory.Served().NotReady, "names")
@@ -59,6 +60,7 @@ func TestNotReadyWithSomeoneElsesNames(t *testing.T) {
 	require.True(t, r.ready())
 
 	w, r = inherited(t, data)
+	w.annotate(takeOver, "true")
 	w.edit(mainName, func(s *corev1.Secret) { s.Immutable = ptr.To(true) })
 	w.sync(r)
 	require.ErrorContains(t, r.memory.Served().NotReady, "names")

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
@@ -33,6 +34,12 @@ type oracle struct {
 	published     []*x509.Certificate
 	retired, gone map[string]bool
 
+	// strays first reached a bundle when the Secret no longer had them, by a patch
+	// that outlived it. They may be taken for another cluster's, and then stay.
+	strays map[string]bool
+	// copied are other clusters' CAs, by target, which only a loss of the Secret puts in doubt.
+	copied map[int]*x509.Certificate
+
 	// history has each target's versions, for an API server that lags.
 	history [][]version
 	// A wiped bundle or an emergency suspends the invariant.
@@ -54,12 +61,15 @@ func newOracle(s *simulation) *oracle {
 	config := simulatedConfig()
 	return &oracle{
 		simulation: s, config: config, stored: config.ReadMain(nil), history: make([][]version, len(s.targets)),
+		strays: map[string]bool{}, copied: map[int]*x509.Certificate{},
 		everStored: map[string]bool{}, retired: map[string]bool{}, gone: map[string]bool{}, verified: map[verification]time.Time{},
 	}
 }
 
 func (o *oracle) ours(cas []*x509.Certificate) []*x509.Certificate {
-	return slices.DeleteFunc(slices.Clone(cas), func(ca *x509.Certificate) bool { return !strings.HasPrefix(ca.Subject.CommonName, "livecert") })
+	return slices.DeleteFunc(slices.Clone(cas), func(ca *x509.Certificate) bool {
+		return !strings.HasPrefix(ca.Subject.CommonName, "livecert") || o.strays[ca.Subject.String()]
+	})
 }
 
 func names(cas []*x509.Certificate) (out []string) {
@@ -78,9 +88,29 @@ func (o *oracle) describe() string {
 	return fmt.Sprintf("Secret %s %q, targets %q %q", phase, names(stored.CAs), names(o.bundle(0)), names(o.bundle(1)))
 }
 
+// copyIn replaces the CA that was last copied into a bundle.
+func (o *oracle) copyIn(i int, ca *x509.Certificate) {
+	kept := slices.DeleteFunc(slices.Clone(o.bundle(i)), func(old *x509.Certificate) bool { return strings.HasPrefix(old.Subject.CommonName, "other") })
+	o.setBundle(i, pemread.EncodeCertificates(append(kept, ca)...))
+	o.copied[i] = ca
+}
+
+func (o *oracle) checkOthersCAs() {
+	if o.wiped || o.seen != nil && bytes.Contains(o.seen.Data["livecert-ledger.json"], []byte(`"searching"`)) {
+		clear(o.copied)
+	}
+	for i, ca := range o.copied {
+		require.True(o.t, slices.ContainsFunc(o.bundle(i), ca.Equal), "another cluster's CA was removed: %s", o.describe())
+	}
+	if o.companyRoot != nil {
+		require.True(o.t, slices.ContainsFunc(o.bundle(1), o.companyRoot.Equal), "the company's root was removed: %s", o.describe())
+	}
+}
+
 func (o *oracle) check() {
 	o.followSecret()
 	o.followTargets()
+	o.checkOthersCAs()
 	o.suspended, o.wiped = o.wiped || o.stored.Recorded && o.stored.State.Emergency, false
 	for i, a := range o.actors {
 		served := a.memory.Served()
@@ -170,6 +200,11 @@ func (o *oracle) followSecret() {
 				}
 			}
 			o.published = now
+			for _, ca := range now {
+				if o.strays[ca.Subject.String()] {
+					o.strays[ca.Subject.String()] = false // It has been restored.
+				}
+			}
 		}
 	}
 }
@@ -189,6 +224,9 @@ func (o *oracle) followTargets() {
 		require.LessOrEqual(o.t, len(o.ours(o.bundle(i))), maxOwnCAs, "the bundle grows: %s", o.describe())
 		for _, ca := range o.bundle(i) {
 			present[ca.Subject.String()] = true
+			if _, seen := o.strays[ca.Subject.String()]; !seen {
+				o.strays[ca.Subject.String()] = !o.stored.Recorded || !slices.ContainsFunc(o.published, ca.Equal)
+			}
 			require.False(o.t, o.gone[ca.Subject.String()], "the pruned CA %s is back: %s", ca.Subject.CommonName, o.describe())
 		}
 	}

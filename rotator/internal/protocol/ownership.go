@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/livecert/livecert/internal/target"
 )
 
 // The annotations by which issuers mark the Secrets that they fill.
@@ -72,17 +76,44 @@ func (s *Stored) holdsForeignLeaf() bool {
 	return s.Leaf != nil && !adopted && !slices.Equal(s.Leaf.Cert().Issuer.Organization, []string{caOrganization})
 }
 
-// withOwnExtras returns v, but with no extra certificate from an adopted CA
-// taken for someone else's. Only the CA's Secret can tell that.
-func (c *Config) withOwnExtras(v *View) *View {
+// refuse records why the Secret must not be written. Either cause may be nil.
+func (s *Stored) refuse(content, other error) {
+	s.foreign, s.Refusal = content != nil, cmp.Or(content, other)
+	if content != nil && other != nil {
+		s.Refusal = fmt.Errorf("%w; besides, %w", other, content)
+	}
+}
+
+// withEvidence returns v, with each refusal judged again by what one Secret alone
+// cannot tell: what it held before, and which CAs have been adopted.
+func (c *Config) withEvidence(v *View, m *Memory) *View {
 	own := *v
+	if v.Main.ReadErr == nil && v.Main.foreign && m.stored != nil {
+		own.Main.Stored = c.readMain(v.Main.Object, m.stored.Object.Data)
+	}
+	var published []*x509.Certificate
+	if own.Main.Recorded {
+		published = own.Main.State.Published()
+	}
 	own.Extras = slices.Clone(v.Extras)
 	for i, extra := range v.Extras {
-		if extra.Refusal != nil && v.Main.Recorded && slices.ContainsFunc(v.Main.State.Published(), extra.issuedBy) {
-			stored := *extra.Stored
-			stored.Refusal = c.extraRefusal(stored.Object, false)
-			own.Extras[i].Stored = &stored
+		if extra.Refusal == nil {
+			continue
 		}
+		// An adopted CA may sign for other servers too.
+		known := evidence{cas: filter(published, c.owns)}
+		if slices.ContainsFunc(extra.Object.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == target.FieldManager }) {
+			known.cas = published
+		}
+		if m.extras != nil && m.extras[i] != nil {
+			known.before = m.extras[i].Data
+		}
+		stored := *extra.Stored
+		stored.refuse(c.checkContent(&stored, known), c.extraRefusal(stored.Object, stored.holdsForeignLeaf() && !slices.ContainsFunc(published, stored.issuedBy)))
+		if stored.foreign {
+			stored.Leaf = nil // It is neither served nor waited for.
+		}
+		own.Extras[i].Stored = &stored
 	}
 	return &own
 }

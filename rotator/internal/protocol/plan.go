@@ -13,9 +13,11 @@ type Plan struct {
 	Main *SecretWrite
 	// Extras and Bundles are in the order of the View, with nil for each
 	// object that needs no write.
-	Extras   []*SecretWrite
-	Bundles  []*BundleWrite
-	Findings []Finding
+	Extras  []*SecretWrite
+	Bundles []*BundleWrite
+	// Findings are what a person should know about. No two have the same reason
+	// and subject. One that keeps the rotator from doing its job is a failure.
+	Findings []provider.Condition
 	Status   provider.Rotation
 	Verdicts []provider.Verdict
 	// Recheck is set while a wait runs that is too short for the usual tick.
@@ -37,23 +39,22 @@ type BundleWrite struct {
 	Changes         []target.Change
 }
 
-// A Notice is the reason and message of a Kubernetes Event.
+// A Notice is the reason and message of a write's Event.
 type Notice struct {
 	Reason  Reason
 	Message string
 }
 
-// A Finding is something that a person should know about. Its reason and subject
-// identify it: no plan has two with both the same, and its message may change.
-type Finding struct {
-	Notice
-	// Subject is the Secret, annotation, target or entry that it is about.
-	Subject string
-	// Err is set if it keeps the rotator from doing its job.
-	Err error
+// A FindingID tells findings apart. A message may change, and is no part of it.
+type FindingID struct {
+	reason  provider.Reason
+	subject string
 }
 
-// A Reason is the reason of an Event.
+// IDOf returns the ID of a finding.
+func IDOf(finding provider.Condition) FindingID { return FindingID{finding.Reason, finding.Subject} }
+
+// A Reason is the reason of a write's Event.
 type Reason string
 
 // The reasons for writes.
@@ -69,26 +70,4 @@ const (
 	ReasonInjected      Reason = "CAInjected"
 	// ReasonCheckpoint is bookkeeping: it is neither news nor a repair.
 	ReasonCheckpoint Reason = "Checkpoint"
-)
-
-// The reasons for findings.
-const (
-	ReasonRefused           Reason = "SecretRefused"
-	ReasonSecretFailed      Reason = "SecretFailed"
-	ReasonSecretLost        Reason = "SecretLost"
-	ReasonTargetMissing     Reason = "TargetMissing"
-	ReasonTargetUnusable    Reason = "TargetUnusable"
-	ReasonTargetFailed      Reason = "TargetFailed"
-	ReasonTargetRefuses     Reason = "TargetRefuses"
-	ReasonNoTargets         Reason = "NoTargets"
-	ReasonHostNotCovered    Reason = "HostNotCovered"
-	ReasonRotationWaiting   Reason = "RotationWaiting"
-	ReasonRotationOverdue   Reason = "RotationOverdue"
-	ReasonClockSkew         Reason = "ClockSkew"
-	ReasonSelfInterception  Reason = "WebhookInterceptsSecret"
-	ReasonTargetIntercepted Reason = "WebhookInterceptsTarget"
-	ReasonWriteFight        Reason = "WriteFight"
-	ReasonUnknownAnnotation Reason = "UnknownAnnotation"
-	ReasonPermissionMissing Reason = "PermissionMissing"
-	ReasonOwnerNotSet       Reason = "OwnerNotSet"
 )

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/provider"
 )
 
 // recover handles a Secret that is absent, empty, damaged or not ours yet.
 func (d *decision) recover() {
 	main := d.view.Main
 	if main.Object == nil && d.uninstalled() {
-		d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
+		d.problem(provider.ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
 		return
 	}
 	switch {
@@ -23,7 +24,7 @@ func (d *decision) recover() {
 		d.planRestore()
 	case !d.memory.lasted(fact{kind: secretLost}, d.restoreGracePeriod()):
 		if d.secretLeftTraces() {
-			d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
+			d.problem(provider.ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is missing, damaged or outdated: waiting for a replica that remembers it", d.Main.Secret))
 		}
 	case main.State != nil && !d.outdated:
 		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
@@ -50,7 +51,7 @@ func (d *decision) planRestore() {
 	deleted := d.view.Main.Object == nil
 	switch {
 	case d.targetsUnknown():
-		d.problem(ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is not restored: no required target can be read, so a newer CA cannot be ruled out", d.Main.Secret))
+		d.problem(provider.ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is not restored: no required target can be read, so a newer CA cannot be ruled out", d.Main.Secret))
 	case !deleted:
 		d.write(d.restore, ReasonRestored, "Restored the emptied or damaged Secret from memory")
 	case d.memory.lasted(fact{kind: secretLost}, deletionPause):
@@ -95,7 +96,9 @@ func (d *decision) isOldCopy(stored *Stored) bool {
 	case d.memory.stored != nil:
 		return slices.ContainsFunc(s.Published(), d.memory.stored.State.isRetired)
 	default:
-		hasNewerCA := func(cas []*x509.Certificate) bool { return d.newestGeneration(cas) > s.Generation }
+		hasNewerCA := func(cas []*x509.Certificate) bool {
+			return d.newestGeneration(filter(cas, func(ca *x509.Certificate) bool { return d.mayFollow(ca, s.Published()) })) > s.Generation
+		}
 		hasStoredCA := func(cas []*x509.Certificate) bool { return contains(cas, s.Published()[0]) }
 		return stored.Recorded && d.anySlot(hasNewerCA) && !d.anySlot(hasStoredCA)
 	}
@@ -105,7 +108,8 @@ func (d *decision) isOldCopy(stored *Stored) bool {
 // Restoring it could then bring back a revoked CA.
 func (d *decision) memoryIsStale() bool {
 	remembered, main := d.memory.stored.State, d.view.Main
-	if max(d.newestGeneration(d.view.targetCAs()), d.newestGeneration(main.CAs), main.history.Generation) > d.memory.observedGeneration {
+	unseen := filter(slices.Concat(d.targetCAs, main.CAs), func(ca *x509.Certificate) bool { return !contains(d.memory.observed, ca) })
+	if max(d.newestGeneration(unseen), main.history.Generation) > remembered.Generation {
 		return true
 	}
 	if remembered.Next == nil {
@@ -136,6 +140,6 @@ func (d *decision) restoreGracePeriod() time.Duration {
 func (d *decision) secretLeftTraces() bool {
 	main := d.view.Main
 	return d.memory.stored != nil || main.history.Epoch != "" ||
-		slices.ContainsFunc(main.CAs, d.owns) || slices.ContainsFunc(d.view.targetCAs(), d.owns) ||
+		slices.ContainsFunc(main.CAs, d.owns) || slices.ContainsFunc(d.targetCAs, d.owns) ||
 		slices.ContainsFunc(d.view.Extras, func(extra SecretView) bool { return extra.ReadErr == nil && slices.ContainsFunc(extra.CAs, d.owns) })
 }

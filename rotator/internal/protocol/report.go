@@ -12,17 +12,17 @@ import (
 func (d *decision) reportAccess(subject Subject, secret SecretView) {
 	switch {
 	case secret.ReadErr != nil:
-		d.problem(ReasonSecretFailed, subject.name(), fmt.Errorf("get secret %s: %w", subject.Secret, secret.ReadErr))
+		d.problem(provider.ReasonSecretFailed, subject.name(), fmt.Errorf("get secret %s: %w", subject.Secret, secret.ReadErr))
 	case secret.Refusal != nil:
-		d.problem(ReasonRefused, subject.name(), fmt.Errorf("refusing to manage secret %s: %w", subject.Secret, secret.Refusal))
+		d.problem(provider.ReasonSecretRefused, subject.name(), fmt.Errorf("refusing to manage secret %s: %w", subject.Secret, secret.Refusal))
 	case secret.WriteErr != nil:
-		d.problem(writeReason(secret.WriteErr, ReasonSecretFailed), subject.name(), fmt.Errorf("write secret %s: %w", subject.Secret, secret.WriteErr))
+		d.problem(writeReason(secret.WriteErr, provider.ReasonSecretFailed), subject.name(), fmt.Errorf("write secret %s: %w", subject.Secret, secret.WriteErr))
 	}
 }
 
-func writeReason(err error, otherwise Reason) Reason {
+func writeReason(err error, otherwise provider.Reason) provider.Reason {
 	if errors.Is(err, inject.ErrFight) {
-		return ReasonWriteFight
+		return provider.ReasonWriteFight
 	}
 	return otherwise
 }
@@ -36,7 +36,7 @@ func (d *decision) reportPhase() {
 	d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
 	if began, due := d.schedule(s); s.Phase() != provider.PhaseSteady && d.now.Wall.After(due) && !d.view.skewed() {
 		d.plan.Status.Overdue = true
-		d.warn(ReasonRotationOverdue, d.Main.name(), fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that a replica stays up",
+		d.warn(provider.ReasonRotationOverdue, d.Main.name(), fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that a replica stays up",
 			began.UTC().Format(time.RFC3339), s.Phase()))
 	}
 }
@@ -79,21 +79,21 @@ func (d *decision) reportTargets() {
 func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
 	switch name := t.Spec.String(); {
 	case t.ReadErr != nil:
-		d.problem(ReasonTargetFailed, name, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
+		d.problem(provider.ReasonTargetFailed, name, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
 		return provider.TargetFailed
 	case t.Object == nil:
 		if !t.Spec.Optional() {
-			d.problem(ReasonTargetMissing, name, t.Spec.Missing())
+			d.problem(provider.ReasonTargetMissing, name, t.Spec.Missing())
 		}
 		return provider.TargetMissing
 	case t.WriteErr != nil:
-		d.problem(writeReason(t.WriteErr, ReasonTargetFailed), name, fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
+		d.problem(writeReason(t.WriteErr, provider.ReasonTargetFailed), name, fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
 		return provider.TargetFailed
 	case t.unusable != nil && t.Spec.Optional():
-		d.warn(ReasonTargetUnusable, name, fmt.Sprintf("optional target %s: %v", t.Spec, t.unusable))
+		d.warn(provider.ReasonTargetUnusable, name, fmt.Sprintf("optional target %s: %v", t.Spec, t.unusable))
 		return provider.TargetUnusable
 	case t.unusable != nil:
-		d.problem(ReasonTargetUnusable, name, fmt.Errorf("%s: %w", t.Spec, t.unusable))
+		d.problem(provider.ReasonTargetUnusable, name, fmt.Errorf("%s: %w", t.Spec, t.unusable))
 		return provider.TargetUnusable
 	case write != nil || d.state == nil:
 		return provider.TargetPending

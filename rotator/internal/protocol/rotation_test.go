@@ -30,6 +30,7 @@ const (
 	issued   = protocol.ReasonIssued
 	updated  = protocol.ReasonSecretUpdated
 	injected = protocol.ReasonInjected
+	noted    = protocol.ReasonCheckpoint
 )
 
 type reasons = []protocol.Reason
@@ -138,7 +139,7 @@ func TestSettleRestartsWhenABundleIsWiped(t *testing.T) {
 func TestRotationThatKeepsRestartingIsReported(t *testing.T) {
 	for _, phase := range []provider.Phase{provider.PhaseStaged, provider.PhasePromoted} {
 		w, r := inPhase(t, phase)
-		require.Empty(t, r.finding(protocol.ReasonRotationWaiting))
+		require.Empty(t, r.finding(provider.ReasonRotationWaiting))
 		w.setBundle(0, nil)
 		w.after(r.config.Overlap, r)
 		for range 10 {
@@ -146,7 +147,7 @@ func TestRotationThatKeepsRestartingIsReported(t *testing.T) {
 			w.after(r.config.Settle-1, r)
 		}
 		require.Equal(t, phase, w.state().Phase())
-		require.Contains(t, r.finding(protocol.ReasonRotationWaiting), "hooks-0")
+		require.Contains(t, r.finding(provider.ReasonRotationWaiting), "hooks-0")
 	}
 }
 
@@ -160,7 +161,7 @@ func TestWaitsIgnoreTheWallClockAndOutages(t *testing.T) {
 
 	r.view.Main.ReadErr = errDenied
 	require.Empty(t, r.decide())
-	require.Contains(t, r.finding(protocol.ReasonSecretFailed), "get secret shop/tls: denied")
+	require.Contains(t, r.finding(provider.ReasonSecretFailed), "get secret shop/tls: denied")
 	require.Empty(t, w.after(2*r.config.Overlap, r), "the other replicas may have been cut off too")
 	require.Equal(t, reasons{pruned, injected}, w.after(r.config.Overlap, r))
 }
@@ -181,7 +182,7 @@ func TestRequestsAreHandledOnce(t *testing.T) {
 	w.sync(r)
 	w.annotate(protocol.RotateAnnotation, "by hand")
 	require.Empty(t, w.after(0, r))
-	require.NotEmpty(t, r.finding(protocol.ReasonRotationWaiting))
+	require.NotEmpty(t, r.finding(provider.ReasonRotationWaiting))
 	w.after(r.config.Settle, r)
 	require.Contains(t, w.after(r.config.Overlap, r), staged)
 	w.after(r.config.Settle, r)
@@ -220,7 +221,7 @@ func TestBlockedTargetHoldsTheRotationUntilExpiry(t *testing.T) {
 	w.targets[1].denied = true
 	w.after(300*day, r)
 	require.NotContains(t, w.after(old.NotAfter.Sub(w.now())-2*time.Hour, r), promoted)
-	require.Contains(t, r.finding(protocol.ReasonRotationWaiting), "hooks-1")
+	require.Contains(t, r.finding(provider.ReasonRotationWaiting), "hooks-1")
 	require.Equal(t, provider.TargetFailed, r.plan.Status.Targets[1].State)
 
 	require.Equal(t, reasons{promoted}, w.after(time.Hour, r))
@@ -280,7 +281,7 @@ func TestSkewedReplicaIssuesNothing(t *testing.T) {
 		wrong := w.replica(withExtra(newConfig(1)))
 		wrong.skew = skew
 		require.Empty(t, w.after(0, wrong))
-		require.NotEmpty(t, wrong.finding(protocol.ReasonClockSkew))
+		require.NotEmpty(t, wrong.finding(provider.ReasonClockSkew))
 		w.sync(w.replica(newConfig(1)))
 		w.annotate(protocol.RotateEmergencyAnnotation, "1")
 		require.Empty(t, w.after(0, wrong))
@@ -320,7 +321,7 @@ func TestNoPruneWhileAnExtraCertificateNeedsTheCA(t *testing.T) {
 		w.sync(r)
 		require.Equal(t, reasons{promoted}, w.after(r.config.Settle, r))
 		require.Empty(t, w.after(day, r))
-		require.Contains(t, r.finding(protocol.ReasonRotationWaiting), "secret shop/client")
+		require.Contains(t, r.finding(provider.ReasonRotationWaiting), "secret shop/client")
 
 		w.denied[extraName] = false
 		require.Equal(t, reasons{issued}, w.after(0, r))

@@ -39,12 +39,16 @@ func (d *decision) offeredLeaf() *KeyPair {
 	switch main := d.view.Main; {
 	case d.state != nil:
 		return d.state.Leaf
+	case main.foreign && (main.Leaf == nil || !d.ofUse(main.Leaf) || !d.targetsVerify(main.Leaf)):
+		return nil
 	case main.Refusal != nil:
 		return main.Leaf
 	case d.memory.stored != nil, d.outdated:
 		return nil // A restore or a new CA is coming.
 	case main.State != nil:
 		return main.State.Leaf
+	case main.Leaf != nil && !d.isForUs(main.Leaf.Cert()) && !d.ofUse(main.Leaf):
+		return nil // It has been handed over, and is about to be replaced.
 	default:
 		return main.Leaf
 	}

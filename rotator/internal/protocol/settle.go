@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
 )
 
 // settled says whether ca has been, for that long, everywhere that it can be
@@ -49,6 +50,6 @@ func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (p
 func (d *decision) reportUnsettled(ca *x509.Certificate, wait time.Duration) {
 	pending, _ := d.unsettled(ca, wait)
 	for _, name := range pending {
-		d.problem(ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break", name, wait))
+		d.problem(provider.ReasonRotationWaiting, name, fmt.Errorf("the rotation waits until the new CA has stayed in %s for %s without a break", name, wait))
 	}
 }

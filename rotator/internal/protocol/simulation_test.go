@@ -93,6 +93,8 @@ type simulation struct {
 	// harsh adds the faults that suspend the invariant for a while.
 	harsh   bool
 	foreign *testcerts.Cert
+	// companyRoot is adopted, but others rely on it in the second bundle.
+	companyRoot *x509.Certificate
 	// attendedAt is when a replica last had its writes carried out in full.
 	attendedAt time.Duration
 	trace      []string
@@ -125,8 +127,14 @@ func simulatedConfig() *protocol.Config {
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{world: newWorld(t, 2), rand: rand.New(rand.NewPCG(seed, 0)), harsh: seed%4 == 3, foreign: testcerts.NewCA("another signer")}
 	s.setBundle(0, s.foreign.CertPEM())
+	s.targets[1].shared = seed%5 < 2
+	s.setBundle(1, nil)
 	if seed%3 == 1 {
 		ca := testcerts.NewCA("adopted")
+		if s.targets[1].shared && !s.harsh {
+			s.companyRoot = ca.X509
+			s.setBundle(1, ca.CertPEM())
+		}
 		s.edit(mainName, func(secret *corev1.Secret) { secret.Data = foreignData(ca, ca.Leaf(host), seed%2 == 0) })
 	}
 	s.actors = make([]*actor, 2+s.rand.IntN(3))
@@ -286,7 +294,7 @@ func (s *simulation) work(i int) {
 
 func (s *simulation) fault(i int) {
 	secret := s.secrets[mainName]
-	switch n := s.rand.IntN(14); {
+	switch n := s.rand.IntN(15); {
 	case n < 3:
 		s.note("replica %d crashes and restarts", i)
 		s.actors[i] = s.newActor()
@@ -316,6 +324,9 @@ func (s *simulation) fault(i int) {
 		key := keys[s.rand.IntN(len(keys))]
 		s.note("%s damaged", key)
 		s.edit(mainName, func(secret *corev1.Secret) { secret.Data[key] = []byte("junk") })
+	case n == 14:
+		s.note("another cluster's CA is copied in")
+		s.oracle.copyIn(i%2, otherClustersCA(1+s.rand.IntN(20), []string{"", "ELSEWHERE"}[s.rand.IntN(2)]))
 	case n == 12 && s.harsh:
 		s.note("emergency requested")
 		s.annotate(protocol.RotateEmergencyAnnotation, s.nextVersion())

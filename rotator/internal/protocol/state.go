@@ -32,6 +32,7 @@ type State struct {
 	Leaf *KeyPair
 
 	History
+	ledger ledger
 	// bundlePEM is ca.crt as stored. It is nil once the CAs have changed.
 	bundlePEM []byte
 }

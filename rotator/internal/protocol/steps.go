@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/x509"
 	"slices"
@@ -17,17 +18,21 @@ func newEpoch() string { return rand.Text()[:8] }
 
 // nextGeneration is above every CA of ours that the Secret or a target knows.
 func (d *decision) nextGeneration(h History) int {
-	return max(h.Generation, d.newestGeneration(d.view.Main.CAs), d.newestGeneration(d.view.targetCAs()), d.memory.observedGeneration) + 1
+	return max(h.Generation, d.newestGeneration(d.view.Main.CAs), d.newestGeneration(d.targetCAs), d.memory.observedGeneration) + 1
 }
 
 // mint starts afresh. Requests made so far are met by that.
 func (d *decision) mint() (*State, error) {
 	s := d.fresh()
 	var err error
-	if s.Signer, err = d.newCA(s.Generation, d.now.Wall); err != nil {
+	if s.Signer, err = d.newCA(s.Generation, newLine(), slices.Concat(d.view.Main.CAs, d.leftBehind()), d.now.Wall); err != nil {
 		return nil, err
 	}
-	s.Leaf, err = d.newLeaf(d.Main.extending(d.view.Main.Leaf), s.Signer, nil, d.now.Wall)
+	subject := d.Main
+	if old := d.view.Main.Leaf; old != nil && d.isForUs(old.Cert()) {
+		subject = subject.extending(old)
+	}
+	s.Leaf, err = d.newLeaf(subject, s.Signer, nil, d.now.Wall)
 	return s, err
 }
 
@@ -49,7 +54,7 @@ func (d *decision) adoptLeaf() (*State, error) {
 		s.Previous = trust.Union(certOf(s.Leaf), s.Previous)
 	}
 	var err error
-	s.Next, err = d.newCA(s.Generation, d.now.Wall)
+	s.Next, err = d.newCA(s.Generation, d.lineAfter(s.Previous[0]), s.Previous, d.now.Wall)
 	return s, err
 }
 
@@ -57,6 +62,9 @@ func (d *decision) fresh() *State {
 	old := d.view.Main.history
 	s := &State{History: History{Generation: d.nextGeneration(old), Epoch: newEpoch(), Retired: old.Retired, Handled: old.Handled}}
 	s.markHandled(d.annotations())
+	s.ledger = d.view.Main.ledger
+	s.ledger.Lost = appendMissing(s.ledger.Lost, fingerprints(d.leftBehind()))
+	s.ledger.Searching = len(s.ledger.Lost) > 0 || d.anyRequired(func(t resolvedTarget) bool { return t.ReadErr != nil })
 	return s
 }
 
@@ -107,7 +115,8 @@ func (d *decision) stage(from *State, why stageCause) step {
 		case stageAgain:
 		}
 		var err error
-		s.Next, err = d.newCA(s.Generation, d.now.Wall)
+		last := cmp.Or(from.Signer, from.Next)
+		s.Next, err = d.newCA(s.Generation, d.lineAfter(last.Cert()), certOf(last), d.now.Wall)
 		return &s, err
 	}
 }
@@ -158,7 +167,7 @@ func (d *decision) prune(from *State) step {
 	return func() (*State, error) {
 		s := *from
 		if s.Emergency {
-			s.retire(d.orphans(from, d.view.targetCAs()))
+			s.retire(d.orphans(from))
 		}
 		s.retire(s.Previous)
 		s.Previous, s.Cross, s.bundlePEM = nil, nil, nil
@@ -181,7 +190,7 @@ func (d *decision) renew(from *State) step {
 			old = d.memory.served.Leaf
 		}
 		var err error
-		s.Leaf, err = d.newLeaf(d.Main.extending(old), s.Signer, s.Cross, d.now.Wall)
+		s.Leaf, err = d.replacing(old, s.Signer).newLeaf(d.Main.extending(old), s.Signer, s.Cross, d.now.Wall)
 		return &s, err
 	}
 }

@@ -12,9 +12,9 @@ import (
 // reportVerdicts says of each target that can be read whether it accepts what is served.
 func (d *decision) reportVerdicts() {
 	if len(d.targets) == 0 {
-		d.warn(ReasonNoTargets, d.Main.name(), fmt.Sprintf("there are no targets, so only clients that read ca.crt of secret %s trust the CA: list the webhook configurations in Options.Targets", d.Main.Secret))
+		d.warn(provider.ReasonNoTargets, d.Main.name(), fmt.Sprintf("there are no targets, so only clients that read ca.crt of secret %s trust the CA: list the webhook configurations in Options.Targets", d.Main.Secret))
 	}
-	served, covered := d.memory.served, d.coverage(d.view)
+	served, covered := d.memory.served, d.covered
 	for i, t := range d.targets {
 		if t.ReadErr != nil {
 			continue
@@ -27,7 +27,7 @@ func (d *decision) reportVerdicts() {
 			err := d.refusalBy(slot, served)
 			accepts = accepts && err == nil
 			if err != nil && !starting && (slot.Host == "" || covered(slot.Host)) {
-				d.warn(ReasonTargetRefuses, entryName(t, slot), fmt.Sprintf("%s would refuse what is served: %v", entryName(t, slot), err))
+				d.warn(provider.ReasonTargetRefuses, entryName(t, slot), fmt.Sprintf("%s would refuse what is served: %v", entryName(t, slot), err))
 			}
 		}
 		d.plan.Verdicts = append(d.plan.Verdicts, provider.Verdict{Target: t.Spec.String(), Optional: t.Spec.Optional(), Accepts: accepts})
@@ -60,7 +60,7 @@ func (d *decision) reportUncovered(t resolvedTarget, covered func(host string) b
 		if !slices.ContainsFunc(t.slots, func(ours target.Slot) bool { return ours.Name == slot.Name }) {
 			cure += ", or, if it is another server's, list this server's entries with Target.Entries"
 		}
-		d.warn(ReasonHostNotCovered, entryName(t, slot), fmt.Sprintf("%s calls %s, which none of the certificates covers: %s", entryName(t, slot), trust.Quote(slot.Host), cure))
+		d.warn(provider.ReasonHostNotCovered, entryName(t, slot), fmt.Sprintf("%s calls %s, which none of the certificates covers: %s", entryName(t, slot), trust.Quote(slot.Host), cure))
 	}
 }
 

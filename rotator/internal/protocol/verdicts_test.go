@@ -12,7 +12,6 @@ import (
 	"github.com/livecert/livecert/internal/target"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const hooksName = "ValidatingWebhookConfiguration/hooks-0"
@@ -47,8 +46,8 @@ func TestRefusalIsReportedUntilItEnds(t *testing.T) {
 		w.targets[0].denied = true
 		w.setBundle(0, bundle)
 		w.sync(r)
-		require.Contains(t, r.finding(protocol.ReasonTargetRefuses), `entry "entry" of `+hooksName)
-		require.Contains(t, r.finding(protocol.ReasonTargetRefuses), cause)
+		require.Contains(t, r.finding(provider.ReasonTargetRefuses), `entry "entry" of `+hooksName)
+		require.Contains(t, r.finding(provider.ReasonTargetRefuses), cause)
 		require.Equal(t, []provider.Verdict{{Target: hooksName}}, r.plan.Verdicts)
 		require.True(t, r.ready())
 
@@ -66,7 +65,7 @@ func TestTimeAloneRaisesARefusal(t *testing.T) {
 	require.True(t, r.plan.Verdicts[0].Accepts)
 	w.after(time.Second, r)
 	require.False(t, r.plan.Verdicts[0].Accepts)
-	require.Contains(t, r.finding(protocol.ReasonTargetRefuses), "expired")
+	require.Contains(t, r.finding(provider.ReasonTargetRefuses), "expired")
 }
 
 func TestEachEntryIsJudgedByItsOwnCertificate(t *testing.T) {
@@ -78,7 +77,7 @@ func TestEachEntryIsJudgedByItsOwnCertificate(t *testing.T) {
 
 	w.denied[extraName] = true
 	w.after(r.config.LeafLifetime+time.Second, r)
-	require.Contains(t, r.finding(protocol.ReasonTargetRefuses), `entry "second"`)
+	require.Contains(t, r.finding(provider.ReasonTargetRefuses), `entry "second"`)
 	require.False(t, r.plan.Verdicts[0].Accepts)
 }
 
@@ -102,7 +101,7 @@ func TestUncoveredEntryIsReportedUnlessRuledOut(t *testing.T) {
 			require.True(t, r.ready())
 			require.Equal(t, test.accepts, r.plan.Verdicts[0].Accepts)
 			if test.reported {
-				require.Contains(t, r.finding(protocol.ReasonHostNotCovered), `entry "second" of `+hooksName+` calls "`+extraHost)
+				require.Contains(t, r.finding(provider.ReasonHostNotCovered), `entry "second" of `+hooksName+` calls "`+extraHost)
 			} else {
 				require.Empty(t, r.plan.Findings)
 			}
@@ -112,7 +111,7 @@ func TestUncoveredEntryIsReportedUnlessRuledOut(t *testing.T) {
 
 func TestMissingTargets(t *testing.T) {
 	_, r := started(t, newConfig(0))
-	require.Contains(t, r.finding(protocol.ReasonNoTargets), "Options.Targets")
+	require.Contains(t, r.finding(provider.ReasonNoTargets), "Options.Targets")
 
 	c := newConfig(1)
 	c.Targets[0] = c.Targets[0].AsOptional()
@@ -134,6 +133,6 @@ func TestRefusedSecretThatNoCallerAcceptsIsNotReady(t *testing.T) {
 		w.sync(r)
 		require.False(t, r.ready(), name)
 		require.False(t, r.plan.Verdicts[0].Accepts, name)
-		require.Contains(t, r.finding(protocol.ReasonTargetRefuses), hooksName, name)
+		require.Contains(t, r.finding(provider.ReasonTargetRefuses), hooksName, name)
 	}
 }

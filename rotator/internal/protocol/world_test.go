@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -69,6 +70,8 @@ type hook struct {
 	denied bool
 	// host is what it calls, if not the usual one.
 	host string
+	// shared makes it name no host, as a ConfigMap does.
+	shared bool
 }
 
 func newWorld(t testing.TB, targets int) *world {
@@ -91,7 +94,11 @@ func (w *world) nextVersion() string {
 }
 
 func (w *world) setBundle(i int, data []byte) {
-	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Slots: []target.Slot{target.NewSlot("entry", cmp.Or(w.targets[i].host, host), data)}}
+	slot := target.NewSlot("entry", cmp.Or(w.targets[i].host, host), data)
+	if w.targets[i].shared {
+		slot.Host = ""
+	}
+	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Slots: []target.Slot{slot}}
 }
 
 func (w *world) bundle(i int) []*x509.Certificate { return w.targets[i].object.Slots[0].Trusted }
@@ -231,6 +238,7 @@ func (w *world) patch(i int, write *protocol.BundleWrite) error {
 	}
 	if current := w.targets[i].object; current != nil && current.ResourceVersion == write.ResourceVersion {
 		w.setBundle(i, write.Changes[0].Data)
+		w.targets[i].object.LastWrites = target.FieldManager + "@" + w.targets[i].object.ResourceVersion
 		w.accepted = append(w.accepted, write.Reason)
 	}
 	return nil
@@ -277,7 +285,7 @@ func (r *replica) leaf() *protocol.KeyPair { return r.memory.Served().Leaf }
 func (r *replica) ready() bool { return r.leaf() != nil && r.memory.Served().NotReady == nil }
 
 // finding returns the message of the last plan's finding with that reason, if any.
-func (r *replica) finding(reason protocol.Reason) string {
+func (r *replica) finding(reason provider.Reason) string {
 	for _, finding := range r.plan.Findings {
 		if finding.Reason == reason {
 			return finding.Message

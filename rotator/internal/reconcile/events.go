@@ -15,6 +15,7 @@ import (
 
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -24,12 +25,7 @@ type events struct {
 	log      logr.Logger
 	secret   types.NamespacedName
 	// standing are the findings that have had their Event.
-	standing map[findingID]bool
-}
-
-type findingID struct {
-	reason  protocol.Reason
-	subject string
+	standing map[protocol.FindingID]bool
 }
 
 // newEvents records until ctx ends.
@@ -54,16 +50,16 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 // wrote may be called from any goroutine.
 func (e *events) wrote(secret *corev1.Secret, notice protocol.Notice) {
 	e.log.Info(notice.Message, "reason", string(notice.Reason), "secret", e.secret.String())
-	e.record(secret, corev1.EventTypeNormal, notice)
+	e.record(secret, corev1.EventTypeNormal, string(notice.Reason), notice.Message)
 }
 
 // findings makes an Event for each that is new. The provider's loop logs them.
-func (e *events) findings(secret *corev1.Secret, findings []protocol.Finding) {
-	standing := make(map[findingID]bool, len(findings))
+func (e *events) findings(secret *corev1.Secret, findings []provider.Condition) {
+	standing := make(map[protocol.FindingID]bool, len(findings))
 	for _, finding := range findings {
-		id := findingID{finding.Reason, finding.Subject}
+		id := protocol.IDOf(finding)
 		if !standing[id] && !e.standing[id] {
-			e.record(secret, corev1.EventTypeWarning, finding.Notice)
+			e.record(secret, corev1.EventTypeWarning, string(finding.Reason), finding.Message)
 		}
 		standing[id] = true
 	}
@@ -71,12 +67,12 @@ func (e *events) findings(secret *corev1.Secret, findings []protocol.Finding) {
 }
 
 // record passes a reference, because the recorder logs the object on failure.
-func (e *events) record(secret *corev1.Secret, kind string, notice protocol.Notice) {
+func (e *events) record(secret *corev1.Secret, kind, reason, message string) {
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: e.secret.Namespace, Name: e.secret.Name}
 	if secret != nil {
 		ref.Namespace, ref.Name, ref.UID = secret.Namespace, secret.Name, secret.UID
 	}
-	e.recorder.Event(ref, kind, string(notice.Reason), notice.Message)
+	e.recorder.Event(ref, kind, reason, message)
 }
 
 // eventSink gives the recorder's requests a deadline, and ends them with ctx.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,10 +33,17 @@ type secretWriter struct {
 	err     error
 	retry   backoff.Delay
 	retryAt time.Time
+	// blindCreates bounds those made for an owner that we may not look at. If it
+	// is gone, the garbage collector deletes each, and we would never stop.
+	blindCreates *rate.Limiter
 }
 
 func newSecretWriter(config *protocol.Config, api *api) *secretWriter {
-	return &secretWriter{config: config, api: api, retry: backoff.Delay{First: time.Second, Max: 5 * time.Minute}}
+	return &secretWriter{
+		config: config, api: api,
+		retry:        backoff.Delay{First: time.Second, Max: 5 * time.Minute},
+		blindCreates: rate.NewLimiter(rate.Every(10*time.Minute), 2),
+	}
 }
 
 // put creates or updates secret. isFirstFill says that it has none of our data yet.
@@ -55,9 +63,17 @@ func (w *secretWriter) create(ctx context.Context, secret *corev1.Secret) (*core
 	// Creating a Secret must not undo an uninstall. If we may not look at an
 	// owner, the garbage collector removes a Secret created in error. The API
 	// server itself refuses if the namespace is gone or terminating.
+	blind := false
 	for _, owner := range secret.OwnerReferences {
-		if err := w.api.checkOwner(ctx, secret.Namespace, owner); err != nil && !apierrors.IsForbidden(err) {
+		switch err := w.api.checkOwner(ctx, secret.Namespace, owner); {
+		case err == nil:
+		case !apierrors.IsForbidden(err):
 			return nil, fmt.Errorf("it is not created, because %w", err)
+		case w.blindCreates.Tokens() < 1:
+			return nil, fmt.Errorf("it is not created, because its owner %s %s may be gone, as it keeps being deleted: "+
+				"it is tried again within ten minutes, or as soon as get on the owner is granted", owner.Kind, owner.Name)
+		default:
+			blind = true
 		}
 	}
 	secrets, opts := w.api.core.Secrets(secret.Namespace), metav1.CreateOptions{FieldManager: target.FieldManager}
@@ -65,6 +81,9 @@ func (w *secretWriter) create(ctx context.Context, secret *corev1.Secret) (*core
 	if apierrors.IsForbidden(err) && len(secret.OwnerReferences) > 0 {
 		secret.OwnerReferences = nil
 		return secrets.Create(ctx, secret, opts)
+	}
+	if err == nil && blind {
+		w.blindCreates.Allow()
 	}
 	return stored, err
 }

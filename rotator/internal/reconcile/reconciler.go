@@ -8,8 +8,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
@@ -125,17 +127,17 @@ func (r *reconciler) view() *protocol.View {
 	return view
 }
 
-func (r *reconciler) warnings() []protocol.Finding {
-	var findings []protocol.Finding
-	warn := func(reason protocol.Reason, subject, message string) {
-		findings = append(findings, protocol.Finding{Notice: protocol.Notice{Reason: reason, Message: message}, Subject: subject})
+func (r *reconciler) warnings() []provider.Condition {
+	var findings []provider.Condition
+	warn := func(reason provider.Reason, subject, message string) {
+		findings = append(findings, engine.Warning(reason, subject, message))
 	}
 	for _, denial := range r.access.Denials() {
-		warn(protocol.ReasonPermissionMissing, denial.Object, denial.Message)
+		warn(provider.ReasonPermissionMissing, denial.Object, denial.Message)
 	}
 	for _, s := range slices.Concat([]*secretObject{r.main}, r.extras) {
 		if err := s.writer.ownerErr(); err != nil && r.lacksOwner(s) {
-			warn(protocol.ReasonOwnerNotSet, s.String(), s.String()+" has no owner reference, because "+err.Error())
+			warn(provider.ReasonOwnerNotSet, s.String(), s.String()+" has no owner reference, because "+err.Error())
 		}
 	}
 	return findings

@@ -76,14 +76,7 @@ type healthOnly struct{ provider.Notifier }
 func (healthOnly) Changed() {}
 
 func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
-	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts}
-	for _, finding := range plan.Findings {
-		condition := engine.Warning(provider.Reason(finding.Reason), finding.Subject, finding.Message)
-		if finding.Err != nil {
-			condition = engine.Failure(condition.Reason, finding.Subject, finding.Err)
-		}
-		content.Conditions = append(content.Conditions, condition)
-	}
+	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts, Conditions: plan.Findings}
 	if served.NotReady != nil {
 		content.NotReady = errors.Join(served.NotReady, engine.LoadErr(content.Conditions)) // Most waits have a cause.
 	}
