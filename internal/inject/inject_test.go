@@ -124,6 +124,7 @@ func TestBestEffortWriteLeavesNoError(t *testing.T) {
 	withCaller(t, func(t *testing.T, c *caller) {
 		denied := errors.New("denied")
 		c.write(denied)
+		time.Sleep(time.Second)
 		c.Start(t.Context(), inject.Write{Object: "x", Version: "0", BestEffort: true, Send: func(context.Context) error { return denied }})
 		synctest.Wait()
 		require.NoError(t, c.Err("x"))

@@ -3,12 +3,15 @@ package inject
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/backoff"
+	"github.com/livecert/livecert/internal/target"
 )
 
 // ErrFight is wrapped by the error of an object whose writes do not last.
@@ -31,7 +34,7 @@ const (
 	slowFightRepairs = 8
 	slowFightWindow  = 2 * time.Hour
 
-	// maxLostRaces is how many conflicts in a row go unreported.
+	// maxLostRaces is how many races in a row may be lost to others unreported.
 	maxLostRaces = 10
 	// maxCacheLag is how long the cause of a conflict may take to reach a watch.
 	maxCacheLag = 5 * time.Second
@@ -39,6 +42,10 @@ const (
 
 // A limiter spaces out the writes to one object, and says why they fail.
 type limiter struct {
+	// next waits in queue, if that is set.
+	next  Write
+	queue *queue
+
 	writing bool
 	// began is when the last write did.
 	began time.Time
@@ -56,6 +63,9 @@ type limiter struct {
 	// repairedAt has the times of the latest repairs.
 	repairedAt []time.Time
 	fightUntil time.Time
+	// rivals and lastWriter are those of the last write, from before it took over.
+	rivals     []string
+	lastWriter string
 }
 
 func newLimiter() *limiter {
@@ -69,23 +79,32 @@ func (l *limiter) forgetFight() {
 	l.repairedAt, l.fightUntil, l.lostRaces = nil, time.Time{}, 0
 }
 
-// allows says whether a write that is needed may go out now. One that repeats
-// the last waits, even if that was accepted: the caller has yet to see its result.
-func (l *limiter) allows(version string, now time.Time) bool {
-	if l.repairs.TokensAt(now) < 1 {
-		l.reportFight(now.Add(minFightReport))
-		return false
-	}
+// wait says how long to hold back a write that is needed. One that repeats the
+// last waits, even if that was accepted: the caller has yet to see its result.
+func (l *limiter) wait(version string, now time.Time) time.Duration {
 	isRetry := l.failure != nil || version == l.version
-	return l.attempts.TokensAt(now) >= 1 && (!isRetry || !now.Before(l.retryAt))
+	switch {
+	case l.repairs.TokensAt(now) < 1:
+		l.reportFight(now.Add(minFightReport))
+		return recheckInterval
+	case l.attempts.TokensAt(now) < 1:
+		return recheckInterval
+	case isRetry && now.Before(l.retryAt):
+		return max(recheckInterval, l.retryAt.Sub(now))
+	default:
+		return 0
+	}
 }
 
-func (l *limiter) begin(version string, now time.Time) {
-	if version != l.version {
-		if !l.conflictSince.IsZero() {
-			l.lostRaces++
+func (l *limiter) withdraw() { l.next, l.queue = Write{}, nil }
+
+func (l *limiter) begin(write Write, now time.Time) {
+	if write.Version != l.version {
+		// To lose to another replica, or another server in the same bundle, is no fight.
+		if !l.conflictSince.IsZero() && write.LastWriter != target.FieldManager {
+			l.lostRaces, l.lastWriter = l.lostRaces+1, write.LastWriter
 		}
-		l.version, l.conflictSince = version, time.Time{}
+		l.version, l.conflictSince = write.Version, time.Time{}
 		if l.failure == nil {
 			l.retry.Reset()
 		}
@@ -100,7 +119,11 @@ func (l *limiter) end(write Write, err error, now time.Time) {
 		l.failure = nil // Whatever failed before is no longer needed.
 		return
 	}
-	isConflict := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
+	lostRace := errors.Is(err, target.ErrChanged)
+	if err == nil || lostRace && l.failure == nil {
+		l.retryAt = now.Add(maxCacheLag) // A newer version is on its way.
+	}
+	isConflict := lostRace || apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
 	if !isConflict {
 		l.conflictSince = time.Time{}
 	} else if l.conflictSince.IsZero() {
@@ -108,13 +131,14 @@ func (l *limiter) end(write Write, err error, now time.Time) {
 	}
 	// A lost race says nothing about whether writes work. But a webhook or a
 	// proxy can answer with the same codes, and then no newer version turns up.
-	if isConflict && now.Sub(l.conflictSince) < maxCacheLag {
+	if lostRace || isConflict && now.Sub(l.conflictSince) < maxCacheLag {
 		return
 	}
 	l.failure, l.lostRaces = err, 0
 	if err == nil {
 		l.repairs.AllowN(now, 1)
 		if !write.Routine {
+			l.rivals = write.Rivals
 			l.countRepair(now)
 		}
 	}
@@ -135,6 +159,7 @@ func (l *limiter) reportFight(until time.Time) {
 
 // idle notes that the object needs no write, whatever became of the last one.
 func (l *limiter) idle() {
+	l.withdraw()
 	l.failure, l.lostRaces, l.conflictSince, l.retryAt = nil, 0, time.Time{}, time.Time{}
 	l.retry.Reset()
 }
@@ -143,11 +168,16 @@ func (l *limiter) err(now time.Time) error {
 	switch {
 	case l.failure != nil:
 		return l.failure
+	case l.lostRaces >= maxLostRaces && l.lastWriter != "":
+		return fmt.Errorf("%w, by changing the object before they land: the last to write it was the field manager %q", ErrFight, l.lastWriter)
 	case l.lostRaces >= maxLostRaces:
 		return fmt.Errorf("%w, by changing the object before they land", ErrFight)
-	case now.Before(l.fightUntil):
-		return ErrFight
-	default:
+	case !now.Before(l.fightUntil):
 		return nil
+	case len(l.rivals) > 0:
+		names := slices.Compact(slices.Sorted(slices.Values(l.rivals)))
+		return fmt.Errorf("%w: the field manager %s", ErrFight, strings.Trim(fmt.Sprintf("%q", names), "[]"))
+	default:
+		return fmt.Errorf("%w: no other field manager owns the field, as when a writer removes it, so only the audit log has its name", ErrFight)
 	}
 }

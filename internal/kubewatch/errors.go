@@ -30,15 +30,26 @@ var (
 
 // A failure is an error of one watcher.
 type failure struct {
-	verb, description string
-	err               error
+	error
+	cause cause
 }
 
-func (f failure) Error() string { return fmt.Sprintf("%s %s: %v", f.verb, f.description, f.err) }
+// A cause is the same for failures that differ only in whose they are.
+type cause struct {
+	verb string
+	// code is the server's answer, or zero if it gave none.
+	code int32
+	// only, if the cause is not to be shared, is the watcher that has it.
+	only int
+}
 
-func (f failure) Unwrap() error { return f.err }
+func (f failure) Unwrap() error { return f.error }
 
 func (w *Watcher[T]) describe(verb string, err error) error {
+	c := cause{verb: verb}
+	if status := apierrors.APIStatus(nil); errors.As(err, &status) && !errors.Is(err, provider.ErrWatchClosed) {
+		c.code = status.Status().Code
+	}
 	switch {
 	case isExpired(err):
 		err = because(provider.ErrOverflow, err)
@@ -47,23 +58,7 @@ func (w *Watcher[T]) describe(verb string, err error) error {
 	case apierrors.IsTooManyRequests(err):
 		err = fmt.Errorf("throttled (429): %w", err)
 	}
-	return failure{verb, w.cfg.Description, err}
-}
-
-// causeOf is the same for errors that differ only in whose they are.
-func causeOf(err error) string {
-	var f failure
-	var status apierrors.APIStatus
-	switch {
-	case !errors.As(err, &f):
-		return err.Error()
-	case errors.Is(err, provider.ErrWatchClosed):
-		return "closed" // The text may have a stream's number.
-	case errors.As(err, &status):
-		return fmt.Sprint(f.verb, status.Status().Code) // The text may have the object's name.
-	default:
-		return f.verb + f.err.Error()
-	}
+	return failure{fmt.Errorf("%s %s: %w", verb, w.cfg.Description, err), c}
 }
 
 // A delayedError came with a Retry-After header.

@@ -31,7 +31,7 @@ type Group struct {
 	// mu is held while the notifier is called, so that reports arrive in order.
 	mu       sync.Mutex
 	notifier provider.Notifier
-	health   groupHealth
+	health   health
 	err      error
 	// announced is set once the notifier has heard anything. Changes are held
 	// back until then, so that a healthy start has no half-read first load.
@@ -66,7 +66,7 @@ func Add[T Object](g *Group, cfg Config[T]) *Watcher[T] {
 
 // Run runs the watchers, and reports to n, until ctx ends.
 func (g *Group) Run(ctx context.Context, n provider.Notifier) {
-	g.notifier, g.health, g.announced = n, newGroupHealth(len(g.runs)), false
+	g.notifier, g.health, g.announced = n, newHealth(len(g.runs)), false
 	if len(g.runs) == 0 {
 		n.Watching()
 	}
@@ -110,12 +110,10 @@ func (g *Group) changed() {
 func (g *Group) setHealth(index int, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.health.set(index, err)
-	switch {
-	case err != nil:
-		g.announced, g.err = true, groupError{text: g.health.summary(), newest: err}
+	if err != nil {
+		g.announced, g.err = true, g.health.fail(index, err)
 		g.notifier.Failed(g.err)
-	case len(g.health.healthy) == len(g.runs):
+	} else if g.health.recover(index) {
 		g.announced, g.err = true, nil
 		g.notifier.Watching()
 	}

@@ -1,90 +1,78 @@
 package kubewatch
 
 import (
+	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 )
 
 // smallGroup is the most watchers whose failures are all spelled out.
 const smallGroup = 4
 
-// groupHealth sums up the failures of many watchers, with one example of each
-// cause. Every new text gets logged, so the text must not change as one outage
-// reaches watcher after watcher.
-type groupHealth struct {
-	size    int
-	healthy map[int]bool
-	// causeOf has the watchers that are failing.
-	causeOf map[int]string
-	causes  map[string]*cause
+// health sums up the failures of many watchers, with one example of each cause.
+// An example stays until its watcher recovers, so the text does not change as one
+// outage reaches watcher after watcher. Watchers go by their index.
+type health struct {
+	size     int
+	healthy  map[int]bool
+	failing  map[int]cause
+	examples map[cause]example
 }
 
-type cause struct {
-	watchers int
-	// example is an error of the watcher at index. It is kept until that one
-	// recovers, and then taken from the next that fails.
-	example string
-	index   int
-	vacant  bool
+type example struct {
+	watcher int
+	text    string
 }
 
-func newGroupHealth(size int) groupHealth {
-	return groupHealth{size: size, healthy: map[int]bool{}, causeOf: map[int]string{}, causes: map[string]*cause{}}
+func newHealth(size int) health {
+	return health{size: size, healthy: map[int]bool{}, failing: map[int]cause{}, examples: map[cause]example{}}
 }
 
-func (h *groupHealth) set(index int, err error) {
-	if old := h.causes[h.causeOf[index]]; old != nil {
-		if old.watchers--; old.watchers == 0 {
-			delete(h.causes, h.causeOf[index])
-		}
-		delete(h.causeOf, index)
-	}
-	if err == nil {
-		h.healthy[index] = true
-		for _, c := range h.causes {
-			c.vacant = c.vacant || c.index == index
-		}
-		return
-	}
-	delete(h.healthy, index)
-	key := causeOf(err)
-	if h.size <= smallGroup {
-		key = strconv.Itoa(index)
-	}
-	if h.causes[key] == nil {
-		h.causes[key] = &cause{vacant: true}
-	}
-	c := h.causes[key]
-	if c.vacant {
-		c.example, c.index, c.vacant = err.Error(), index, false
-	}
-	c.watchers++
-	h.causeOf[index] = key
+func (h *health) recover(watcher int) (allHealthy bool) {
+	h.healthy[watcher] = true
+	delete(h.failing, watcher)
+	maps.DeleteFunc(h.examples, func(_ cause, e example) bool { return e.watcher == watcher })
+	return len(h.healthy) == h.size
 }
 
-func (h *groupHealth) summary() string {
+// fail returns an error that reads as every current failure, but wraps only err,
+// so that each is counted once and under its own reason.
+func (h *health) fail(watcher int, err error) error {
+	var f failure
+	if errors.As(err, &f); h.size <= smallGroup {
+		f.cause = cause{only: watcher}
+	}
+	delete(h.healthy, watcher)
+	h.failing[watcher] = f.cause
+	if e, ok := h.examples[f.cause]; !ok || e.watcher == watcher {
+		h.examples[f.cause] = example{watcher, err.Error()}
+	}
+
+	counts := map[cause]int{}
+	for _, c := range h.failing {
+		counts[c]++
+	}
 	var lines []string
-	for _, key := range slices.Sorted(maps.Keys(h.causes)) {
-		switch c := h.causes[key]; {
-		case c.vacant:
-		case c.watchers > 1:
-			lines = append(lines, c.example+" (and the same for others)")
+	for c, e := range h.examples {
+		switch counts[c] {
+		case 0:
+			delete(h.examples, c)
+		case 1:
+			lines = append(lines, e.text)
 		default:
-			lines = append(lines, c.example)
+			lines = append(lines, e.text+" (and the same for others)")
 		}
 	}
-	return strings.Join(lines, "\n")
+	slices.Sort(lines)
+	return summary{strings.Join(lines, "\n"), err}
 }
 
-// groupError reads as every current failure, but wraps only the newest, so
-// that each is counted once and under its own reason.
-type groupError struct {
+type summary struct {
 	text   string
 	newest error
 }
 
-func (e groupError) Error() string { return e.text }
+func (s summary) Error() string { return s.text }
 
-func (e groupError) Unwrap() error { return e.newest }
+func (s summary) Unwrap() error { return s.newest }

@@ -3,6 +3,7 @@ package kubewatch
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,11 +40,13 @@ func (s *session[T]) probe(ctx context.Context) {
 
 // isBehind says whether a read finds something other than what the watcher holds.
 func (s *session[T]) isBehind(ctx context.Context) (bool, error) {
-	held := s.watcher.current()
-	list, err := s.read(ctx)
+	held, _ := s.watcher.All()
+	list, err := s.read(ctx, s.watcher.cfg.ListMetadata)
 	if err != nil {
 		return false, err
 	}
 	items, err := meta.ExtractList(list)
-	return !stateOf(s.watcher, items).sameVersions(held), err
+	return !slices.EqualFunc(selected(s.watcher, items), held, func(a, b T) bool {
+		return compareNames(a, b) == 0 && a.GetResourceVersion() == b.GetResourceVersion()
+	}), err
 }

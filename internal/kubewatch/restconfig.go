@@ -118,6 +118,7 @@ type observedBody struct {
 }
 
 func (b observedBody) Read(p []byte) (int, error) {
+	b.req.enter(answering) // A long list takes its time, but never pauses for long.
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		b.req.abort(WithoutNoise(err))

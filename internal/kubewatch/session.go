@@ -65,7 +65,7 @@ func (s *session[T]) selecting(opts metav1.ListOptions) metav1.ListOptions {
 
 // list drops the reflector's options, and with them its resource version.
 func (s *session[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	list, err := s.read(ctx)
+	list, err := s.read(ctx, s.watcher.cfg.List)
 	if err != nil {
 		s.fail("list", err)
 	}
@@ -74,7 +74,7 @@ func (s *session[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 
 // read asks for no resource version. That makes it consistent, so a lagging
 // API server cannot hand back an older object.
-func (s *session[T]) read(ctx context.Context) (runtime.Object, error) {
+func (s *session[T]) read(ctx context.Context, request cache.ListWithContextFunc) (runtime.Object, error) {
 	select {
 	case s.watcher.reads <- struct{}{}:
 		defer func() { <-s.watcher.reads }()
@@ -83,7 +83,7 @@ func (s *session[T]) read(ctx context.Context) (runtime.Object, error) {
 	}
 	req := newRequest(ctx)
 	defer req.finish()
-	list, err := s.watcher.cfg.List(req.ctx, s.selecting(metav1.ListOptions{}))
+	list, err := request(req.ctx, s.selecting(metav1.ListOptions{}))
 	if err = req.answered(err); apierrors.IsNotFound(err) && !s.watcher.cfg.BuiltIn {
 		err = errNotInstalled
 	}

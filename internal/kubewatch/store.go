@@ -2,70 +2,76 @@ package kubewatch
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// state is what a Watcher holds. It is replaced, never modified.
-type state[T Object] struct {
-	// objects are sorted by compareNames.
-	objects []T
-	read    bool
-}
-
-func compareNames[T Object](a, b T) int {
-	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-}
-
-func (s state[T]) sameVersions(other state[T]) bool {
-	return slices.EqualFunc(s.objects, other.objects, func(a, b T) bool {
-		return compareNames(a, b) == 0 && a.GetResourceVersion() == b.GetResourceVersion()
-	})
-}
-
 // store is the cache.ReflectorStore that writes straight into a Watcher, so
-// that no queue can reorder a change and a report of health.
+// that no queue can reorder a change and a report of health. An event looks at
+// no object but its own.
 type store[T Object] struct{ *Watcher[T] }
 
 func (s store[T]) Add(item any) error { return s.Update(item) }
 
-func (s store[T]) Update(item any) error {
-	s.set(stateOf(s.Watcher, append(s.allBut(item), item)))
-	return nil
-}
+func (s store[T]) Update(item any) error { return s.splice(item, selected(s.Watcher, []any{item})) }
 
-func (s store[T]) Delete(item any) error {
-	s.set(stateOf(s.Watcher, s.allBut(item)))
+func (s store[T]) Delete(item any) error { return s.splice(item, nil) }
+
+func (store[T]) Resync() error { return nil }
+
+// splice puts next, which has one object or none, in the place of item.
+func (s store[T]) splice(item any, next []T) error {
+	object, ok := item.(T)
+	if !ok {
+		return nil
+	}
+	held, _ := s.All()
+	from, found := slices.BinarySearchFunc(held, object, compareNames)
+	to := from
+	if found {
+		to++
+	}
+	if s.succeed(held[from:to], next) {
+		s.set(slices.Concat(held[:from], next, held[to:]))
+	}
 	return nil
 }
 
 func (s store[T]) Replace(items []any, _ string) error {
-	s.set(stateOf(s.Watcher, items))
+	held, read := s.All()
+	if next := selected(s.Watcher, items); s.succeed(held, next) || !read {
+		s.set(next)
+	}
 	return nil
 }
 
-func (store[T]) Resync() error { return nil }
-
-func (s store[T]) allBut(item any) (rest []any) {
-	for _, held := range s.current().objects {
-		if object, ok := item.(T); !ok || compareNames(held, object) != 0 {
-			rest = append(rest, held)
+// succeed tells OnReplace what becomes of each old object, and says whether next
+// differs. It compares whole objects, because fake clients bump no version.
+func (s store[T]) succeed(old, next []T) (differs bool) {
+	for _, object := range old {
+		var successor T
+		if i, found := slices.BinarySearchFunc(next, object, compareNames); found {
+			successor = next[i]
 		}
+		if s.cfg.OnReplace != nil {
+			s.cfg.OnReplace(object, successor)
+		}
+		differs = differs || !reflect.DeepEqual(object, successor)
 	}
-	return rest
+	return differs || len(old) != len(next)
 }
 
-// stateOf selects again, because fake clients ignore selectors.
-func stateOf[T Object, Item any](w *Watcher[T], items []Item) state[T] {
-	s := state[T]{read: true}
+// selected sorts items, and selects again, because fake clients ignore selectors.
+func selected[T Object, Item any](w *Watcher[T], items []Item) (objects []T) {
 	for _, item := range items {
 		if object, ok := any(item).(T); ok && w.selects(object) {
-			s.objects = append(s.objects, object)
+			objects = append(objects, object)
 		}
 	}
-	slices.SortFunc(s.objects, compareNames)
-	return s
+	slices.SortFunc(objects, compareNames)
+	return objects
 }
 
 func (w *Watcher[T]) selects(object T) bool {
@@ -73,4 +79,8 @@ func (w *Watcher[T]) selects(object T) bool {
 		return w.cfg.Selector.Matches(labels.Set(object.GetLabels()))
 	}
 	return object.GetName() == w.cfg.Name
+}
+
+func compareNames[T Object](a, b T) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }

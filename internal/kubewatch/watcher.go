@@ -10,7 +10,6 @@ package kubewatch
 import (
 	"context"
 	"errors"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
@@ -70,9 +69,15 @@ type Config[T Object] struct {
 	Example T
 	// List and Watch are called with a selector. Their client should be made
 	// from a [RESTConfig].
-	List  func(context.Context, metav1.ListOptions) (runtime.Object, error)
-	Watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	List  cache.ListWithContextFunc
+	Watch cache.WatchFuncWithContext
+	// ListMetadata, if set, stands in for List where names, labels and versions
+	// are enough.
+	ListMetadata cache.ListWithContextFunc
 
+	// OnReplace runs before an object gives way to next, which it may still
+	// modify. next is nil if the object has gone.
+	OnReplace func(old, next T)
 	// OnChange runs after the first read and after each change.
 	OnChange func()
 	// OnHealth gets each failure, and nil whenever the object has been read
@@ -95,7 +100,7 @@ type Watcher[T Object] struct {
 	// A Group's members share both.
 	reads  chan struct{}
 	probes *rate.Limiter
-	// changes counts the times that state was replaced.
+	// changes counts the times that objects was replaced.
 	changes atomic.Uint64
 
 	// reporting is held while a callback runs, and guards healthy.
@@ -103,15 +108,20 @@ type Watcher[T Object] struct {
 	// healthy is what OnHealth was told last.
 	healthy bool
 
-	mu    sync.Mutex
-	state state[T]
-	err   error
+	mu sync.Mutex
+	// objects is replaced, never modified.
+	objects []T
+	read    bool
+	err     error
 }
 
 // New returns a watcher that does nothing until Run.
 func New[T Object](cfg Config[T]) *Watcher[T] {
 	if cfg.ProbeInterval <= 0 {
 		cfg.ProbeInterval = defaultProbeInterval
+	}
+	if cfg.ListMetadata == nil {
+		cfg.ListMetadata = cfg.List
 	}
 	return &Watcher[T]{cfg: cfg, reads: make(chan struct{}, maxReads), probes: rate.NewLimiter(rate.Inf, 0)}
 }
@@ -132,8 +142,9 @@ func (w *Watcher[T]) Get() (object T, presence Presence) {
 // All is Get for a Selector. The objects are sorted by namespace and name, and
 // read is false until the API server has answered.
 func (w *Watcher[T]) All() (objects []T, read bool) {
-	current := w.current()
-	return current.objects, current.read
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.objects, w.read
 }
 
 // Err returns the failure that OnHealth got last, or nil after a recovery. While
@@ -162,7 +173,7 @@ func (w *Watcher[T]) Run(ctx context.Context) {
 		}
 		switch {
 		case errors.Is(err, errNotInstalled):
-			w.set(state[T]{read: true})
+			_ = store[T]{w}.Replace(nil, "") // It cannot fail.
 			w.setHealth(nil)
 		case errors.Is(err, errShortWatch):
 			if shortWatches++; shortWatches > maxShortWatches {
@@ -179,20 +190,11 @@ func (w *Watcher[T]) Run(ctx context.Context) {
 	}
 }
 
-func (w *Watcher[T]) current() state[T] {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.state
-}
-
-func (w *Watcher[T]) set(next state[T]) {
+func (w *Watcher[T]) set(objects []T) {
 	w.reporting.Lock()
 	defer w.reporting.Unlock()
-	if reflect.DeepEqual(w.current(), next) {
-		return
-	}
 	w.mu.Lock()
-	w.state = next
+	w.objects, w.read = objects, true
 	w.mu.Unlock()
 	w.changes.Add(1)
 	if w.cfg.OnChange != nil {

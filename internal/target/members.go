@@ -5,8 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sync/atomic"
 
 	"github.com/livecert/livecert/internal/kubewatch"
 )
@@ -23,21 +22,16 @@ type Member struct {
 	ReadErr error
 }
 
-// Members returns the members that objects make of the target.
-func (s Spec) Members(objects []*unstructured.Unstructured) []Member {
-	var members []Member
-	for _, u := range objects {
-		member := Member{Spec: s, Object: s.Parse(u)}
-		if s.selector != nil {
-			member.Spec.namespace, member.Spec.name = u.GetNamespace(), u.GetName()
-			member.Spec.selector, member.Spec.matchedBy = nil, s.String()
-		}
+// Members returns the members that revisions make of the target.
+func (s Spec) Members(revisions []*Revision) []Member {
+	members := make([]Member, 0, len(revisions))
+	for _, r := range revisions {
 		// Operators label all their CRDs, though only some have a conversion webhook.
-		if s.selector == nil || !errors.Is(member.Object.Unusable, ErrNoWebhook) {
-			members = append(members, member)
+		if s.selector == nil || !errors.Is(r.member.Object.Unusable, ErrNoWebhook) {
+			members = append(members, r.member)
 		}
 	}
-	if members == nil {
+	if len(members) == 0 {
 		return []Member{{Spec: s}}
 	}
 	return members
@@ -46,8 +40,12 @@ func (s Spec) Members(objects []*unstructured.Unstructured) []Member {
 // Join lists the members of several targets. An object that is in more than one
 // belongs to the first.
 func Join(targets ...[]Member) []Member {
-	seen := map[string]bool{}
-	return slices.DeleteFunc(slices.Concat(targets...), func(m Member) bool {
+	if len(targets) == 1 {
+		return targets[0]
+	}
+	members := slices.Concat(targets...)
+	seen := make(map[string]bool, len(members))
+	return slices.DeleteFunc(members, func(m Member) bool {
 		name := m.Spec.String()
 		repeated := seen[name]
 		seen[name] = true
@@ -57,46 +55,52 @@ func Join(targets ...[]Member) []Member {
 
 // A Set follows the members of several targets, with one watch for each target.
 type Set struct {
+	targets []watched
+	// changed is set when members is out of date.
+	changed atomic.Bool
+
 	mu      sync.Mutex
-	targets []*watched
+	members []Member
 }
 
 type watched struct {
 	spec    Spec
-	watcher *kubewatch.Watcher[*unstructured.Unstructured]
-	// members is the parsed form of objects.
-	objects []*unstructured.Unstructured
-	members []Member
+	watcher *kubewatch.Watcher[*Revision]
 }
 
 // Watch adds the targets to group, which the caller runs.
 func (c *Client) Watch(group *kubewatch.Group, specs ...Spec) *Set {
 	set := &Set{}
+	set.changed.Store(true)
 	for _, spec := range specs {
-		set.targets = append(set.targets, &watched{spec: spec, watcher: kubewatch.Add(group, c.WatchConfig(spec))})
+		cfg := c.WatchConfig(spec)
+		cfg.OnChange = func() { set.changed.Store(true) }
+		cfg.OnHealth = func(error) { set.changed.Store(true) }
+		set.targets = append(set.targets, watched{spec, kubewatch.Add(group, cfg)})
 	}
 	return set
 }
 
-// Members returns what the watches saw last, which outlasts their failures.
-// Any goroutine may call it.
+// Members returns what the watches saw last, which outlasts their failures. A
+// member keeps its Object until more than its status changes. Any goroutine may
+// call it, and none may modify the result.
 func (s *Set) Members() []Member {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	targets := make([][]Member, len(s.targets))
-	for i, t := range s.targets {
-		targets[i] = t.current()
+	if s.changed.Swap(false) {
+		targets := make([][]Member, len(s.targets))
+		for i, t := range s.targets {
+			targets[i] = t.members()
+		}
+		s.members = Join(targets...)
 	}
-	return Join(targets...)
+	return s.members
 }
 
-func (w *watched) current() []Member {
-	objects, read := w.watcher.All()
+func (w watched) members() []Member {
+	revisions, read := w.watcher.All()
 	if !read {
 		return []Member{{Spec: w.spec, ReadErr: cmp.Or(w.watcher.Err(), ErrUnread)}}
 	}
-	if w.members == nil || !slices.Equal(objects, w.objects) {
-		w.objects, w.members = objects, w.spec.Members(objects)
-	}
-	return w.members
+	return w.spec.Members(revisions)
 }

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
@@ -26,19 +28,30 @@ var (
 	ErrInsecure = errors.New("spec.insecureSkipTLSVerify is set, which rules out a caBundle: remove it")
 )
 
-// An Object is one version of an object that holds bundles.
+// An Object is what we use of one version of an object that holds bundles.
 type Object struct {
 	ResourceVersion string
+	// Annotations lacks kubectl's copy of the whole object. AnnotationBytes is the
+	// size of all of them, which the API server limits.
 	Annotations     map[string]string
+	AnnotationBytes int
 	// LastWrites changes with the object, but not with its status, which for an
 	// APIService changes with each restart. It is empty without managed fields.
 	LastWrites string
+	// LastWriter is the field manager of the latest write that left a name.
+	LastWriter string
 	Slots      []Slot
 	// Unusable says why the object has no place for a bundle.
 	Unusable error
+	// TakenList warns that our write made us the manager of someone's whole list.
+	TakenList string
 
+	labels map[string]string
 	// sameSpec is set for the kinds that keep the bundle in a spec, beside a status.
 	sameSpec []operation
+	// latest is the newest resource version at which a watch has seen the object
+	// like this, or nil once it has seen it otherwise.
+	latest *atomic.Pointer[string]
 }
 
 // A Slot is one bundle field.
@@ -59,6 +72,8 @@ type Slot struct {
 	Trusted []*x509.Certificate
 	// Recovered also has those that only a more lenient reader finds.
 	Recovered []*x509.Certificate
+	// Managers are the field managers that own the bundle, other than ours.
+	Managers []string
 
 	field   field
 	webhook *admissionv1.ValidatingWebhook
@@ -87,12 +102,13 @@ func strictlyParsed(data []byte, certs []*x509.Certificate) []*x509.Certificate 
 
 // Parse finds the bundles in u.
 func (s Spec) Parse(u *unstructured.Unstructured) *Object {
-	o := &Object{ResourceVersion: u.GetResourceVersion(), Annotations: u.GetAnnotations()}
-	for _, write := range u.GetManagedFields() {
-		if write.Subresource == "" && write.Time != nil {
-			o.LastWrites += fmt.Sprintf("%s@%d ", write.Manager, write.Time.Unix())
-		}
+	version := u.GetResourceVersion()
+	o := &Object{ResourceVersion: version, Annotations: u.GetAnnotations(), labels: u.GetLabels(), latest: &atomic.Pointer[string]{}}
+	o.latest.Store(&version)
+	for key, value := range o.Annotations {
+		o.AnnotationBytes += len(key) + len(value)
 	}
+	delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
 	switch s.kind {
 	case ValidatingWebhook, MutatingWebhook:
 		o.Slots, o.Unusable = webhookSlots(u)
@@ -110,6 +126,7 @@ func (s Spec) Parse(u *unstructured.Unstructured) *Object {
 	if len(o.Slots) > 0 && o.Slots[0].field.path[0] == "spec" {
 		o.sameSpec = specTests(u)
 	}
+	o.readManagers(u.Object)
 	return o
 }
 

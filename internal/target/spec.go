@@ -62,6 +62,8 @@ type Spec struct {
 	selector *string
 	// matchedBy, in the spec of a selector's member, is the String of that target.
 	matchedBy string
+	// id is the String of a member's spec, which is asked for all the time.
+	id string
 	// path leads to the bundle of a ConfigMap or a Field. plain says that the
 	// bundle is PEM as it is, and not in base64.
 	path  []string
@@ -121,8 +123,25 @@ func (s Spec) WithAllEntries() Spec {
 // Optional says whether the object need not exist.
 func (s Spec) Optional() bool { return s.optional }
 
+// Resource is where the API server keeps the objects.
+func (s Spec) Resource() schema.GroupVersionResource { return s.resource }
+
+// HasSelector says whether s means all the objects with some labels.
+func (s Spec) HasSelector() bool { return s.selector != nil }
+
+// Target returns the String of the target that a member belongs to.
+func (s Spec) Target() string {
+	if s.matchedBy != "" {
+		return s.matchedBy
+	}
+	return s.String()
+}
+
 // String identifies the target in messages and metrics.
 func (s Spec) String() string {
+	if s.id != "" {
+		return s.id
+	}
 	parts := []string{string(s.kind), s.name}
 	if s.selector != nil {
 		parts[1] = "{" + *s.selector + "}"

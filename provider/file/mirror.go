@@ -1,11 +1,13 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -23,22 +25,40 @@ const mirrorCheck = 5 * time.Second
 // code and sidecars that want paths. It does not start p. It blocks until ctx
 // ends, then returns nil and leaves the files.
 //
-// The files change together, as in a kubelet volume, and the key has mode 0600.
-// The pair is the one for a client that sends no name, and ca.crt is there only
-// while p has CAs. Nothing is written while p has nothing to serve.
+// The files change together, as in a kubelet volume, and the key has mode 0600
+// unless [MirrorWith] says otherwise. The pair is the one for a client that sends
+// no name, and ca.crt is there only while p has CAs. Nothing is written while p
+// has nothing to serve.
 //
 // Mirror replaces and removes only what it wrote. If its first write fails, as
 // when dir has a tls.crt of another's, it returns the error. Later failures go
 // to ctx's logger and are retried. Only one Mirror may use a directory.
 func Mirror(ctx context.Context, p provider.CertificateProvider, dir string) error {
-	if p == nil || dir == "" {
+	return MirrorWith(ctx, p, dir, MirrorOptions{})
+}
+
+// MirrorOptions configures [MirrorWith].
+type MirrorOptions struct {
+	// KeyMode is the mode of tls.key, whatever the umask. Zero means 0600, which
+	// a sidecar under another user cannot read. 0640 lets the pod's fsGroup read
+	// it, and 0644 every container that mounts the volume.
+	KeyMode fs.FileMode
+}
+
+// MirrorWith is [Mirror] with options.
+func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string, opts MirrorOptions) error {
+	keyMode := cmp.Or(opts.KeyMode, 0o600)
+	switch {
+	case p == nil || dir == "":
 		return errors.New("file: Mirror needs a provider and a directory")
+	case keyMode&^0o644 != 0 || keyMode&0o400 == 0:
+		return fmt.Errorf("file: KeyMode %#o must let the owner read, and allow no more than 0o644 does: give it in octal, such as 0o640", uint32(keyMode))
 	}
 	log := logging.Default(logr.FromContextOrDiscard(ctx)).WithValues("dir", dir)
 	var written, failing bool
 	for ctx.Err() == nil {
 		s := p.Snapshot()
-		files, err := mirrorFiles(p, s)
+		files, err := mirrorFiles(p, s, keyMode)
 		select {
 		case <-s.Changed():
 			continue // The pair may be newer than the CAs.
@@ -67,7 +87,7 @@ func Mirror(ctx context.Context, p provider.CertificateProvider, dir string) err
 }
 
 // mirrorFiles returns nothing while there is nothing to serve.
-func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot) (files []volume.File, err error) {
+func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot, keyMode fs.FileMode) (files []volume.File, err error) {
 	cert, err := p.GetCertificate(nil)
 	if len(s.CAs) > 0 {
 		files = []volume.File{{Name: "ca.crt", Data: pemread.EncodeCertificates(s.CAs...), Mode: 0o644}}
@@ -90,6 +110,6 @@ func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot) (files []
 		chain[i] = &x509.Certificate{Raw: der}
 	}
 	return append(files,
-		volume.File{Name: "tls.key", Data: key, Mode: 0o600},
+		volume.File{Name: "tls.key", Data: key, Mode: keyMode},
 		volume.File{Name: "tls.crt", Data: pemread.EncodeCertificates(chain...), Mode: 0o644}), nil
 }

@@ -137,6 +137,25 @@ func TestMirrorRefusesAnotherWritersDirectory(t *testing.T) {
 	require.Error(t, file.Mirror(t.Context(), nil, t.TempDir()))
 }
 
+func TestMirrorGivesTheKeyItsMode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, dir := newOrigin(t), t.TempDir()
+		o.set(t, newLeaf(), nil)
+		// The same directory each time, as after a restart with another option.
+		for _, mode := range []os.FileMode{0o644, 0o640, 0o400} {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			require.NoError(t, file.MirrorWith(ctx, o, dir, file.MirrorOptions{KeyMode: mode}))
+			cancel()
+			info, err := os.Stat(pairIn(dir).Key)
+			require.NoError(t, err)
+			assert.Equal(t, mode, info.Mode())
+		}
+		for _, mode := range []os.FileMode{640, 0o660, 0o700, 0o040} {
+			require.ErrorContains(t, file.MirrorWith(t.Context(), o, dir, file.MirrorOptions{KeyMode: mode}), "KeyMode")
+		}
+	})
+}
+
 func TestRealReadersFollowAMirror(t *testing.T) {
 	o := newOrigin(t)
 	o.set(t, newLeaf(), nil)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,8 +27,8 @@ const (
 
 var errLate = errors.New("the API server has not answered yet")
 
-// An observer does the reading. Watches only say when to look: everything in the
-// View was read live, so it never goes back in time, and its order is known.
+// An observer does the reading. Everything in the View was read live, or follows
+// in a selector's watch on what was, so it never goes back in time, and its order is known.
 type observer struct {
 	config *protocol.Config
 	api    *api
@@ -40,10 +41,14 @@ type observer struct {
 	main    *secretObject
 	extras  []*secretObject
 	targets []*targetObject
+	// targetNamed has the targets by their String.
+	targetNamed map[string]*targetObject
 	// others are the objects of extras and targets.
 	others          []*object
 	skew            time.Duration
 	namespaceLabels map[string]string
+	// refreshed is when the reads of this round ended.
+	refreshed time.Time
 }
 
 type secretObject struct {
@@ -57,11 +62,20 @@ func (s *secretObject) String() string { return "secret " + s.name.String() }
 
 type targetObject struct {
 	*object
-	members []target.Member
+	spec    target.Spec
+	watcher *kubewatch.Watcher[*target.Revision]
+	// members are made of revisions, which a read under way may look at.
+	revisions atomic.Pointer[[]*target.Revision]
+	members   []target.Member
+
+	// A selector's objects are too many to read at each event. moved is set when
+	// the watch may have more than followed, which is what it had at the last look.
+	moved    atomic.Bool
+	followed []*target.Revision
 }
 
 func newObserver(config *protocol.Config, api *api) *observer {
-	o := &observer{config: config, api: api, wake: make(chan struct{}, 1)}
+	o := &observer{config: config, api: api, wake: make(chan struct{}, 1), targetNamed: map[string]*targetObject{}}
 	o.main = o.watchSecret(config.Main.Secret, config.ReadMain)
 	for _, subject := range config.Extras {
 		extra := o.watchSecret(subject.Secret, config.ReadExtra)
@@ -70,13 +84,14 @@ func newObserver(config *protocol.Config, api *api) *observer {
 	for _, spec := range config.Targets {
 		t := o.watchTarget(spec)
 		o.targets, o.others = append(o.targets, t), append(o.others, t.object)
+		o.targetNamed[spec.String()] = t
 	}
 	return o
 }
 
 func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Secret) *protocol.Stored) *secretObject {
 	s := &secretObject{name: name, stored: parse(nil), writer: newSecretWriter(o.config, o.api)}
-	s.object = watch(o, o.api.secretWatch(name), func(ctx context.Context) reading {
+	s.object = newObject(func(ctx context.Context) reading {
 		secret, err := o.api.getSecret(ctx, name)
 		if secret == nil {
 			return reading{err: err, keep: func() { s.stored = parse(nil) }}
@@ -87,24 +102,55 @@ func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Sec
 			}
 		}}
 	})
+	watch(o, o.api.secretWatch(name), s.object, &s.announced)
 	return s
 }
 
 func (o *observer) watchTarget(spec target.Spec) *targetObject {
-	t := &targetObject{members: spec.Members(nil)}
-	t.object = watch(o, o.api.targets.WatchConfig(spec), func(ctx context.Context) reading {
-		objects, err := o.api.targets.Read(ctx, spec)
-		members := spec.Members(objects)
-		return reading{version: versionOf(objects), err: err, keep: func() { t.members = members }}
+	t := &targetObject{spec: spec}
+	t.hold(nil)
+	t.object = newObject(func(ctx context.Context) reading {
+		revisions, err := o.api.targets.Read(ctx, spec, *t.revisions.Load()...)
+		return reading{version: versionOf(revisions), err: err, keep: func() {
+			t.hold(revisions)
+			t.moved.Store(spec.HasSelector())
+		}}
 	})
-	t.optional = spec.Optional()
+	news := &t.announced
+	if spec.HasSelector() {
+		news = &t.moved
+	}
+	t.watcher, t.optional = watch(o, o.api.targets.WatchConfig(spec), t.object, news), spec.Optional()
 	return t
 }
 
-func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], get func(context.Context) reading) *object {
-	obj, healthy := newObject(get), true
+func (t *targetObject) hold(revisions []*target.Revision) {
+	t.revisions.Store(&revisions)
+	t.members = t.spec.Members(revisions)
+}
+
+// follow takes a selector's news from its watch, and says whether there was any.
+func (t *targetObject) follow() bool {
+	if t.pending != nil || t.stale || !t.moved.Swap(false) {
+		return false
+	}
+	watched, read := t.watcher.All()
+	if !read {
+		return false
+	}
+	held := *t.revisions.Load()
+	next, ok := target.Advance(held, t.followed, watched)
+	// Without news, the watch is only behind the last read, and another would not help.
+	t.followed, t.stale = watched, !ok && !slices.Equal(watched, t.followed)
+	t.hold(next)
+	return !slices.Equal(next, held)
+}
+
+// watch has each event set news.
+func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], obj *object, news *atomic.Bool) *kubewatch.Watcher[T] {
+	healthy := true
 	cfg.OnChange = func() {
-		obj.announced.Store(true)
+		news.Store(true)
 		o.wakeUp()
 	}
 	cfg.OnHealth = func(err error) {
@@ -119,7 +165,7 @@ func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], get func(co
 		objects, _ := watcher.All()
 		return versionOf(objects)
 	}
-	return obj
+	return watcher
 }
 
 func versionOf[T kubewatch.Object](objects []T) string {
@@ -141,6 +187,7 @@ func (o *observer) wakeUp() {
 // refresh reads what may have changed, the CA's Secret last. Only that read can
 // hold it up for long.
 func (o *observer) refresh(ctx context.Context) {
+	defer func() { o.refreshed = time.Now() }()
 	now := time.Now()
 	if now.Before(o.main.retryAt) {
 		return
@@ -148,7 +195,11 @@ func (o *observer) refresh(ctx context.Context) {
 	if o.skew.Abs() > protocol.Backdate && now.Sub(o.main.last.began) > skewRecheck {
 		o.main.stale = true
 	}
-	if o.readOthers(ctx, now) {
+	var followed bool
+	for _, t := range o.targets {
+		followed = t.follow() || followed
+	}
+	if o.readOthers(ctx, now) || followed {
 		o.main.stale = true
 		o.readNamespace(ctx)
 		o.wakeUp() // They may have changed again while they were read.
@@ -245,10 +296,4 @@ func (o *observer) members() []target.Member {
 		}
 	}
 	return target.Join(targets...)
-}
-
-// targetOf returns the target that a member belongs to.
-func (o *observer) targetOf(member target.Spec) *targetObject {
-	isMember := func(m target.Member) bool { return m.Spec.String() == member.String() }
-	return o.targets[slices.IndexFunc(o.targets, func(t *targetObject) bool { return slices.ContainsFunc(t.members, isMember) })]
 }

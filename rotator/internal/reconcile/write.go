@@ -46,6 +46,7 @@ func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protoc
 			r.patchTarget(ctx, target.Member{Spec: t.Spec, Object: t.Object}, w)
 		}
 	}
+	r.writer.Rest(ctx, time.Since(r.refreshed))
 }
 
 // restsOnWaits is true of the writes that a failed read would set back.
@@ -67,6 +68,7 @@ func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *protocol
 	r.start(ctx, s.object, inject.Write{
 		Object: s.String(), Version: s.last.version,
 		Routine: isCheckpoint || w.Reason == protocol.ReasonIssued, BestEffort: isCheckpoint,
+		Rivals: target.SecretRivals(s.stored.Object, secret),
 		Send: func(ctx context.Context) error {
 			if err != nil {
 				return err
@@ -106,14 +108,13 @@ func (r *reconciler) lacksOwner(s *secretObject) bool {
 }
 
 func (r *reconciler) patchTarget(ctx context.Context, m target.Member, w *protocol.BundleWrite) {
-	secret := r.main.stored.Object
-	r.start(ctx, r.targetOf(m.Spec).object, inject.Write{Object: m.Spec.String(), Version: w.ResourceVersion, Send: func(ctx context.Context) error {
-		err := r.api.targets.Patch(ctx, m, target.Patch{Changes: w.Changes})
-		if err == nil {
-			r.events.wrote(secret, w.Notice)
-		}
-		return err
-	}})
+	secret, t := r.main.stored.Object, r.targetNamed[m.Spec.Target()]
+	write := inject.PatchWrite(r.api.targets, m, target.Patch{Changes: w.Changes}, func() { r.events.wrote(secret, w.Notice) })
+	if !t.spec.HasSelector() {
+		r.start(ctx, t.object, write)
+	} else if t.pending == nil {
+		r.writer.Start(ctx, write) // Its watch will show the result.
+	}
 }
 
 // start sends w, and has obj read again afterwards. While a read of obj is under

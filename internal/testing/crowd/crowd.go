@@ -1,0 +1,112 @@
+// Package crowd measures what many objects behind one selector cost Guard and
+// the rotator on a real API server, for tests and benchmarks.
+package crowd
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/livecert/livecert/cabundle"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+)
+
+const service = "hook"
+
+// A Crowd is objects with one label, which call one Service and have no bundle.
+type Crowd struct {
+	// Namespace is that of the Service, and the value of the label.
+	Namespace string
+	Target    cabundle.Target
+
+	tb      testing.TB
+	cluster *testcluster.Cluster
+	objects []client.Object
+	// pointer leads to the bundle, as in a JSON patch.
+	pointer string
+}
+
+// Selector matches the crowd that has this namespace.
+func Selector(namespace string) string { return "crowd=" + namespace }
+
+// Host is the name that the objects of the crowd with this namespace call.
+func Host(namespace string) string { return service + "." + namespace + ".svc" }
+
+// Webhooks creates n webhook configurations that no request matches.
+func Webhooks(tb testing.TB, cluster *testcluster.Cluster, n int) *Crowd {
+	return create(tb, cluster, n, cabundle.ValidatingWebhook(""), "/webhooks/0/clientConfig/caBundle", func(namespace string, i int) client.Object {
+		config := testcluster.ValidatingWebhook(namespace, service, 443, nil)
+		config.Name, config.Webhooks[0].Rules = fmt.Sprint(namespace, "-", i), nil
+		return config
+	})
+}
+
+// CRDs creates n CRDs with a conversion webhook, each with a schema of about that size.
+func CRDs(tb testing.TB, cluster *testcluster.Cluster, n, schemaBytes int) *Crowd {
+	const fieldBytes = 125
+	fields := map[string]apiextensionsv1.JSONSchemaProps{}
+	for i := range schemaBytes / fieldBytes {
+		fields[fmt.Sprintf("field%05d", i)] = apiextensionsv1.JSONSchemaProps{Type: "string", Description: strings.Repeat("Some words. ", 7)[:78]}
+	}
+	schema := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: fields}}
+	return create(tb, cluster, n, cabundle.CRDConversion(""), "/spec/conversion/webhook/clientConfig/caBundle", func(namespace string, i int) client.Object {
+		plural, group := fmt.Sprintf("thing%ds", i), namespace+".livecert.test"
+		return &apiextensionsv1.CustomResourceDefinition{
+			ObjectMeta: metav1.ObjectMeta{Name: plural + "." + group},
+			Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+				Group: group, Scope: apiextensionsv1.ClusterScoped,
+				Names: apiextensionsv1.CustomResourceDefinitionNames{Plural: plural, Kind: fmt.Sprint("Thing", i)},
+				// A version that is served would have the API server spend its time on OpenAPI.
+				Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Storage: true, Schema: schema}},
+				Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
+					ConversionReviewVersions: []string{"v1"},
+					ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: namespace, Name: service}},
+				}},
+			},
+		}
+	})
+}
+
+func create(tb testing.TB, cluster *testcluster.Cluster, n int, kind cabundle.Target, pointer string, object func(namespace string, i int) client.Object) *Crowd {
+	namespace, err := cluster.Namespace(tb.Context())
+	require.NoError(tb, err)
+	c := &Crowd{Namespace: namespace, Target: kind.Matching(Selector(namespace)), tb: tb, cluster: cluster, pointer: pointer}
+	tb.Cleanup(func() {
+		for _, o := range c.objects {
+			require.NoError(tb, cluster.Client.Delete(context.Background(), o))
+		}
+	})
+	for i := range n {
+		o := object(namespace, i)
+		o.SetLabels(map[string]string{"crowd": namespace})
+		require.NoError(tb, cluster.Client.Create(tb.Context(), o.DeepCopyObject().(client.Object)))
+		c.objects = append(c.objects, o)
+	}
+	return c
+}
+
+// PatchAll says how long one client takes to give each object a new bundle in
+// turn. It reads only the metadata of each answer.
+func (c *Crowd) PatchAll() time.Duration {
+	patch, err := json.Marshal([]map[string]any{{"op": "add", "path": c.pointer, "value": testcerts.NewCA("another signer").CertPEM()}})
+	require.NoError(c.tb, err)
+	kind, err := c.cluster.Client.GroupVersionKindFor(c.objects[0])
+	require.NoError(c.tb, err)
+	began := time.Now()
+	for _, o := range c.objects {
+		named := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: o.GetName()}}
+		named.SetGroupVersionKind(kind)
+		require.NoError(c.tb, c.cluster.Client.Patch(c.tb.Context(), named, client.RawPatch(types.JSONPatchType, patch)))
+	}
+	return time.Since(began)
+}
