@@ -21,7 +21,6 @@ import (
 type clients struct {
 	engine *engine.Engine
 	choice choice.Guard
-	settle time.Duration
 	hosts  hosts
 
 	group      kubewatch.Group
@@ -39,8 +38,8 @@ func newClients(cfg *rest.Config, p provider.CertificateProvider, specs []target
 		return nil, err
 	}
 	c := &clients{
-		choice: choice.Guard{Settle: opts.Settle, Verifier: &trust.Cache{}}, settle: opts.Settle,
-		hosts: hosts{covered: map[string]bool{}}, disconnect: disconnect, changed: make(chan struct{}, 1),
+		choice: choice.Guard{Settle: opts.Settle, Verifier: &trust.Cache{}},
+		hosts:  hosts{covered: map[string]bool{}}, disconnect: disconnect, changed: make(chan struct{}, 1),
 	}
 	c.set = client.Watch(&c.group, specs...)
 	if opts.Inject {
@@ -56,7 +55,7 @@ func (c *clients) step(children []*engine.Result, now time.Time) (engine.Result,
 	var conditions []provider.Condition
 	if c.injector != nil {
 		conditions = slices.Clone(c.injector.conditions())
-		view.Problem = engine.LoadErr(conditions)
+		view.Problem, view.Dropped = engine.LoadErr(conditions), c.injector.dropped()
 	}
 	for _, m := range c.members() {
 		t := m.target()

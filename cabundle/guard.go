@@ -31,9 +31,10 @@ type GuardOptions struct {
 	// served, and how long a renewal must have been valid. If it is too short, an
 	// API server whose view or clock is behind fails its calls. Zero means 10 seconds.
 	Settle time.Duration
-	// Overlap is how long Inject leaves a CA in the targets after the provider
-	// dropped it. If it is too short, a replica whose source is late fails its
-	// calls. Zero means an hour. It is raised to twice Settle if it is less.
+	// Overlap is how long Inject leaves a dropped CA in the targets, for a replica
+	// that needs it to object. If it is too short, one that cannot reach the API
+	// server for half of it may fail its calls. Zero means an hour. It is raised
+	// to twice Settle if it is less.
 	Overlap time.Duration
 
 	// Logger and OnError are as in [provider.Options], for the targets and the

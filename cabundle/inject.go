@@ -4,35 +4,31 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
-	"github.com/livecert/livecert/cabundle/internal/record"
+	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/inject"
 	"github.com/livecert/livecert/internal/logging"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider"
 )
 
 // problemRecheck is for problems that end with no event, as a fight does.
 const problemRecheck = time.Second
 
-// An injector keeps the source's CAs in a Guard's targets.
+// An injector keeps the source's CAs in a Guard's targets. It is the I/O around
+// package retention, which decides.
 type injector struct {
 	client  *target.Client
 	clients *clients
 	writer  *inject.Writer
 	access  *inject.Access
-	overlap time.Duration
 	log     logr.Logger
 	woken   chan struct{}
 
@@ -41,37 +37,27 @@ type injector struct {
 	status  status
 
 	// Only run uses the rest.
-	source record.Source
-	// switchedFrom is what source.Proven was before. The other replicas have
-	// made that switch too by switchedBy.
-	switchedFrom []*x509.Certificate
-	switchedBy   time.Time
-	objects      map[string]*memory
-}
-
-type status struct {
-	err error
-	// blocked are the objects whose writes this server's own webhook must admit.
-	blocked []string
+	replica *retention.Replica
+	objects map[string]*object
+	passes  int
 }
 
 func newInjector(client *target.Client, specs []target.Spec, clients *clients, opts GuardOptions) *injector {
-	in := &injector{client: client, clients: clients, overlap: opts.Overlap, log: opts.Logger, woken: make(chan struct{}, 1), objects: map[string]*memory{}}
+	in := &injector{
+		client: client, clients: clients, log: opts.Logger, woken: make(chan struct{}, 1),
+		replica: retention.NewReplica(opts.Settle, opts.Overlap), objects: map[string]*object{},
+	}
 	var needs []target.Permission
 	for _, spec := range specs {
-		needs = append(needs, spec.PatchPermission())
+		needs = append(needs, target.Reviewed(spec.Needs(target.Injected))...)
 	}
 	in.writer, in.access = inject.NewWriter(in.wake), inject.NewAccess(client, in.wake, needs...)
 	return in
 }
 
-func (in *injector) wake() {
-	select {
-	case in.woken <- struct{}{}:
-	default:
-	}
-}
+func (in *injector) wake() { engine.Signal(in.woken) }
 
+// offer takes the outcome of each of Guard's steps, so also news of each change of a target.
 func (in *injector) offer(outcome choice.Outcome) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -79,23 +65,30 @@ func (in *injector) offer(outcome choice.Outcome) {
 	in.wake()
 }
 
-func (in *injector) conditions() []provider.Condition {
+func (in *injector) latest() (choice.Outcome, status) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.status.err == nil {
-		return nil
-	}
-	return []provider.Condition{engine.Failure(provider.ReasonTargetFailed, "Inject", in.status.err)}
+	return in.outcome, in.status
+}
+
+func (in *injector) conditions() []provider.Condition {
+	_, s := in.latest()
+	return s.conditions
+}
+
+// dropped returns the CAs under which nothing new should be served yet.
+func (in *injector) dropped() []*x509.Certificate {
+	_, s := in.latest()
+	return s.dropped
 }
 
 // needsReadiness says whether the object cannot be written until a replica is ready.
 func (in *injector) needsReadiness(name string) bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return slices.Contains(in.status.blocked, name)
+	_, s := in.latest()
+	return s.blocked[name]
 }
 
-// run calls report whenever the result of problem has changed.
+// run calls report whenever the status has changed.
 func (in *injector) run(ctx context.Context, report func()) {
 	in.log = logging.Default(cmp.Or(in.log, logr.FromContextOrDiscard(ctx)))
 	var reviewing sync.WaitGroup
@@ -103,71 +96,66 @@ func (in *injector) run(ctx context.Context, report func()) {
 	defer reviewing.Wait()
 	defer in.writer.Wait()
 
-	for ctx.Err() == nil {
-		in.mu.Lock()
-		outcome, before := in.outcome, in.status
-		in.mu.Unlock()
-		status, again := in.pass(ctx, outcome, time.Now().UTC())
-		in.mu.Lock()
-		in.status = status
-		in.mu.Unlock()
-		if fmt.Sprint(status.err) != fmt.Sprint(before.err) {
+	for started := time.Now(); ctx.Err() == nil; {
+		outcome, before := in.latest()
+		now := time.Now()
+		clock := retention.Clock{Uptime: now.Sub(started), Wall: now.UTC()}
+		after, again := in.pass(ctx, outcome, clock)
+		if !after.equal(before) {
+			in.mu.Lock()
+			in.status = after
+			in.mu.Unlock()
 			report()
 		}
-		wait := time.Minute // Timers stop while a machine is suspended.
-		if status.err != nil {
-			wait = problemRecheck
-		}
-		if !again.IsZero() {
-			wait = min(wait, time.Until(again))
-		}
+		in.writer.Rest(ctx, time.Since(now))
 		select {
-		case <-time.After(wait):
+		case <-time.After(again - time.Since(started)):
 		case <-in.woken:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// pass starts the writes that are needed, and returns when more may be.
-func (in *injector) pass(ctx context.Context, outcome choice.Outcome, now time.Time) (s status, again time.Time) {
-	for _, denied := range in.access.Denied() {
-		s.err = errors.Join(s.err, errors.New(denied))
+// pass starts the writes that are needed, and returns the Uptime at which more
+// may be. It plans only for the objects that have changed or fallen due.
+func (in *injector) pass(ctx context.Context, outcome choice.Outcome, now retention.Clock) (_ status, again time.Duration) {
+	source := retention.Source{
+		CAs: outcome.CAs, Chains: outcome.Chains, Served: outcome.Served, ServedCAs: outcome.ServedCAs, Accepted: outcome.ServedAccepted,
 	}
-	if len(outcome.Chains) == 0 {
-		return s, again
+	if newCAs := in.replica.Observe(source, !in.clients.watchFailing(), now); newCAs {
+		in.writer.Progress()
 	}
-	if err := in.follow(outcome, now); err != nil {
-		return status{err: errors.Join(s.err, err)}, again
-	}
-	if now.Before(in.switchedBy) {
-		again = in.switchedBy
-	}
-	members := slices.DeleteFunc(in.clients.members(), func(m member) bool { return len(m.ours) == 0 })
-	var ours []target.Slot
-	for _, m := range members {
-		ours = append(ours, m.ours...)
-	}
-	// An object that comes back within the overlap gets its ledger back.
-	past := maps.Clone(in.objects)
-	maps.DeleteFunc(in.objects, func(_ string, known *memory) bool { return !known.nextDue.After(now) })
-	for _, m := range members {
-		name := m.Spec.String()
-		known := cmp.Or(past[name], &memory{})
-		in.objects[name] = known
-		patch, err := in.plan(m, known, outcome, now)
-		in.writer.Inject(ctx, in.client, m.Member, patch, func() {
-			in.log.Info("Updated the injected CAs", "target", name, "bundlesChanged", len(patch.Changes))
-		})
-		if err = cmp.Or(in.writer.Err(name), err); err != nil {
-			s.err = errors.Join(s.err, fmt.Errorf("inject into %s: %w", name, err))
+	found := findings{denials: in.access.Denials(), lacksCA: len(source.Chains) > 0 && !in.replica.HasCA(), overdue: in.replica.Overdue()}
+	again = now.Uptime + in.replica.Tick()
+
+	in.passes++
+	members := in.clients.set.Members()
+	for i := 0; i < len(members) && len(source.Chains) > 0; i++ {
+		if members[i].Object == nil {
+			continue
 		}
-		if inject.OwnWebhook(err, ours) != "" {
-			s.blocked = append(s.blocked, name)
+		o := in.update(members[i])
+		if o.write == nil {
+			in.writer.Idle(o.name)
+		} else {
+			in.writer.Offer(ctx, *o.write)
 		}
-		if again = trust.Sooner(again, known.nextDue); !known.overdueSince.IsZero() {
-			again = trust.Sooner(again, now.Add(problemRecheck))
-		}
+		found.add(o, in.writer.Err(o.name))
+		again = min(again, o.plan.Again)
 	}
-	return s, again
+	maps.DeleteFunc(in.objects, func(name string, o *object) bool {
+		if o.pass != in.passes {
+			in.writer.Idle(name)
+		}
+		return o.pass != in.passes
+	})
+
+	if len(found.failed) > 0 {
+		again = min(again, now.Uptime+problemRecheck)
+	}
+	// One object can show that a CA is needed in those before it.
+	if len(found.objects) > 0 && in.replica.IsDue(&found.objects[0].memory) {
+		again = now.Uptime
+	}
+	return found.status(), again
 }

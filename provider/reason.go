@@ -68,6 +68,10 @@ const (
 	ReasonWriteFight              Reason = "WriteFight"              // Another writer keeps undoing ours.
 	ReasonPermissionMissing       Reason = "PermissionMissing"       // RBAC denies a verb that is needed.
 	ReasonNoCAToInject            Reason = "NoCAToInject"            // Inject's source has no CA.
+	ReasonCAStillNeeded           Reason = "CAStillNeeded"           // This replica keeps a dropped CA in the targets.
+	ReasonCANeededElsewhere       Reason = "CANeededElsewhere"       // Another replica does.
+	ReasonRecordTooLarge          Reason = "RecordTooLarge"          // A target's annotations leave no room for Inject's record.
+	ReasonRecordTooNew            Reason = "RecordTooNew"            // A later release wrote that record.
 )
 
 // What only the rotator reports.

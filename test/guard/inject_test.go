@@ -1,6 +1,8 @@
 package guard_test
 
 import (
+	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
@@ -68,37 +70,70 @@ func TestInjectWritesNothingAtRest(t *testing.T) {
 	assert.Zero(t, proxy.Count(testcluster.Request.IsWrite))
 }
 
-func TestALateReplicaNeitherRemovesTheNewCANorKeepsTheOld(t *testing.T) {
+func TestAStalePodThatBringsARemovedCABackIsReported(t *testing.T) {
 	s := injectScene(t)
 	_, first := s.issue("a")
 	_, second := s.issue("b")
-	stuck, current := s.start(first).awaitReady(), s.start(first)
+	current := s.start(first).awaitReady()
 	current.mount(second)
-	current.awaitIssuer("b")
 	s.awaitNames("b", s.bundle)
-	stuck.awaitWarning("would refuse", "unknown authority")
 
-	// One that starts late gets its own Overlap.
-	s.start(first).awaitReady()
+	stale := s.start(first)
+	stale.awaitKeeping("a")
+	current.awaitKeptElsewhere("a")
+	stale.awaitReady().stop()
 	s.awaitNames("b", s.bundle)
-	version := s.webhooks(s.Name).ResourceVersion
-	s.start(second).awaitReady()
-	assert.Equal(t, version, s.webhooks(s.Name).ResourceVersion)
 	current.awaitQuiet()
 }
 
-func TestALateReplicaTakesOverABundleThatNobodyKeeps(t *testing.T) {
+func TestARollbackIsServedWithoutWaitingForOverlap(t *testing.T) {
+	s := injectScene(t)
+	s.opts.Overlap = 24 * time.Hour
+	a, first := s.issue("a")
+	_, second := s.issue("b")
+	r := s.start(first).awaitReady()
+	r.mount(second)
+	s.awaitMark(a, true)
+
+	// The mark may be about to fall due elsewhere, so the objection comes first.
+	proxy := rig.Proxy(t, s.config)
+	s.config = proxy.Config
+	other := s.start(second).awaitReady()
+	release := make(chan struct{})
+	proxy.Intercept(func(ctx context.Context, request testcluster.Request) *metav1.Status {
+		if request.Verb == "patch" {
+			select {
+			case <-release:
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	})
+	other.mount(first)
+	newcomer := s.start(first)
+	rig.AwaitError(t, "marked for removal", newcomer.ready)
+	rig.AwaitTrue(t, "both to object", func() bool {
+		return proxy.Count(func(request testcluster.Request) bool { return request.Verb == "patch" }) >= 2
+	})
+	assert.Equal(t, "b", other.issuer())
+	close(release)
+	other.awaitIssuer("a")
+	newcomer.awaitReady()
+}
+
+func TestInjectRestoresTheCAInUseToATargetThatWasDeleted(t *testing.T) {
 	s := injectScene(t)
 	_, first := s.issue("a")
-	_, second := s.issue("b")
-	old, undone := s.start(first).awaitReady(), s.start(second)
-	s.awaitNames("b", s.bundle)
-	undone.stop()
-	rig.AwaitError(t, "restart this pod", old.loadErr)
+	broken, _ := s.issueBroken("b")
+	r := s.start(first).awaitReady()
+	r.mount(broken)
+	s.awaitNames("a b", s.bundle)
+	require.NoError(t, s.Cluster.Client.Delete(t.Context(), s.webhooks(s.Name)))
+	r.awaitCondition(provider.ReasonTargetMissing, s.Name)
 
-	s.setBundle(nil)
-	s.awaitNames("a", s.bundle)
-	old.awaitQuiet()
+	s.create(s.newWebhooks(s.Name, "webhook"))
+	s.awaitNames("a b", s.bundle)
+	r.awaitIssuer("a")
 }
 
 func TestInjectFollowsARollbackThatNoReplicaSaw(t *testing.T) {
@@ -117,12 +152,14 @@ func TestInjectFollowsARollbackThatNoReplicaSaw(t *testing.T) {
 // outlastOverlap returns once a CA that is dropped now has been removed.
 func (s *scene) outlastOverlap() {
 	other := &scene{Namespace: s.Namespace, t: s.t, config: s.config, opts: s.opts}
-	name := s.Name + "-timer"
+	name := s.Name + "-timer-" + strings.ToLower(rand.Text())
 	s.create(s.newWebhooks(name, "webhook"))
 	other.opts.Targets = []cabundle.Target{cabundle.ValidatingWebhook(name)}
 	_, first := s.issue("first")
 	_, second := s.issue("second")
-	other.start(first).awaitReady().mount(second)
+	r := other.start(first).awaitReady()
+	defer r.stop()
+	r.mount(second)
 	s.awaitNames("second", func() []byte { return s.webhooks(name).Webhooks[0].ClientConfig.CABundle })
 }
 
@@ -224,17 +261,6 @@ func TestInjectNeedsACAUnlessTheCertificateIsSelfSigned(t *testing.T) {
 	assert.Equal(t, "self", names(s.bundle()))
 }
 
-func TestInjectLeavesALaterReleasesRecordAlone(t *testing.T) {
-	s := injectScene(t)
-	const later = `{"version":2,"servers":"elsewhere"}`
-	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
-		c.Annotations = map[string]string{annotation: later}
-	})
-	_, files := s.issue("a")
-	rig.AwaitError(t, "has version 2", s.start(files).awaitReady().loadErr)
-	assert.JSONEq(t, later, s.webhooks(s.Name).Annotations[annotation])
-}
-
 func TestTwoServersShareABundleAtAFieldPath(t *testing.T) {
 	s := injectScene(t)
 	shared := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "trust"}}
@@ -251,10 +277,12 @@ func TestTwoServersShareABundleAtAFieldPath(t *testing.T) {
 
 	ours.mount(second)
 	s.awaitNames("company ours", bundle)
+	s.outlastOverlap()
+	assert.Equal(t, "company ours", names(bundle()), "the other server still needs that CA")
 	version := shared.ResourceVersion
 	s.outlastOverlap()
 	bundle()
-	assert.Equal(t, version, shared.ResourceVersion, "the other server still needs that CA")
+	assert.Equal(t, version, shared.ResourceVersion, "two servers are not replicas that disagree")
 
 	next := testcerts.NewCA("theirs")
 	theirs.mount(filesOf(next, next.Leaf("theirs.svc")))

@@ -79,9 +79,8 @@ type Outcome struct {
 	// for those, even if it has dropped them since.
 	Served    [][]*x509.Certificate
 	ServedCAs []*x509.Certificate
-	// Accepted is set if Chains are served, and every required target accepts them.
-	Accepted bool
 	// ServedAccepted is set if every required target that exists accepts Served.
+	// While none of them exists there is no telling, and it is not.
 	ServedAccepted bool
 }
 
@@ -117,7 +116,7 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 	g.arrivals.observe(r.entries, now.Add(g.Settle))
 
 	next = engine.Result{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}
-	out = Outcome{CAs: v.Source.Trust.CAs, Chains: engine.Chains(v.Source.Certs), Accepted: true}
+	out = Outcome{CAs: v.Source.Trust.CAs, Chains: engine.Chains(v.Source.Certs)}
 	var picks []pick
 	inService := map[*tls.Certificate]bool{}
 	g.predecessors.Choose(v.Source.Certs, now, func(versions []engine.Cert) (served int, forget bool) {
@@ -127,7 +126,6 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 			out.ServedCAs = trust.Union(out.ServedCAs, []*x509.Certificate{p.issuer})
 		}
 		if p.index > 0 {
-			out.Accepted = false
 			r.warnHeldBack(&versions[0], p.newest)
 		}
 		return p.index, false
@@ -136,7 +134,9 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 
 	j := r.judge(picks)
 	next.Verdicts = j.verdicts
-	out.Accepted, out.ServedAccepted = out.Accepted && len(j.obstacles) == 0, len(picks) > 0 && !j.refused
+	isRequired := func(t Target) bool { return !t.Optional }
+	hasJudge := slices.ContainsFunc(r.entries, func(e entry) bool { return isRequired(*e.target) }) || !slices.ContainsFunc(v.Targets, isRequired)
+	out.ServedAccepted = len(picks) > 0 && !j.refused && hasJudge
 	r.holdReadiness(&next, picks, j.obstacles)
 	next.Conditions = r.Conditions
 	return next, out, trust.Sooner(r.Again, g.Verifier.Again())

@@ -1,11 +1,16 @@
-// Package record is what Guard writes on a target about the CAs that it
-// injected, and the rules by which replicas with no leader keep it. It does no
-// I/O. docs/guard.md describes the format.
+// Package record is the format of what Inject writes on a target about the CAs
+// that it put there. docs/guard.md describes it, and package retention keeps it.
+//
+// Releases from before objections share it during a rollout. They remove nothing
+// under a later version, and drop the fields that they do not know. So it is
+// still version 1, and a CA is never removed sooner for the loss of Overlap or
+// Kept than such a release would remove it.
 package record
 
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -29,19 +34,28 @@ type Ledger struct {
 	Target string `json:"target"`
 	Entry  string `json:"entry,omitempty"`
 	Host   string `json:"host"`
-	// Seen and Issued are those of the [Source] that last led.
-	Seen   time.Time `json:"seen"`
-	Issued time.Time `json:"issued"`
+	// Seen and Issued are set only by a release from before objections, whose
+	// replicas elect a leader by them.
+	Seen   time.Time `json:"seen,omitzero"`
+	Issued time.Time `json:"issued,omitzero"`
 	CAs    []CA      `json:"cas"`
 }
 
-// A CA stays listed for some time after its removal, so that a replica which
-// still has it is known to be late.
+// A CA is one entry of a ledger. Its times come from the clocks of several
+// nodes, so they tell one write from another, and measure no wait.
 type CA struct {
-	SHA256  string    `json:"sha256"`
-	Added   time.Time `json:"added"`
-	Dropped time.Time `json:"dropped,omitzero"`
+	SHA256 string    `json:"sha256"`
+	Added  time.Time `json:"added"`
+	// Dropped is the mark of a replica that does not need the CA, and Overlap is
+	// that replica's. The mark outlasts the CA's removal.
+	Dropped time.Time     `json:"dropped,omitzero"`
+	Overlap time.Duration `json:"overlapNanos,omitempty"`
+	// Kept is when a replica last objected to a mark, by clearing it.
+	Kept time.Time `json:"kept,omitzero"`
 }
+
+// IsMarked says whether the CA is marked as dropped.
+func (ca CA) IsMarked() bool { return !ca.Dropped.IsZero() }
 
 // Parse reads an annotation. What is not a record reads as an empty one. The
 // error is for a later version, which must be left as it is.
@@ -58,8 +72,12 @@ func Parse(annotation string) (Record, error) {
 }
 
 func (r Record) String() string {
-	encoded, _ := json.Marshal(r) // Its times came from JSON, a certificate or the clock.
+	encoded, _ := json.Marshal(r) // Its times came from JSON or the clock.
 	return string(encoded)
 }
 
-func fingerprint(ca *x509.Certificate) string { return fmt.Sprintf("%x", sha256.Sum256(ca.Raw)) }
+// Fingerprint is how a ledger names ca.
+func Fingerprint(ca *x509.Certificate) string {
+	sum := sha256.Sum256(ca.Raw)
+	return hex.EncodeToString(sum[:])
+}

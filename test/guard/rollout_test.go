@@ -1,0 +1,116 @@
+package guard_test
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/livecert/livecert/internal/testfs"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/provider/file"
+	"github.com/livecert/livecert/test/internal/rig"
+)
+
+// releasedCommit elects a leader among its replicas, and knows no objections.
+const releasedCommit = "2b78a24b6bb3"
+
+// releasedPod starts a process of the released Guard with the files named first,
+// and a server that serves whichever of issued that process chooses.
+func (d *deployment) releasedPod(program string, issued map[string]testfs.Files, first string) (mount func(name string)) {
+	t := d.t
+	source, chosen := testfs.NewVolume(t.TempDir()), testfs.NewVolume(t.TempDir())
+	mount = func(name string) { require.NoError(t, source.Write(issued[name])) }
+	mount(first)
+	kubeconfig, err := testcluster.WriteKubeconfig(d.config, t.TempDir())
+	require.NoError(t, err)
+
+	var log bytes.Buffer
+	cmd := exec.Command(program, "-config", kubeconfig, "-webhook", d.Name, "-dir", filepath.Dir(source.Path(testfs.CertName)),
+		"-settle", d.opts.Settle.String(), "-overlap", d.opts.Overlap.String())
+	cmd.Stderr = &log
+	stdin, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for issuers := bufio.NewScanner(stdout); issuers.Scan(); {
+			assert.NoError(t, chosen.Write(issued[issuers.Text()]))
+		}
+	}()
+	t.Cleanup(func() {
+		assert.NoError(t, stdin.Close())
+		<-ended
+		assert.NoError(t, cmd.Wait(), &log)
+	})
+
+	served, err := file.New(file.Options{Pairs: []file.Pair{{Cert: chosen.Path(testfs.CertName), Key: chosen.Path(testfs.KeyName)}}, AllowMissing: true})
+	require.NoError(t, err)
+	rig.Start(t, served.Start)
+	d.join(served)
+	return mount
+}
+
+// awaitMark waits until the record does, or does not, mark ca as dropped.
+func (s *scene) awaitMark(ca *testcerts.Cert, want bool) {
+	s.t.Helper()
+	rig.AwaitTrue(s.t, fmt.Sprintf("%s to be marked: %t", ca.X509.Subject, want), func() bool {
+		var record struct {
+			Servers []struct {
+				CAs []struct{ SHA256, Dropped string }
+			}
+		}
+		require.NoError(s.t, json.Unmarshal([]byte(s.webhooks(s.Name).Annotations[annotation]), &record))
+		require.Len(s.t, record.Servers, 1, "all replicas keep the same ledger")
+		for _, entry := range record.Servers[0].CAs {
+			if entry.SHA256 == fmt.Sprintf("%x", sha256.Sum256(ca.X509.Raw)) {
+				return (entry.Dropped != "") == want
+			}
+		}
+		return false
+	})
+}
+
+// Of two released replicas, the one that is behind loses its CA after Overlap. Of a mixed pair, neither does.
+func TestRolloutBesideTheReleasedVersion(t *testing.T) {
+	t.Parallel()
+	suite.Cluster(t) // Skip before building.
+	program := rig.BuildAt(t, releasedCommit)
+	for _, ahead := range []string{"released", "new"} {
+		t.Run("the "+ahead+" one is ahead", func(t *testing.T) {
+			d := newDeployment(t)
+			a, first := d.issue("a")
+			b, second := d.issue("b")
+			mountReleased := d.releasedPod(program, map[string]testfs.Files{"a": first, "b": second}, "a")
+			r := d.pod(first)
+
+			theirs := a
+			if ahead == "released" {
+				theirs = b
+				mountReleased("b")
+				r.awaitKeeping("a")
+			} else {
+				r.mount(second)
+			}
+			// The released replica clears a mark only by taking the lead, after Overlap.
+			d.awaitMark(theirs, true)
+			d.awaitMark(theirs, false)
+			assert.Equal(t, "a b", names(d.bundle()))
+
+			mountReleased("b")
+			r.mount(second)
+			d.awaitEnd("b", r)
+		})
+	}
+}
