@@ -8,9 +8,11 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/check"
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/cmd/livecert/internal/rotation"
+	"github.com/livecert/livecert/cmd/livecert/internal/setup"
 )
 
-var commands = []command.Command{check.Command()}
+var commands = []command.Command{setup.Command(os.Stdin), check.Command(), rotation.Status(), rotation.Rotate()}
 
 func main() {
 	os.Exit(command.Main(context.Background(), os.Args, os.Stdout, os.Stderr, commands...))

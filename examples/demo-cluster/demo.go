@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
+	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/cabundle"
@@ -38,8 +40,8 @@ type demo struct {
 	servers   []*fleet.Replica
 	running   sync.WaitGroup
 	load      *fleet.Load
-	began     time.Time
-	shown     state
+	// command is the livecert program, and kubeconfig its way to the cluster.
+	command, kubeconfig string
 }
 
 func (d *demo) run(ctx context.Context, replicas, rotations int) (err error) {
@@ -63,15 +65,20 @@ func (d *demo) run(ctx context.Context, replicas, rotations int) (err error) {
 	}
 	d.load = fleet.StartLoad(callers, pause, admit)
 	defer d.load.Stop()
-	fmt.Printf("Sending admissions, each with a handshake of its own (Settle %s, Overlap %s)\n\n", settle, overlap)
-	fmt.Printf("%6s  %-8s  %7s  %-24s  %10s  %6s\n", "TIME", "PHASE", "TRUSTED", "SERVED FROM", "ADMISSIONS", "FAILED")
-	if err := d.follow(ctx, ""); err != nil {
+	fmt.Printf("Sending admissions, each with a handshake of its own (Settle %s, Overlap %s)\n", settle, overlap)
+	if _, err := d.awaitNewIssuer(ctx, ""); err != nil {
+		return err
+	}
+	if err := d.livecert(ctx, "status", secretName); err != nil {
 		return err
 	}
 	for i := range rotations {
-		if err := d.rotate(ctx, i+1); err != nil {
+		if err := d.rotate(ctx); err != nil {
 			return fmt.Errorf("rotation %d: %w", i+1, err)
 		}
+	}
+	if err := d.livecert(ctx, "status", secretName); err != nil {
+		return err
 	}
 	return d.verdict(rotations)
 }
@@ -106,7 +113,7 @@ func (d *demo) startReplicas(ctx context.Context, replicas int) error {
 		}
 		d.certs, d.servers = append(d.certs, certs), append(d.servers, server)
 	}
-	d.began = time.Now()
+	began := time.Now()
 	for _, certs := range d.certs {
 		d.running.Go(func() { _ = certs.Start(ctx) }) // Only a second Start fails.
 	}
@@ -115,54 +122,45 @@ func (d *demo) startReplicas(ctx context.Context, replicas int) error {
 			return err
 		}
 	}
-	fmt.Printf("%d replicas agreed on a CA and were ready in %s\n", replicas, time.Since(d.began).Round(time.Millisecond))
+	fmt.Printf("%d replicas agreed on a CA and were ready in %s\n", replicas, time.Since(began).Round(time.Millisecond))
 	return nil
 }
 
-// rotate does what kubectl annotate would, and follows the result.
-func (d *demo) rotate(ctx context.Context, number int) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%d"}}}`, rotator.RotateAnnotation, number)
-	if _, err := d.cluster.Clientset.CoreV1().Secrets(d.namespace).Patch(ctx, secretName, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+// livecert runs the command against the cluster, as its user would.
+func (d *demo) livecert(ctx context.Context, args ...string) error {
+	args = append(args, "-n", d.namespace)
+	fmt.Println("\n$ livecert", strings.Join(args, " "))
+	cmd := exec.CommandContext(ctx, d.command, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+d.kubeconfig), os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("livecert %s: %w", args[0], err)
+	}
+	return nil
+}
+
+// rotate returns once every replica has served a handshake from the new CA.
+func (d *demo) rotate(ctx context.Context) error {
+	old := d.servers[0].Issuer()
+	if err := d.livecert(ctx, "rotate", secretName, "--wait", "--timeout", "5m"); err != nil {
 		return err
 	}
-	return d.follow(ctx, d.shown.issuer)
+	issuer, err := d.awaitNewIssuer(ctx, old)
+	if err == nil {
+		calls, failures := d.load.Tally()
+		fmt.Printf("\nEvery replica serves from %s; %d of %d admissions have failed\n", issuer, len(failures), calls)
+	}
+	return err
 }
 
-// A state is how far one replica has come.
-type state struct {
-	phase   provider.Phase
-	trusted int
-	issuer  string
-}
-
-// follow prints each state that all replicas share, until they are steady on
-// another CA than old.
-func (d *demo) follow(ctx context.Context, old string) error {
-	return testcluster.Await(ctx, func(context.Context) error {
-		if now, shared := d.state(); shared && now != d.shown {
-			d.shown = now
-			calls, failures := d.load.Tally()
-			fmt.Printf("%5.1fs  %-8s  %7d  %-24s  %10d  %6d\n",
-				time.Since(d.began).Seconds(), now.phase, now.trusted, now.issuer, calls, len(failures))
-		}
-		if d.shown.phase != provider.PhaseSteady || d.shown.issuer == old {
+func (d *demo) awaitNewIssuer(ctx context.Context, old string) (issuer string, err error) {
+	err = testcluster.Await(ctx, func(context.Context) error {
+		issuer = d.servers[0].Issuer()
+		if issuer == old || slices.ContainsFunc(d.servers, func(r *fleet.Replica) bool { return r.Issuer() != issuer }) {
 			return errors.New("the replicas have not all served from a new CA")
 		}
 		return nil
 	})
-}
-
-// state is shared if every replica is in it, and has had a handshake that shows so.
-func (d *demo) state() (now state, shared bool) {
-	for i, certs := range d.certs {
-		s := certs.Snapshot()
-		mine := state{s.Rotations[0].Phase, len(s.CAs), s.Certificates[0].TLS.Leaf.Issuer.CommonName}
-		if i > 0 && mine != now || d.servers[i].Issuer() != mine.issuer {
-			return state{}, false
-		}
-		now = mine
-	}
-	return now, true
+	return issuer, err
 }
 
 func (d *demo) verdict(rotations int) error {

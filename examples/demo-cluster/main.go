@@ -1,5 +1,5 @@
 // Command demo-cluster starts a local API server and three replicas of a webhook,
-// rotates their CA under load, and prints the phases and the count of failures.
+// rotates their CA under load with the livecert command, and counts the failures.
 // It exits with status 1 if a request failed or the CA did not change.
 package main
 
@@ -11,7 +11,9 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -39,11 +41,24 @@ func run(replicas, rotations int) (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	dir, err := os.MkdirTemp("", "livecert-demo-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	fmt.Println("Building the livecert command")
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", dir, "github.com/livecert/livecert/cmd/livecert").CombinedOutput(); err != nil {
+		return fmt.Errorf("build the command: %w\n%s", err, output)
+	}
 	fmt.Println("Starting kube-apiserver and etcd on loopback")
 	cluster, err := testcluster.Start()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	return (&demo{cluster: cluster}).run(ctx, replicas, rotations)
+	kubeconfig, err := testcluster.WriteKubeconfig(cluster.Config, dir)
+	if err != nil {
+		return err
+	}
+	return (&demo{cluster: cluster, command: filepath.Join(dir, "livecert"), kubeconfig: kubeconfig}).run(ctx, replicas, rotations)
 }

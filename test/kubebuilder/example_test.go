@@ -16,7 +16,8 @@ import (
 	"github.com/livecert/livecert/rotator"
 )
 
-// The page's code, so that every make test compiles it. The scaffold has these variables.
+// The page's code and what livecert setup prints, so that every make test compiles
+// them. The scaffold has these variables.
 var (
 	mgr                                              ctrl.Manager
 	webhookCertPath, webhookCertName, webhookCertKey string
@@ -32,29 +33,51 @@ func Example_files() {
 	utilruntime.Must(livecert.AddToManager(mgr, certs, livecert.WithWebhookServer()))
 }
 
-// +kubebuilder:rbac:groups="",namespace=system,resources=secrets,resourceNames=webhook-server-cert,verbs=list;watch
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations,resourceNames=shop-mutating-webhook-configuration,verbs=list;watch
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=validatingwebhookconfigurations,resourceNames=shop-validating-webhook-configuration,verbs=list;watch
-// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=orders.shop.example.com,verbs=list;watch
+// +kubebuilder:rbac:groups="",namespace="shop-system",resources=secrets,resourceNames="webhook-server-cert",verbs=list;watch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=mutatingwebhookconfigurations,resourceNames="shop-mutating-webhook-configuration",verbs=list;watch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=validatingwebhookconfigurations,resourceNames="shop-validating-webhook-configuration",verbs=list;watch
+// +kubebuilder:rbac:groups="apiextensions.k8s.io",resources=customresourcedefinitions,resourceNames="orders.shop.example.com",verbs=list;watch
 
 func Example_guard() {
 	issued, err := secret.New(mgr.GetConfig(), secret.Options{Names: []string{"webhook-server-cert"}})
 	utilruntime.Must(err)
-	certs, err := cabundle.Guard(mgr.GetConfig(), issued, cabundle.GuardOptions{Targets: []cabundle.Target{
-		cabundle.MutatingWebhook("shop-mutating-webhook-configuration"),
-		cabundle.ValidatingWebhook("shop-validating-webhook-configuration"),
-		cabundle.CRDConversion("orders.shop.example.com"),
-	}})
+	certs, err := cabundle.Guard(mgr.GetConfig(), issued, cabundle.GuardOptions{
+		Targets: []cabundle.Target{
+			cabundle.MutatingWebhook("shop-mutating-webhook-configuration"),
+			cabundle.ValidatingWebhook("shop-validating-webhook-configuration"),
+			cabundle.CRDConversion("orders.shop.example.com"),
+		},
+	})
 	utilruntime.Must(err)
 	utilruntime.Must(livecert.AddToManager(mgr, certs, livecert.WithWebhookServer()))
 }
 
-// +kubebuilder:rbac:groups="",namespace=system,resources=secrets,resourceNames=webhook-server-cert,verbs=get;list;watch;update
-// +kubebuilder:rbac:groups="",namespace=system,resources=secrets,verbs=create
-// +kubebuilder:rbac:groups="",namespace=system,resources=events,verbs=create;patch
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations,resourceNames=shop-mutating-webhook-configuration,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=validatingwebhookconfigurations,resourceNames=shop-validating-webhook-configuration,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=orders.shop.example.com,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="",namespace="shop-system",resources=secrets,resourceNames="webhook-server-cert",verbs=list;watch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=mutatingwebhookconfigurations,resourceNames="shop-mutating-webhook-configuration",verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=validatingwebhookconfigurations,resourceNames="shop-validating-webhook-configuration",verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="apiextensions.k8s.io",resources=customresourcedefinitions,resourceNames="orders.shop.example.com",verbs=get;list;watch;patch
+
+func Example_inject() {
+	issued, err := secret.New(mgr.GetConfig(), secret.Options{Names: []string{"webhook-server-cert"}})
+	utilruntime.Must(err)
+	certs, err := cabundle.Guard(mgr.GetConfig(), issued, cabundle.GuardOptions{
+		Inject: true,
+		Targets: []cabundle.Target{
+			cabundle.MutatingWebhook("shop-mutating-webhook-configuration"),
+			cabundle.ValidatingWebhook("shop-validating-webhook-configuration"),
+			cabundle.CRDConversion("orders.shop.example.com"),
+		},
+	})
+	utilruntime.Must(err)
+	utilruntime.Must(livecert.AddToManager(mgr, certs, livecert.WithWebhookServer()))
+}
+
+// +kubebuilder:rbac:groups="",namespace="shop-system",resources=secrets,resourceNames="webhook-server-cert",verbs=get;list;watch;update
+// +kubebuilder:rbac:groups="",namespace="shop-system",resources=secrets,verbs=create
+// +kubebuilder:rbac:groups="",namespace="shop-system",resources=events,verbs=create;patch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=mutatingwebhookconfigurations,resourceNames="shop-mutating-webhook-configuration",verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="admissionregistration.k8s.io",resources=validatingwebhookconfigurations,resourceNames="shop-validating-webhook-configuration",verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="apiextensions.k8s.io",resources=customresourcedefinitions,resourceNames="orders.shop.example.com",verbs=get;list;watch;patch
 
 func Example_rotator() {
 	certs, err := rotator.New(mgr.GetConfig(), rotator.Options{

@@ -1,5 +1,6 @@
-// Package kubebuilder_test follows docs/kubebuilder.md on a project made by the
-// real kubebuilder, and deploys it. make test-kubebuilder fetches the tools and runs it.
+// Package kubebuilder_test follows docs/kubebuilder.md and the output of livecert
+// setup on a project made by the real kubebuilder, and deploys it. make
+// test-kubebuilder fetches the tools and runs it.
 package kubebuilder_test
 
 import (
@@ -23,22 +24,13 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/test/internal/rig"
-)
-
-// The page's headings.
-const (
-	files      = "Files"
-	guard      = "cert-manager with Guard"
-	theRotator = "The rotator"
 )
 
 const (
@@ -52,18 +44,38 @@ func TestRecipes(t *testing.T) {
 		t.Skip("make test-kubebuilder runs this")
 	}
 	ctrllog.SetLogger(logr.Discard()) // envtest prints a stack trace without one.
-	original := scaffold(t)
-	for heading, test := range map[string]func(*testing.T, *deployment){files: testFiles, guard: testGuard, theRotator: testRotator} {
-		t.Run(heading, func(t *testing.T) {
+	original, command := scaffold(t), buildCommand(t)
+	rendered := original.manifests(t)
+	for _, recipe := range []struct {
+		name, setup string
+		test        func(*testing.T, *deployment)
+	}{
+		{"files", "", testFiles},
+		{"guard", "--mode guard --rbac markers", testGuard},
+		{"inject", "--mode inject", testInject},
+		{"rotator", "--mode rotator", testRotator},
+		{"rotator with markers", "--mode rotator --rbac markers", testRotator},
+	} {
+		t.Run(recipe.name, func(t *testing.T) {
 			p := original.clone(t)
-			p.follow(t, heading)
-			d := deploy(t, p.buildAndTest(t), string(p.run(t, "kustomize build config/default")))
-			assert.Equal(t, heading == files, len(d.pod.Volumes) > 0, "only files need a volume")
+			if recipe.setup == "" {
+				p.followFilesRecipe(t)
+			} else {
+				p.followSetup(t, command.run(t, rendered, "setup -f - "+recipe.setup))
+			}
+			// The scaffold's own tests do not run main, so once is enough.
+			d := deploy(t, p.build(t, recipe.name == "rotator"), p.manifests(t))
+			d.command = command
+			if recipe.setup != "" {
+				assert.Empty(t, d.pod.Volumes)
+				again := command.run(t, d.manifests, "setup -f - --secret "+secretName+" "+recipe.setup)
+				assert.NotRegexp(t, "(?i)- (you may )?remove", again, "something that must go is still there")
+			}
 
 			stop := d.start(t, "ENABLE_WEBHOOKS=false")
 			rig.Await(t, d.ready)
 			stop()
-			test(t, d)
+			recipe.test(t, d)
 			assert.NotContains(t, d.log(), "forbidden")
 		})
 	}
@@ -84,35 +96,42 @@ func testFiles(t *testing.T, d *deployment) {
 }
 
 func testGuard(t *testing.T, d *deployment) {
-	store := func(cert *testcerts.Cert) {
-		rig.Namespace{Name: namespace, Cluster: d.cluster}.Put(t, secretName, rig.Pair(cert))
-	}
 	first, renewed := issue(), issue()
-	store(first)
+	d.store(t, first)
 	d.inject(t, first)
 	d.startAndOrder(t)
 
-	store(renewed)
+	d.store(t, renewed)
 	rig.AwaitTrue(t, "the renewal is held back", func() bool { return strings.Contains(d.log(), "is held back") })
 	require.NoError(t, d.serves(first))
 	d.inject(t, first, renewed)
 	d.awaitServed(t, renewed)
 }
 
+func testInject(t *testing.T, d *deployment) {
+	require.NotContains(t, d.manifests, "inject-ca-from")
+	require.Contains(t, d.manifests, "- "+service+"."+namespace+".svc\n", "the Certificate keeps its names")
+	first, renewed := issue(), issue()
+	d.store(t, first)
+	d.startAndOrder(t)
+	d.store(t, renewed)
+	d.awaitServed(t, renewed)
+}
+
 func testRotator(t *testing.T, d *deployment) {
 	require.NotContains(t, d.manifests, "cert-manager")
 	d.startAndOrder(t)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: secretName}}
-	request := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"livecert/rotate":"1"}}}`))
-	require.NoError(t, d.cluster.Client.Patch(t.Context(), secret, request))
-	rig.Await(t, func() error {
-		events, err := d.cluster.Clientset.CoreV1().Events(namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=CAPromoted"})
-		if err == nil && len(events.Items) == 0 {
-			return errors.New("no CA has been promoted")
-		}
-		return err
-	})
+	kubeconfig, err := testcluster.WriteKubeconfig(d.cluster.Config, t.TempDir())
+	require.NoError(t, err)
+	where := []string{secretName, "-n", namespace, "--kubeconfig", kubeconfig}
+	require.Contains(t, d.command.run(t, "", "rotate --emergency --wait --timeout 5m", where...), "objects found: 3")
+	require.Contains(t, d.command.run(t, "", "status", where...), "CAPromoted")
 	require.NoError(t, d.order(t.Context()))
+}
+
+func (d *deployment) store(t *testing.T, cert *testcerts.Cert) {
+	t.Helper()
+	rig.Namespace{Name: namespace, Cluster: d.cluster}.Put(t, secretName, rig.Pair(cert))
 }
 
 // issue stands in for cert-manager with the scaffold's self-signed issuer.
@@ -124,6 +143,7 @@ func issue() *testcerts.Cert {
 // stands in for the kubelet and for cert-manager.
 type deployment struct {
 	cluster                *testcluster.Cluster
+	command                program
 	binary, manifests, dir string
 	pod                    corev1.PodSpec
 	port                   int

@@ -63,60 +63,35 @@ func (p project) edit(t *testing.T, name, pattern, replacement string) {
 	require.NoError(t, os.WriteFile(path, expression.ReplaceAll(text, []byte(replacement)), 0o600))
 }
 
-// blocks returns the code blocks under a heading of the page.
-func blocks(t *testing.T, heading string) (found []string) {
+func (p project) pasteGo(t *testing.T, imports, lines string) {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/kubebuilder.md")
-	require.NoError(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	for _, match := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		found = append(found, match[1])
-	}
-	require.NotEmpty(t, found, heading)
-	return found
-}
-
-// follow makes the changes that the page gives under a heading.
-func (p project) follow(t *testing.T, heading string) {
-	t.Helper()
-	recipe := blocks(t, heading)
-	p.edit(t, "cmd/main.go", `if os.Getenv\("ENABLE_WEBHOOKS"\) != "false" \{\n`, "${0}"+recipe[0])
-	for _, path := range []string{
-		"cmp", "path/filepath", "k8s.io/apimachinery/pkg/types",
-		module, module + "/cabundle", module + "/rotator", module + "/provider/file", module + "/provider/secret",
-	} {
-		if strings.Contains(recipe[0], filepath.Base(path)+".") {
-			p.edit(t, "cmd/main.go", `import \(\n`, "$0\""+path+"\"\n")
-		}
-	}
-	if heading != files {
-		p.edit(t, "cmd/main.go", `// nolint:gocyclo\n`, recipe[1]+"\n$0")
-		p.edit(t, "config/default/manager_webhook_patch.yaml", `- op: add\n(  .*\n)*?.*webhook-certs\n(  .*\n)*`, "")
-		p.edit(t, "config/rbac/role_binding.yaml", `\z`, blocks(t, "Changes under config")[0])
-	}
-	if heading == theRotator {
-		p.edit(t, "config/default/kustomization.yaml", `(?s)- \.\./certmanager\n|\nreplacements:.*`, "")
-	}
-
+	p.edit(t, "cmd/main.go", `import \(\n`, "${0}"+imports)
+	p.edit(t, "cmd/main.go", `if os.Getenv\("ENABLE_WEBHOOKS"\) != "false" \{\n`, "${0}"+lines)
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	p.run(t, "go mod edit", "-replace="+module+"="+root)
 	p.run(t, "go mod tidy")
-	// This is its make manifests, which would compile a controller-gen of its own.
-	p.run(t, "controller-gen rbac:roleName=manager-role crd webhook paths=./... output:crd:artifacts:config=config/crd/bases")
 }
 
-// buildAndTest uses the workspace of hack/with-newest.sh, whose patch releases of
-// the scaffold's dependencies are compiled already.
-func (p project) buildAndTest(t *testing.T) (binary string) {
+// manifests does what make manifests would with a controller-gen of its own, and renders the result.
+func (p project) manifests(t *testing.T) string {
+	t.Helper()
+	p.run(t, "controller-gen rbac:roleName=manager-role crd webhook paths=./... output:crd:artifacts:config=config/crd/bases")
+	return string(p.run(t, "kustomize build config/default"))
+}
+
+// build uses the workspace of hack/with-newest.sh, whose patch releases of the
+// scaffold's dependencies are compiled already.
+func (p project) build(t *testing.T, andTest bool) (binary string) {
 	t.Helper()
 	workspace, binary := os.Getenv("GOWORK"), filepath.Join(t.TempDir(), "manager")
 	p.runIn(t, workspace, "go", "work", "use", string(p))
 	defer p.runIn(t, workspace, "go", "work", "edit", "-dropuse="+string(p))
-	p.runIn(t, workspace, "go", "build", "-race", "-o", binary, "./cmd")
-	output := string(p.runIn(t, workspace, "go", "test", "-race", "-vet=off", "./..."))
-	require.Regexp(t, `ok\s+example.com/shop/internal/controller`, output)
-	require.Regexp(t, `ok\s+example.com/shop/internal/webhook/v1`, output)
+	p.runIn(t, workspace, "go", "build", "-race", "-ldflags=-s -w", "-o", binary, "./cmd")
+	if andTest {
+		output := string(p.runIn(t, workspace, "go", "test", "-race", "-vet=off", "./..."))
+		require.Regexp(t, `ok\s+example.com/shop/internal/controller`, output)
+		require.Regexp(t, `ok\s+example.com/shop/internal/webhook/v1`, output)
+	}
 	return binary
 }

@@ -1,0 +1,245 @@
+package setup
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/livecert/livecert/internal/trust"
+)
+
+// injectorRequests are the annotations that have another controller write an object's bundles.
+var injectorRequests = []string{
+	"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca",
+	"service.beta.openshift.io/inject-cabundle", "service.alpha.openshift.io/inject-cabundle",
+}
+
+// A removal is something to take out of the manifests.
+type removal struct {
+	What string `json:"what"`
+	Why  string `json:"why"`
+	// How is the edit in a kubebuilder project.
+	How string `json:"how,omitempty"`
+	// Optional is set for what does no harm.
+	Optional bool `json:"optional,omitempty"`
+}
+
+func removals(m manifests, s *server, mode mode) []removal {
+	all := slices.Concat(volumeRemovals(s, mode), targetRemovals(s, mode))
+	if mode == rotator {
+		all = append(all, issuerRemovals(m, s)...)
+	}
+	return all
+}
+
+func volumeRemovals(s *server, mode mode) (all []removal) {
+	for _, mount := range s.mountsOf(s.secret.name) {
+		r := removal{What: fmt.Sprintf("the volume %s of %s, with its mounts", trust.Quote(mount.volume), mount.workload)}
+		if mount.shared {
+			r.What = fmt.Sprintf("the Secret among the sources of the volume %s of %s", trust.Quote(mount.volume), mount.workload)
+		} else if args := mount.arguments(); len(args) > 0 {
+			r.What += " and the arguments that point there: " + trust.List(args, trust.Quote)
+		}
+		r.Why = "a pod cannot start before that Secret is filled, and it is now the pod that fills it"
+		if mode != rotator || mount.optional || s.secret.isShippedEmpty() && len(mount.items) == 0 {
+			r.Why, r.Optional = "the certificate is now read through the API", true
+		}
+		if s.isScaffold() {
+			r.How = "In config/default/manager_webhook_patch.yaml, delete the operations that add them."
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+// arguments returns those that name a path in the volume.
+func (m mount) arguments() (found []string) {
+	for _, arg := range argumentsOf(m.workload.containers()) {
+		if slices.ContainsFunc(m.paths, func(path string) bool { return strings.HasPrefix(valueOf(arg)+"/", strings.TrimSuffix(path, "/")+"/") }) {
+			found = appendNew(found, arg)
+		}
+	}
+	return found
+}
+
+func argumentsOf(containers []corev1.Container) (all []string) {
+	for _, c := range containers {
+		all = slices.Concat(all, c.Command, c.Args)
+	}
+	return all
+}
+
+// valueOf returns what follows "--flag=", or else all of arg.
+func valueOf(arg string) string { return arg[strings.Index(arg, "=")+1:] }
+
+func (c *caller) injectors() []string {
+	annotations := c.GetAnnotations()
+	return slices.DeleteFunc(slices.Clone(injectorRequests), func(key string) bool { return annotations[key] == "" || annotations[key] == "false" })
+}
+
+func (t *share) hasBundle() bool {
+	return slices.ContainsFunc(t.own, func(e entry) bool { return e.hasBundle })
+}
+
+func targetRemovals(s *server, mode mode) (all []removal) {
+	for _, t := range s.targets {
+		if t.insecure {
+			all = append(all, removal{What: fmt.Sprintf("spec.insecureSkipTLSVerify of %s", t), Why: "it rules out a CA bundle"})
+		}
+		if t.hasBundle() && (mode != guard || len(t.injectors()) > 0) {
+			what := fmt.Sprintf("the caBundle of %s", t)
+			if len(t.own) < len(t.entries) {
+				what += ", in " + trust.List(t.own, func(e entry) string { return trust.Quote(e.Name) })
+			}
+			all = append(all, removal{What: what, Why: "applying it again would wipe the injected CA, and fail calls"})
+		}
+	}
+	if mode == guard {
+		return all
+	}
+	for _, key := range injectorRequests {
+		var callers []string
+		for _, t := range s.targets {
+			if slices.Contains(t.injectors(), key) {
+				callers = append(callers, t.String())
+			}
+		}
+		if callers == nil {
+			continue
+		}
+		r := removal{What: fmt.Sprintf("the annotation %s of %s", key, strings.Join(callers, ", ")), Why: "its injector and livecert would undo each other's writes"}
+		if s.isScaffold() && key == injectorRequests[0] {
+			r.How = `In config/default/kustomization.yaml, delete the replacements whose source is the Certificate "serving-cert".`
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+// issuerRemovals lists whatever else fills the Secret.
+func issuerRemovals(m manifests, s *server) (all []removal) {
+	const taken = "the rotator does not write a Secret that another issuer manages"
+	certificates := certificatesIn(m, s.namespace)
+	for _, c := range certificates {
+		if c.secret != s.secret.name {
+			continue
+		}
+		r := removal{What: c.String(), Why: taken}
+		switch {
+		case !s.isScaffold():
+		case slices.ContainsFunc(certificates, func(other certificate) bool { return other.secret != c.secret && len(s.mountsOf(other.secret)) > 0 }):
+			r.How = `Delete certificate-webhook.yaml from config/certmanager/kustomization.yaml, and from config/default/kustomization.yaml every replacement that names "serving-cert".`
+		default:
+			r.How = `In config/default/kustomization.yaml, delete the line "- ../certmanager", and "replacements:" with all that is under it.`
+		}
+		all = append(all, r)
+	}
+	for _, service := range s.services {
+		for _, key := range serviceCARequests {
+			if service.GetAnnotations()[key] == s.secret.name {
+				all = append(all, removal{What: fmt.Sprintf("the annotation %s of %s", key, service), Why: taken})
+			}
+		}
+	}
+	if s.secret.shipped != nil && !s.secret.isShippedEmpty() {
+		all = append(all, removal{What: s.secret.shipped.String(), Why: "applying it again would overwrite the rotator's certificate"})
+	}
+	for _, job := range jobsNaming(m, s) {
+		all = append(all, removal{What: job.String() + ", if it makes or injects the certificate", Why: "it names the Secret, and would undo the rotator's writes"})
+	}
+	return all
+}
+
+// jobsNaming finds the hooks with which charts generate a certificate.
+func jobsNaming(m manifests, s *server) []*object {
+	return slices.DeleteFunc(m.in(s.namespace, "batch", "Job"), func(job *object) bool {
+		pod, _ := decode[corev1.PodSpec](job, "spec", "template", "spec") // One that is malformed never runs.
+		return !slices.ContainsFunc(argumentsOf(pod.Containers), func(arg string) bool { return valueOf(arg) == s.secret.name })
+	})
+}
+
+// notes say what else stands between the manifests and a server that works.
+func notes(m manifests, s *server, mode mode) (all []string) {
+	note := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
+	for _, w := range s.workloads {
+		if w.account() == "default" {
+			note("%s runs as the ServiceAccount \"default\", so every such pod in the namespace would get these rights. Give it one of its own, and run setup again.", w)
+		}
+		if !hasToken(m, w) {
+			note("%s gets no token for the API server. Set automountServiceAccountToken to true in its pod.", w)
+		}
+	}
+	for _, t := range s.targets {
+		if mode == guard && len(t.injectors()) == 0 && !t.hasBundle() && len(jobsNaming(m, s)) == 0 {
+			note("Nothing in the manifests fills the CA bundle of %s. Unless something else does, use --mode inject.", t)
+		}
+		for _, e := range t.own {
+			if e.MayIntercept(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: s.secret.name}}, nil) {
+				note("Writes to the Secret may need %s, which cannot answer before that Secret is filled. Exclude it with namespaceSelector or objectSelector.", t.describe(e))
+			}
+		}
+	}
+	if mode == rotator {
+		return append(all, rotatorNotes(m, s)...)
+	}
+	return append(all, issuerNotes(m, s, mode)...)
+}
+
+func hasToken(m manifests, w workload) bool {
+	byAccount := true
+	if account := m.named("ServiceAccount", w.namespace, w.account()); account != nil {
+		byAccount = account.Object["automountServiceAccountToken"] != false
+	}
+	projected := slices.ContainsFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p corev1.VolumeProjection) bool { return p.ServiceAccountToken != nil })
+	})
+	return projected || ptr.Deref(w.pod.Spec.AutomountServiceAccountToken, byAccount)
+}
+
+const liveBundleNote = "Where this is installed already, Helm removes a Secret or a caBundle that a chart no longer has before any new pod runs, and calls then fail. " +
+	"Follow \"Leaving genCA\" in livecert's docs/helm.md."
+
+func rotatorNotes(m manifests, s *server) (all []string) {
+	if slices.ContainsFunc(certificatesIn(m, s.namespace), func(c certificate) bool { return c.secret == s.secret.name }) {
+		all = append(all, "Where cert-manager has issued the Secret already, hand it over: delete the Certificate with --cascade=orphan, "+
+			"then remove the annotation cert-manager.io/certificate-name from the Secret.")
+	}
+	if len(s.secret.data()) > 0 || slices.ContainsFunc(s.targets, (*share).hasBundle) {
+		all = append(all, liveBundleNote)
+	}
+	if s.secret.isShippedEmpty() {
+		all = append(all, "The manifests ship the Secret empty, so the rules leave out create. If it is deleted, it is restored only once you apply it again.")
+	}
+	return all
+}
+
+func issuerNotes(m manifests, s *server, mode mode) (all []string) {
+	for _, c := range certificatesIn(m, s.namespace) {
+		for _, host := range s.hosts() {
+			if c.secret == s.secret.name && (&x509.Certificate{DNSNames: c.dnsNames}).VerifyHostname(host) != nil {
+				all = append(all, fmt.Sprintf("%s lacks the name that the API server verifies. Add %s to its dnsNames.", c, host))
+			}
+		}
+	}
+	data := s.secret.data()
+	for _, mount := range s.mountsOf(s.secret.name) {
+		for _, item := range mount.items {
+			data[item.Key] = nil
+		}
+	}
+	if _, usual := data[corev1.TLSCertKey]; !usual && len(data)+len(jobsNaming(m, s)) > 0 {
+		all = append(all, "The Secret may not use the keys tls.crt, tls.key and ca.crt. If it has others, set Keys in secret.Options.")
+	}
+	if mode == inject {
+		all = append(all, "The CA is taken from the Secret's ca.crt, unless the certificate is self-signed.")
+		if slices.ContainsFunc(s.targets, (*share).hasBundle) {
+			all = append(all, liveBundleNote)
+		}
+	}
+	return all
+}

@@ -1,0 +1,210 @@
+package setup
+
+import (
+	"encoding/base64"
+	"fmt"
+	"go/format"
+	"os"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	testcerts "github.com/livecert/livecert/internal/testing/certs"
+)
+
+const (
+	scaffoldVolume = `the volume "webhook-certs" of Deployment "shop-controller-manager", with its mounts ` +
+		`and the arguments that point there: "--webhook-cert-path=/tmp/k8s-webhook-server/serving-certs"`
+	scaffoldAnnotation = `the annotation cert-manager.io/inject-ca-from of MutatingWebhookConfiguration "shop-mutating-webhook-configuration", ` +
+		`ValidatingWebhookConfiguration "shop-validating-webhook-configuration", CustomResourceDefinition "orders.shop.example.com"`
+
+	chartVolume   = `the volume "tls" of StatefulSet "server", with its mounts`
+	chartBundle   = `the caBundle of ValidatingWebhookConfiguration "shop"`
+	chartInsecure = `spec.insecureSkipTLSVerify of APIService "v1.stock.example.com"`
+	chartSecret   = "secret: {secretName: shop-webhook-tls}"
+)
+
+func requireFormatted(t *testing.T, code string) {
+	t.Helper()
+	formatted, err := format.Source([]byte(code))
+	require.NoError(t, err)
+	require.Equal(t, string(formatted), code)
+}
+
+// The examples are compiled, and the manual quotes them.
+func TestAScaffoldGetsTheLinesOfTheExamples(t *testing.T) {
+	examples, err := os.ReadFile("../../../../test/kubebuilder/example_test.go")
+	require.NoError(t, err)
+	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	for mode, remove := range map[mode][]string{
+		guard:   nil,
+		inject:  {scaffoldAnnotation},
+		rotator: {scaffoldVolume, scaffoldAnnotation, `Certificate "shop-serving-cert"`},
+	} {
+		p := planOf(t, sample(t, "scaffold"), "--rbac markers --mode "+string(mode))
+		requireFormatted(t, p.Go)
+		require.Contains(t, words(string(examples)), words(fmt.Sprintf("%s func Example_%s() { %s }", p.Markers, mode, p.Go)))
+		require.Equal(t, remove, p.required())
+		require.Equal(t, 1, strings.Count(p.RBAC, "---"), "only the Role is unbound")
+		require.Contains(t, p.RBAC, "kind: Role\n  name: shop-manager-role\n")
+	}
+}
+
+func TestOnlyTheWebhooksCertificateGoesIfTheMetricsUseTheirs(t *testing.T) {
+	how := func(manifests string) string {
+		remove := planOf(t, manifests, "--mode rotator").Remove
+		return remove[len(remove)-1].How
+	}
+	require.Contains(t, how(sample(t, "scaffold")), "- ../certmanager")
+	require.Contains(t, how(sample(t, "scaffold", "      volumes:\n", "      volumes:\n      - {name: metrics, secret: {secretName: metrics-server-cert}}\n")),
+		"certificate-webhook.yaml")
+}
+
+func TestAChart(t *testing.T) {
+	p := planOf(t, sample(t, "chart"), "--mode rotator -n shop")
+	require.Equal(t, []string{"server"}, p.ServiceAccounts, "the worker has the labels, but not the port")
+	require.Equal(t, []string{"ValidatingWebhookConfiguration/shop", "APIService/v1.stock.example.com"}, p.Targets)
+	require.Equal(t, []string{chartVolume, chartBundle, chartInsecure}, p.required())
+	require.Equal(t, []string{chartBundle, chartInsecure}, planOf(t, sample(t, "chart"), "--mode inject -n shop").required())
+	require.Equal(t, []string{chartInsecure}, planOf(t, sample(t, "chart"), "--mode guard -n shop").required(), "Guard lives on that bundle")
+	pipe(t, sample(t, "chart"), "--mode guard -n shop --rbac markers").requireRefusal(t, "use --rbac yaml")
+}
+
+func secretManifest(name, rest string) string {
+	return fmt.Sprintf("---\napiVersion: v1\nkind: Secret\nmetadata: {name: %s}\n%s\n", name, rest)
+}
+
+func TestWhatMustGoForTheRotator(t *testing.T) {
+	cert := testcerts.NewCA("genCA").Leaf("hooks.shop.svc")
+	key := base64.StdEncoding.EncodeToString(cert.KeyPEM())
+	pair := fmt.Sprintf("data: {tls.crt: %s, tls.key: %s}", base64.StdEncoding.EncodeToString(cert.CertPEM()), key)
+	for name, c := range map[string]struct{ manifests, secret, mustGo, mustNotGo string }{
+		"genCA": {manifests: sample(t, "chart") + secretManifest("generated", pair), secret: "generated", mustGo: `Secret "generated"`},
+		"service-ca": {
+			manifests: sample(t, "chart", "name: hooks\nspec", "name: hooks\n  annotations: {service.beta.openshift.io/serving-cert-secret-name: served}\nspec"),
+			secret:    "served", mustGo: `serving-cert-secret-name of Service "hooks"`,
+		},
+		"a hook": {
+			manifests: sample(t, "chart") + "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: certgen}\nspec: {template: {spec: {containers: [{args: [--secret-name=shop-webhook-tls]}]}}}",
+			mustGo:    `Job "certgen"`,
+		},
+		"a placeholder for a bundle": {manifests: sample(t, "chart", "Cg==", "${CA_BUNDLE}"), mustGo: chartBundle},
+		"a projected volume": {
+			manifests: sample(t, "chart", chartSecret, "projected: {sources: [{secret: {name: shop-webhook-tls}}, {configMap: {name: more}}]}"),
+			mustGo:    `among the sources of the volume "tls"`,
+		},
+		"an optional volume": {manifests: sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, optional: true}"), mustNotGo: chartVolume},
+		"an empty Secret":    {manifests: sample(t, "chart") + secretManifest("shop-webhook-tls", ""), mustNotGo: "tls"},
+		"someone else's Secret": {
+			manifests: sample(t, "chart", chartSecret, "emptyDir: {}"), secret: "hooks-livecert", mustNotGo: "database",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := planOf(t, c.manifests, "--mode rotator -n shop")
+			if c.secret != "" {
+				require.Equal(t, c.secret, p.Secret)
+			}
+			mustGo := strings.Join(p.required(), "\n")
+			require.Contains(t, mustGo, c.mustGo)
+			if c.mustNotGo != "" {
+				require.NotContains(t, mustGo, c.mustNotGo)
+			}
+			require.NotContains(t, pipe(t, c.manifests, "--mode rotator -n shop").stdout, key[40:80])
+		})
+	}
+}
+
+func TestTheSecretIsNeverGuessed(t *testing.T) {
+	none := sample(t, "chart", chartSecret, "emptyDir: {}")
+	pipe(t, none, "--mode guard -n shop").requireRefusal(t, "name it with --secret")
+	require.Equal(t, "chosen", planOf(t, none, "--mode guard -n shop --secret chosen").Secret)
+	pipe(t, sample(t, "chart", "shop-webhook-database-tls", "admission-certs"), "--mode rotator -n shop").requireRefusal(t, `"admission-certs" (mounted as`)
+}
+
+func TestNotes(t *testing.T) {
+	for want, c := range map[string]struct{ manifests, flags string }{
+		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
+		"automountServiceAccountToken":             {sample(t, "chart") + "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: server}\nautomountServiceAccountToken: false", "--mode guard"},
+		"use --mode inject":                        {sample(t, "chart"), "--mode guard"},
+		"Leaving genCA":                            {sample(t, "chart"), "--mode rotator"},
+		"hand it over":                             {sample(t, "scaffold"), "--mode rotator"},
+		"set Keys":                                 {sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, items: [{key: cert, path: tls.crt}]}"), "--mode inject"},
+		"Add shop-webhook-service.shop-system.svc": {sample(t, "scaffold", "[shop-webhook-service.shop-system.svc]", "[SERVICE_NAME.SERVICE_NAMESPACE.svc]"), "--mode guard"},
+		"Exclude it":                               {sample(t, "chart", "    clientConfig:\n", `    rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}]`+"\n    clientConfig:\n"), "--mode rotator"},
+	} {
+		require.Contains(t, strings.Join(planOf(t, c.manifests, c.flags+" -n shop").Notes, "\n"), want)
+	}
+	require.Empty(t, planOf(t, sample(t, "scaffold"), "--mode guard").Notes)
+}
+
+// withEntry adds a Service and an entry that calls it.
+func withEntry(t *testing.T, service, selector string) string {
+	t.Helper()
+	return sample(t, "chart", "webhooks:\n", fmt.Sprintf("webhooks:\n  - name: more.example.com\n    clientConfig: {service: {name: %s, namespace: shop}}\n", service)) +
+		fmt.Sprintf("---\napiVersion: v1\nkind: Service\nmetadata: {name: %s}\nspec: {selector: %s, ports: [{port: 443, targetPort: https}]}\n", service, selector)
+}
+
+func TestServicesOfOneProgramShareItsCertificate(t *testing.T) {
+	p := planOf(t, withEntry(t, "more", "{app: shop}"), "--mode rotator -n shop")
+	require.Contains(t, p.Go, `Services: []types.NamespacedName{{Name: "more"}, {Name: "hooks"}},`)
+	require.NotContains(t, p.Go, "Entries")
+	requireFormatted(t, p.Go)
+}
+
+func TestEachProgramGetsOnlyItsOwnEntriesAndRights(t *testing.T) {
+	manifests := withEntry(t, "audit", "{app: audit}") + `---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: audit}
+spec: {template: {metadata: {labels: {app: audit}}, spec: {serviceAccountName: audit}}}
+`
+	servers := reportOf(t, manifests, "--mode rotator -n shop").Servers
+	require.Len(t, servers, 2)
+	require.Contains(t, servers[0].Go, `cabundle.ValidatingWebhook("shop").Entries("more.example.com"),`)
+	require.NotRegexp(t, "apiservices|shop-webhook-tls|name: server", servers[0].RBAC)
+	require.Contains(t, servers[1].Go, `cabundle.ValidatingWebhook("shop").Entries("orders.shop.example.com"),`)
+	require.NotContains(t, servers[1].RBAC, "audit")
+
+	require.Equal(t, servers[0], planOf(t, manifests, "--mode rotator -n shop --service audit"))
+	pipe(t, manifests, "--mode rotator -n shop --service none").requireRefusal(t, `a Service named "none"`)
+	pipe(t, manifests, "--mode rotator -n shop --secret one").requireRefusal(t, "say with --service")
+	shared := "---\napiVersion: cert-manager.io/v1\nkind: Certificate\nmetadata: {name: all}\nspec: {secretName: all, dnsNames: ['*.shop.svc']}"
+	pipe(t, manifests+shared, "--mode rotator -n shop").requireRefusal(t, "each rotator needs its own")
+}
+
+func TestWhatIsLeftOutIsSaid(t *testing.T) {
+	manifests := sample(t, "chart", "webhooks:\n", "webhooks:\n  - name: far.example.com\n    clientConfig: {url: 'https://far.example.com'}\n")
+	const want = `Left out: webhook "far.example.com" of ValidatingWebhookConfiguration "shop" calls a URL`
+	out := pipe(t, manifests, "--mode rotator -n shop")
+	require.Equal(t, command.ExitProblem, out.code)
+	require.Contains(t, out.stdout, want)
+	require.Contains(t, pipe(t, manifests, "--mode rotator -n shop -o yaml").stderr, want)
+}
+
+func TestNamesStayText(t *testing.T) {
+	const odd = `"a\"), os.Exit(1) //\n` + "```" + `\e[2J\u202e"`
+	for _, name := range []string{"name: v1.stock.example.com", "serviceAccountName: server", "name: server\nspec"} {
+		key, rest, _ := strings.Cut(name, " ")
+		_, rest, _ = strings.Cut(rest, "\n")
+		out := pipe(t, sample(t, "chart", name, key+" "+odd+"\n"+rest), "--mode rotator -n shop")
+		out.requireRefusal(t, "Kubernetes would refuse")
+		require.Equal(t, 1, strings.Count(out.stderr, "\n"))
+	}
+
+	// No rule limits these two before they are printed.
+	manifests := strings.NewReplacer("name: tls", "name: "+odd, "name: orders.shop.example.com", "name: "+odd).Replace(withEntry(t, "gone", "{app: gone}"))
+	text := pipe(t, manifests, "--mode rotator -n shop").stdout
+	require.Equal(t, 6, strings.Count(text, "\n```"))
+	require.False(t, strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' && r != '\t' }))
+	code := planOf(t, manifests, "--mode rotator -n shop").Go
+	require.Contains(t, code, `.Entries("a\"), os.Exit(1) //\n`)
+	requireFormatted(t, code)
+	require.Contains(t, text, code, "what is pasted is what was made")
+
+	rbac := planOf(t, sample(t, "chart", "serviceAccountName: server", `serviceAccountName: "no"`), "--mode rotator -n shop --secret 1e3").RBAC
+	require.Contains(t, rbac, `name: "no"`)
+	require.Contains(t, rbac, `- "1e3"`)
+}
