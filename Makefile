@@ -121,7 +121,7 @@ soak: ## Reload 10,000 times under handshake load and faults
 
 .PHONY: simulate
 simulate: ## Simulate the rotator and Inject with SEEDS random schedules
-	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./rotator/internal/protocol ./cabundle/... | \
+	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./internal/protocol ./cabundle/... | \
 		grep -vE '^=== |--- PASS: .*/seed'
 
 .PHONY: bench

@@ -57,11 +57,11 @@ func (c *clients) step(children []*engine.Result, now time.Time) (engine.Result,
 		conditions = slices.Clone(c.injector.conditions())
 		view.Problem, view.Dropped = engine.LoadErr(conditions), c.injector.dropped()
 	}
-	for _, m := range c.members() {
+	objects := c.set.Members()
+	own := target.OwnWebhooks(objects, c.hosts.covers)
+	for _, m := range c.members(objects) {
 		t := m.target()
-		if c.injector != nil {
-			t.Injected, t.Deferred = view.Problem == nil, c.injector.needsReadiness(t.Name)
-		}
+		t.Injected, t.Deferred = c.injector != nil && view.Problem == nil, own.WhyDeferred(m.Member, c.intercepting(own, m))
 		view.Targets, conditions = append(view.Targets, t), append(conditions, m.conditions()...)
 	}
 	next, outcome, again := c.choice.Step(view, now)
@@ -107,8 +107,16 @@ func (c *clients) Failed(err error) { c.engine.Watched(err) }
 // watchFailing says whether what is known of a target may be out of date.
 func (c *clients) watchFailing() bool { return c.group.Err() != nil }
 
-func (c *clients) members() []member {
-	objects := c.set.Members()
+// intercepting names the webhook of ours that stands in the way of a write to m.
+// Inject finds that out by writing. Of another's write, only the rules can tell.
+func (c *clients) intercepting(own target.Own, m member) string {
+	if c.injector != nil {
+		return c.injector.blockedBy(m.Spec.String())
+	}
+	return own.Intercepting(m.Member)
+}
+
+func (c *clients) members(objects []target.Member) []member {
 	members := make([]member, len(objects))
 	for i, object := range target.ExcuseForeign(objects, c.hosts.covers) {
 		members[i] = newMember(object, c.hosts.covers)

@@ -24,8 +24,8 @@ type status struct {
 	conditions []provider.Condition
 	// dropped are the CAs that another replica may be about to remove.
 	dropped []*x509.Certificate
-	// blocked has the objects whose writes this server's own webhook must admit.
-	blocked map[string]bool
+	// blocked has, by object, the webhook of this server that must admit its write.
+	blocked map[string]string
 }
 
 func (s status) equal(other status) bool {
@@ -73,7 +73,7 @@ func appendNew(cas, more []*x509.Certificate) []*x509.Certificate {
 }
 
 func (f *findings) status() status {
-	s := status{dropped: f.dropped, blocked: map[string]bool{}}
+	s := status{dropped: f.dropped, blocked: map[string]string{}}
 	fail := func(reason provider.Reason, subject string, err error) {
 		s.conditions = append(s.conditions, engine.Failure(reason, subject, err))
 	}
@@ -102,8 +102,8 @@ func (f *findings) status() status {
 			reason = provider.ReasonWriteFight
 		}
 		fail(reason, write.object, fmt.Errorf("inject into %s: %w", write.object, write.err))
-		if inject.OwnWebhook(write.err, webhooks) != "" {
-			s.blocked[write.object] = true
+		if webhook := inject.OwnWebhook(write.err, webhooks); webhook != "" {
+			s.blocked[write.object] = webhook
 		}
 	}
 	s.conditions = append(s.conditions, f.disputes()...)

@@ -82,8 +82,8 @@ func (in *injector) dropped() []*x509.Certificate {
 	return s.dropped
 }
 
-// needsReadiness says whether the object cannot be written until a replica is ready.
-func (in *injector) needsReadiness(name string) bool {
+// blockedBy names the webhook of ours for want of which a write to the object failed.
+func (in *injector) blockedBy(name string) string {
 	_, s := in.latest()
 	return s.blocked[name]
 }

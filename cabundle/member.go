@@ -87,6 +87,9 @@ func (m member) conditions() (conditions []provider.Condition) {
 	case !m.Spec.Optional():
 		warn(provider.ReasonTargetMissing, name, m.err.Error())
 	}
+	if m.Object != nil && m.Object.TakenList != "" {
+		warn(provider.ReasonListTakenOver, name, name+": "+m.Object.TakenList)
+	}
 	if m.excused && len(m.others) > 0 {
 		warn(provider.ReasonHostNotCovered, name, fmt.Sprintf("%s is left to another server, since the certificate does not cover its host %s: "+
 			"add that name, or narrow the selector", name, trust.Quote(m.others[0].Host)))

@@ -20,8 +20,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 	"github.com/livecert/livecert/rotator/internal/reconcile"
 )
 

@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/livecert/livecert/internal/podnamespace"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const (

@@ -36,18 +36,25 @@ func NewAccess(client *target.Client, wake func(), needs ...target.Permission) *
 	return &Access{client: client, wake: wake, needs: needs, denied: make([]bool, len(needs))}
 }
 
-// Denied returns a warning for each permission that is known to be missing.
-func (a *Access) Denied() []string {
+// A Denial is a permission that is known to be missing.
+type Denial struct {
+	// Object is the resource, namespace and name.
+	Object  string
+	Message string
+}
+
+// Denials returns the permissions that are known to be missing.
+func (a *Access) Denials() []Denial {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	var warnings []string
+	var denials []Denial
 	for i, need := range a.needs {
 		if a.denied[i] {
-			warnings = append(warnings, fmt.Sprintf("RBAC does not allow %s on %s, so the next write there will fail: grant that verb",
-				need.Verb, path.Join(need.Resource.String(), need.Namespace, need.Name)))
+			object := path.Join(need.Resource.String(), need.Namespace, need.Name)
+			denials = append(denials, Denial{object, fmt.Sprintf("RBAC does not allow %s on %s, so the next write there will fail: grant that verb", need.Verb, object)})
 		}
 	}
-	return warnings
+	return denials
 }
 
 // Run reviews the permissions until ctx ends.

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -54,7 +55,7 @@ func (w *Watcher[T]) describe(verb string, err error) error {
 	case isExpired(err):
 		err = because(provider.ErrOverflow, err)
 	case apierrors.IsForbidden(err):
-		err = fmt.Errorf("denied (RBAC must allow list and watch): %w", err)
+		err = engine.Because(provider.ReasonPermissionMissing, fmt.Errorf("denied (RBAC must allow list and watch): %w", err))
 	case apierrors.IsTooManyRequests(err):
 		err = fmt.Errorf("throttled (429): %w", err)
 	}

@@ -159,8 +159,3 @@ type Permission struct {
 	Resource        schema.GroupResource
 	Namespace, Name string
 }
-
-// PatchPermission returns what [Client.Patch] needs for the target's members.
-func (s Spec) PatchPermission() Permission {
-	return Permission{Verb: "patch", Resource: s.resource.GroupResource(), Namespace: s.namespace, Name: s.name}
-}

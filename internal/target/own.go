@@ -2,6 +2,7 @@ package target
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -35,6 +36,21 @@ func OwnWebhooks(members []Member, covered func(host string) bool) Own {
 		}
 	}
 	return own
+}
+
+// WhyDeferred says why readiness does not wait for m, or is empty if it does.
+// intercepting is the entry of ours that a write to m must pass, if any.
+func (own Own) WhyDeferred(m Member, intercepting string) string {
+	switch {
+	case intercepting != "":
+		return fmt.Sprintf("writes to %s wait for our own webhook %s, so readiness does not wait for them: "+
+			"if this lasts, exclude that object with objectSelector or matchConditions", m.Spec, intercepting)
+	case own.Converting(m):
+		return fmt.Sprintf("%s cannot be read, which may take our own conversion webhook, so readiness does not wait for it: "+
+			"if this lasts, give Field the resource's storage version", m.Spec)
+	default:
+		return ""
+	}
 }
 
 // Converting says whether m could not be read, and its resource is one that we

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
@@ -74,4 +75,22 @@ func TestFightNamesTheOtherFieldManager(t *testing.T) {
 		return r.loadErr()
 	})
 	assert.NotContains(t, err.Error(), "bystander")
+}
+
+func TestFieldInAList(t *testing.T) {
+	start := func(t *testing.T, crd rig.GatewayCRD) (*scene, *replica) {
+		s := injectScene(t)
+		s.opts.Targets = []cabundle.Target{s.installGateway(crd)("spec", "backends", "*", "caBundle")}
+		_, files := s.issue("a")
+		return s, s.start(files).awaitReady()
+	}
+	t.Run("that is atomic", func(t *testing.T) {
+		_, r := start(t, rig.GatewayCRD{})
+		assert.Contains(t, rig.AwaitReason(t, r, provider.ReasonListTakenOver).Message, "the list spec.backends is atomic")
+	})
+	t.Run("that is a map", func(t *testing.T) {
+		s, r := start(t, rig.GatewayCRD{KeyedList: true})
+		require.NoError(t, s.ApplyGateway(t))
+		r.awaitQuiet()
+	})
 }

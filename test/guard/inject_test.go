@@ -22,7 +22,6 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
-	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
@@ -351,28 +350,4 @@ func TestInjectWritesOnlyTheCRDsThatCallUs(t *testing.T) {
 	rig.AwaitError(t, `does not cover the host "theirs.`, s.start(second).ready)
 	s.outlastOverlap()
 	assert.Empty(t, theirs())
-}
-
-func TestInstallIsNotBlockedByOurOwnWebhook(t *testing.T) {
-	s := injectScene(t)
-	trust := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "trust"}}
-	require.NoError(t, s.Cluster.Client.Create(t.Context(), trust))
-	pods, err := fleet.New()
-	require.NoError(t, err)
-	t.Cleanup(pods.Close)
-	require.NoError(t, s.Cluster.LoopbackService(t.Context(), s.Name, "webhook"))
-	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
-		c.Webhooks = testcluster.ValidatingWebhook(s.Name, "webhook", pods.Port(), nil).Webhooks
-		c.Webhooks[0].Rules[0].Operations = []admissionv1.OperationType{admissionv1.OperationAll}
-	})
-	rig.AwaitError(t, "failed calling webhook", func() error { return s.Cluster.Admit(t.Context(), s.Name) })
-
-	s.opts.Targets = append(s.opts.Targets, cabundle.ConfigMap(s.Name, "trust", "ca.crt"))
-	_, files := s.issue("a")
-	_, err = pods.Add(s.start(files), nil)
-	require.NoError(t, err)
-	s.awaitNames("a", func() []byte {
-		require.NoError(t, s.Cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(trust), trust))
-		return []byte(trust.Data["ca.crt"])
-	})
 }

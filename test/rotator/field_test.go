@@ -75,3 +75,21 @@ func TestSelectorWhoseWatchLagsStillRotatesAndRepairs(t *testing.T) {
 	assert.Equal(t, parse(s.secret().Data["ca.crt"]), s.bundle())
 	assert.Empty(t, behind.Errors())
 }
+
+func TestFieldInAnAtomicListIsWarnedOf(t *testing.T) {
+	s := parallelScene(t, quickly)
+	gateways, edge := s.rigged().Gateway(t, rig.GatewayCRD{})
+	s.options.Targets = append(s.options.Targets, cabundle.Field(gateways, edge, "spec", "backends", "*", "caBundle"))
+	rig.AwaitReason(t, s.startReady(1), provider.ReasonListTakenOver)
+}
+
+func TestFieldBehindOurOwnConversionWebhook(t *testing.T) {
+	s := parallelScene(t, quickly)
+	s.serveAPIs()
+	gateways, edge := s.rigged().Gateway(t, rig.GatewayCRD{Converter: "webhook", Port: s.fleet.Port()})
+	s.options.Targets = append(s.options.Targets, cabundle.CRDConversion(s.rigged().GatewayCRDName()), cabundle.Field(gateways, edge, "spec", "caBundle"))
+	r := s.startUnlisted()
+	rig.AwaitReason(t, r, provider.ReasonWebhookInterceptsTarget)
+	s.enlist(r)
+	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected, provider.TargetInjected)
+}

@@ -50,9 +50,9 @@ type View struct {
 type Target struct {
 	Name     string
 	Optional bool
-	// Deferred targets cannot be put right until the server is ready, so its
-	// readiness does not wait for them.
-	Deferred bool
+	// Deferred says why it cannot be put right until the server is ready, if that is
+	// so. Then readiness does not wait for it.
+	Deferred string
 	// Injected is set while Inject can be relied on to add what the bundles lack.
 	Injected bool
 	Entries  []Entry
@@ -137,7 +137,7 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 	isRequired := func(t Target) bool { return !t.Optional }
 	hasJudge := slices.ContainsFunc(r.entries, func(e entry) bool { return isRequired(*e.target) }) || !slices.ContainsFunc(v.Targets, isRequired)
 	out.ServedAccepted = len(picks) > 0 && !j.refused && hasJudge
-	r.holdReadiness(&next, picks, j.obstacles)
+	r.holdReadiness(&next, picks, j)
 	next.Conditions = r.Conditions
 	return next, out, trust.Sooner(r.Again, g.Verifier.Again())
 }

@@ -15,6 +15,8 @@ import (
 var (
 	errJustAccepted = errors.New("the targets have only just accepted the certificate")
 	errDropped      = errors.New("its CA is marked for removal, until Inject has objected")
+	errUnfilled     = errors.New("a job that fills the bundle only after the pods are ready waits for ever: " +
+		"set Inject, make that target Optional, or run the job without waiting for the pods")
 )
 
 // A judgement is what the targets make of the certificates that were chosen.
@@ -24,7 +26,11 @@ type judgement struct {
 	obstacles []error
 	// refused is set if an entry of a required target refuses.
 	refused bool
+	// unfilled is set if one of the obstacles is a bundle that some other tool has yet to fill.
+	unfilled bool
 }
+
+func isUnfilled(e entry) bool { return len(e.Bundle.CAs()) == 0 }
 
 func (r *round) judge(picks []pick) (j judgement) {
 	ranked := slices.SortedStableFunc(slices.Values(picks), func(a, b pick) int {
@@ -33,17 +39,23 @@ func (r *round) judge(picks []pick) (j judgement) {
 	entries := r.entries
 	for i := range r.Targets {
 		t := &r.Targets[i]
+		own := entries[:len(t.Entries)]
 		var faults []error
 		if len(ranked) > 0 {
-			faults = r.refusals(t, entries[:len(t.Entries)], ranked)
+			faults = r.refusals(t, own, ranked)
 		}
 		entries, j.refused = entries[len(t.Entries):], j.refused || len(faults) > 0 && !t.Optional
 		if t.Err != nil {
 			faults = append(faults, t.Err)
 		}
 		j.verdicts = append(j.verdicts, provider.Verdict{Target: t.Name, Optional: t.Optional, Accepts: len(ranked) > 0 && len(faults) == 0})
-		if !t.Optional && !t.Deferred {
+		switch {
+		case t.Optional || len(faults) == 0:
+		case t.Deferred != "":
+			r.Warn(provider.ReasonWebhookInterceptsTarget, t.Name, t.Deferred)
+		default:
 			j.obstacles = append(j.obstacles, faults...)
+			j.unfilled = j.unfilled || !t.Injected && r.Problem == nil && slices.ContainsFunc(own, isUnfilled)
 		}
 	}
 	return j
@@ -75,11 +87,11 @@ func (r *round) refusals(t *Target, entries []entry, ranked []pick) (faults []er
 
 // holdReadiness marks next as unready until the required targets have accepted
 // it for a moment. That happens once, because a bad update reaches all replicas together.
-func (r *round) holdReadiness(next *engine.Result, picks []pick, obstacles []error) {
+func (r *round) holdReadiness(next *engine.Result, picks []pick, j judgement) {
 	if r.ready || !slices.ContainsFunc(r.Targets, func(t Target) bool { return !t.Optional }) {
 		return
 	}
-	obstacles = append(obstacles, r.lostNames(picks)...)
+	obstacles := append(j.obstacles, r.lostNames(picks)...)
 	doomed := func(p pick) bool {
 		return len(p.anchors) > 0 && !slices.ContainsFunc(p.anchors, func(ca *x509.Certificate) bool { return !r.isDropped(ca) })
 	}
@@ -93,6 +105,9 @@ func (r *round) holdReadiness(next *engine.Result, picks []pick, obstacles []err
 	waiting := errJustAccepted
 	if len(obstacles) > 0 {
 		waiting = engine.Join(engine.Join(obstacles...), r.Problem)
+	}
+	if j.unfilled {
+		waiting = engine.Join(waiting, errUnfilled)
 	}
 	next.NotReady = engine.Join(next.NotReady, waiting)
 	for i, p := range picks {

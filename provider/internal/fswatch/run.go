@@ -2,6 +2,7 @@ package fswatch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -49,8 +50,8 @@ type run struct {
 	notifier provider.Notifier
 
 	healthy bool
-	// failure is the lasting error last reported, so that retries do not repeat it.
-	failure string
+	// stuck is the cause of the failed repair last reported, so that retries do not repeat it.
+	stuck   error
 	brokeAt time.Time
 	retry   backoff.Delay
 	timer   clock.Timer
@@ -98,11 +99,12 @@ func (r *run) repair(n news) {
 	}
 	switch {
 	case err == nil && !r.healthy:
-		r.healthy, r.failure = true, ""
+		r.healthy, r.stuck = true, nil
 		r.set.MarkAll()
 		r.notifier.Watching()
-	case err != nil && err.Error() != r.failure:
+	case err != nil && !errors.Is(err, r.stuck):
 		r.fail(err)
+		r.stuck = rootCause(err)
 	case len(changed) > 0:
 		r.changed(changed)
 	}
@@ -114,9 +116,16 @@ func (r *run) changed(parts []int) {
 }
 
 func (r *run) fail(err error) {
-	r.healthy, r.failure = false, err.Error()
+	r.healthy, r.stuck = false, nil
 	r.set.MarkAll()
 	r.notifier.Failed(err)
+}
+
+func rootCause(err error) error {
+	if cause := errors.Unwrap(err); cause != nil {
+		return rootCause(cause)
+	}
+	return err
 }
 
 func (r *run) scheduleRetry() {

@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // events tells people what the rotator does, through Events on its Secrets.

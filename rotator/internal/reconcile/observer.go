@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/kubewatch"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const (

@@ -18,8 +18,8 @@ import (
 
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // A secretWriter stores one Secret. Its rule for owner references: one is added

@@ -10,9 +10,9 @@ import (
 
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/logging"
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // source presents the reconciler's results to the provider's reload loop.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // A plannedWrite says since when a write has been planned on that version.

@@ -25,6 +25,7 @@ import (
 
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/provider"
 )
 
 // A Namespace belongs to one test.
@@ -131,6 +132,21 @@ func AwaitTrue(t *testing.T, what string, holds func() bool) {
 		}
 		return nil
 	})
+}
+
+// AwaitReason waits until p has a condition with that reason, and returns it.
+func AwaitReason(t *testing.T, p provider.CertificateProvider, reason provider.Reason) (found provider.Condition) {
+	t.Helper()
+	Await(t, func() error {
+		conditions := p.Snapshot().Conditions
+		for _, found = range conditions {
+			if found.Reason == reason {
+				return nil
+			}
+		}
+		return fmt.Errorf("no %s among %v", reason, conditions)
+	})
+	return found
 }
 
 // AwaitError waits until get returns an error that contains text.

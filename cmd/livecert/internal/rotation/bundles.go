@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/rotator/protocol"
 )
 
 // searched are the kinds in which bundles are looked for. Only the replicas know their targets.

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/protocol"
 )
 
 const (
@@ -246,7 +246,7 @@ func (r *report) waitsFor(in *protocol.Inspection, events []event) (waits []stri
 	}
 	// Only a replica knows of a target that is missing, or of an extra Secret.
 	for _, e := range events {
-		if e.Reason == string(protocol.ReasonRotationWaiting) && !e.Time.Before(in.Since) && r.now.After(in.Rotation.At) {
+		if e.Reason == string(provider.ReasonRotationWaiting) && !e.Time.Before(in.Since) && r.now.After(in.Rotation.At) {
 			waits = append(waits, fmt.Sprintf("what a replica reported at %s: %s", trust.Date(e.Time), e.Message))
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/rotator/protocol"
+	"github.com/livecert/livecert/internal/protocol"
 )
 
 const rotateUsage = `Usage:

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/rotator/protocol"
+	"github.com/livecert/livecert/internal/protocol"
 )
 
 const statusUsage = `Usage:

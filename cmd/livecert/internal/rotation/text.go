@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/trust"
-	"github.com/livecert/livecert/rotator/protocol"
 )
 
 func (r *report) text() string {

@@ -20,9 +20,9 @@ import (
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/trust"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/protocol"
 )
 
 const tick = 100 * time.Millisecond

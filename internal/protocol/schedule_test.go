@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/rotator/internal/protocol"
+	"github.com/livecert/livecert/internal/protocol"
 )
 
 func TestScheduleTellsAReaderOfTheReplicasOptions(t *testing.T) {

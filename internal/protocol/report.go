@@ -73,6 +73,9 @@ func (d *decision) reportTargets() {
 		d.plan.Status.Targets = append(d.plan.Status.Targets,
 			provider.TargetStatus{Name: t.Spec.String(), Optional: t.Spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
 		d.reportInterception(t)
+		if t.Object != nil && t.Object.TakenList != "" {
+			d.warn(provider.ReasonListTakenOver, t.Spec.String(), fmt.Sprintf("%s: %s", t.Spec, t.Object.TakenList))
+		}
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/protocol"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // otherClustersCA has the subject of our CAs. With no line, it is as earlier releases made them.

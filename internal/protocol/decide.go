@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -21,6 +22,7 @@ type decision struct {
 	// targetCAs are all that any target holds, and covered says whether a host is ours.
 	targetCAs []*x509.Certificate
 	covered   func(host string) bool
+	own       target.Own
 	// lastWrites has those of each target by name, once a checkpoint has asked.
 	lastWrites map[string]string
 	// state is nil unless the Secret is sound and ours to manage.
@@ -40,7 +42,7 @@ type decision struct {
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	v = c.withEvidence(v, m)
 	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), targetCAs: v.targetCAs(), covered: c.coverage(v)}
-	d.found = map[FindingID]bool{}
+	d.own, d.found = target.OwnWebhooks(v.members(), d.covered), map[FindingID]bool{}
 	m.verdicts.Begin()
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {

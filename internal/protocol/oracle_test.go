@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 // maxOwnCAs is generous, since each loss of the Secret may leave CAs behind for

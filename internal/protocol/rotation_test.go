@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/protocol"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const (

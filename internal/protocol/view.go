@@ -40,6 +40,18 @@ type TargetView struct {
 	Access
 }
 
+func (t TargetView) member() target.Member {
+	return target.Member{Spec: t.Spec, Object: t.Object, ReadErr: t.ReadErr}
+}
+
+func (v *View) members() []target.Member {
+	members := make([]target.Member, len(v.Targets))
+	for i, t := range v.Targets {
+		members[i] = t.member()
+	}
+	return members
+}
+
 // A SecretView is a Secret as it was last read.
 type SecretView struct {
 	*Stored
@@ -74,12 +86,8 @@ type resolvedTarget struct {
 
 func (c *Config) resolveTargets(v *View) []resolvedTarget {
 	covered := c.coverage(v)
-	members := make([]target.Member, len(v.Targets))
-	for i, view := range v.Targets {
-		members[i] = target.Member{Spec: view.Spec, Object: view.Object}
-	}
 	targets := make([]resolvedTarget, len(v.Targets))
-	for i, m := range target.ExcuseForeign(members, covered) {
+	for i, m := range target.ExcuseForeign(v.members(), covered) {
 		t := resolvedTarget{TargetView: TargetView{Spec: m.Spec, Object: m.Object, Access: v.Targets[i].Access}}
 		if t.ReadErr == nil && t.Object != nil {
 			t.slots, t.unusable = t.Spec.Select(t.Object, covered)

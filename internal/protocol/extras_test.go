@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/livecert/livecert/internal/protocol"
 	"github.com/livecert/livecert/internal/target"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const extraHost = "second.shop.svc"

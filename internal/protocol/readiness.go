@@ -46,7 +46,7 @@ func (d *decision) whyNotReady(served Served) error {
 	}
 	var waiting []string
 	for _, t := range d.targets {
-		if !t.Spec.Optional() && d.blockingWebhook(t) == "" && !t.every(accepts) {
+		if !t.Spec.Optional() && d.whyDeferred(t) == "" && !t.every(accepts) {
 			waiting = append(waiting, t.Spec.String())
 		}
 	}

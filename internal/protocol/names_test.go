@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/livecert/livecert/rotator/internal/protocol"
+	"github.com/livecert/livecert/internal/protocol"
 )
 
 func TestNamesAreAddedAndOnlyARequestResetsThem(t *testing.T) {

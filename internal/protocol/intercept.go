@@ -12,6 +12,9 @@ import (
 // So the order of an install is: the webhook's own bundle, which no webhook can
 // intercept, then readiness, then t.
 func (d *decision) blockingWebhook(t resolvedTarget) string {
+	if t.WriteErr == nil {
+		return ""
+	}
 	for _, other := range d.targets {
 		if name := inject.OwnWebhook(t.WriteErr, other.slots); name != "" {
 			return name
@@ -20,11 +23,14 @@ func (d *decision) blockingWebhook(t resolvedTarget) string {
 	return ""
 }
 
+// whyDeferred is empty unless t cannot be put right before a replica is ready.
+func (d *decision) whyDeferred(t resolvedTarget) string {
+	return d.own.WhyDeferred(t.member(), d.blockingWebhook(t))
+}
+
 func (d *decision) reportInterception(t resolvedTarget) {
-	if name := d.blockingWebhook(t); name != "" {
-		d.warn(provider.ReasonWebhookInterceptsTarget, t.Spec.String(), fmt.Sprintf(
-			"writes to %s wait for our own webhook %s, so readiness does not wait for them: if this lasts, exclude that object with objectSelector or matchConditions",
-			t.Spec, name))
+	if why := d.whyDeferred(t); why != "" {
+		d.warn(provider.ReasonWebhookInterceptsTarget, t.Spec.String(), why)
 	}
 	// No order helps with the Secret, without which the webhook cannot serve.
 	main := d.view.Main

@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/livecert/livecert/internal/protocol"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/provider"
-	"github.com/livecert/livecert/rotator/internal/protocol"
 )
 
 const (
