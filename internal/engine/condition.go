@@ -37,6 +37,12 @@ const (
 	CAKept         Reason = "DroppedCAKept"
 	SourceProblem  Reason = "SourceProblem"
 
+	InvalidCRL   Reason = "InvalidCRL"
+	CRLKept      Reason = "DroppedCRLKept"
+	CAsWithheld  Reason = "CAsWithheld"
+	CRLStale     Reason = "CRLStale"
+	CRLUnchecked Reason = "CRLUnchecked"
+
 	WatchFailed   Reason = "WatchFailed"
 	WatchOverflow Reason = "WatchOverflow"
 	WatchClosed   Reason = "WatchClosed"
@@ -118,14 +124,21 @@ func Unnamed(warnings []string) (conditions []Condition) {
 }
 
 func watchFailure(err error) Condition {
-	c := Failure(WatchFailed, WholeSource, err)
-	switch c.level = watchError; {
+	return Condition{Reason: WatchReason(err), Subject: WholeSource, Message: err.Error(), level: watchError, err: err}
+}
+
+// WatchReason names the cause of a watch error.
+func WatchReason(err error) Reason {
+	switch named := (*reasoned)(nil); {
+	case errors.As(err, &named):
+		return named.reason
 	case errors.Is(err, ErrOverflow):
-		c.Reason = WatchOverflow
+		return WatchOverflow
 	case errors.Is(err, ErrWatchClosed):
-		c.Reason = WatchClosed
+		return WatchClosed
+	default:
+		return WatchFailed
 	}
-	return c
 }
 
 // Because gives err a reason, for a source that knows more than that it failed.

@@ -10,15 +10,6 @@ import (
 	"github.com/livecert/livecert/internal/trust"
 )
 
-// The reasons about revocation, which package provider explains.
-const (
-	InvalidCRL   Reason = "InvalidCRL"
-	CRLKept      Reason = "DroppedCRLKept"
-	CAsWithheld  Reason = "CAsWithheld"
-	CRLStale     Reason = "CRLStale"
-	CRLUnchecked Reason = "CRLUnchecked"
-)
-
 // maxCANames is the room for the names of CAs in a CertificateRequest, which
 // holds 64 KiB with its signature algorithms.
 const maxCANames = 1<<16 - 256

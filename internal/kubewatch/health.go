@@ -5,10 +5,16 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/provider"
 )
 
 // smallGroup is the most watchers whose failures are all spelled out.
 const smallGroup = 4
+
+// gravity orders the reasons of failures, the mildest first.
+var gravity = []provider.Reason{provider.ReasonWatchOverflow, provider.ReasonWatchClosed, provider.ReasonWatchFailed, provider.ReasonPermissionMissing}
 
 // health sums up the failures of many watchers, with one example of each cause.
 // An example stays until its watcher recovers, so the text does not change as one
@@ -23,6 +29,7 @@ type health struct {
 type example struct {
 	watcher int
 	text    string
+	reason  provider.Reason
 }
 
 func newHealth(size int) health {
@@ -37,7 +44,8 @@ func (h *health) recover(watcher int) (allHealthy bool) {
 }
 
 // fail returns an error that reads as every current failure, but wraps only err,
-// so that each is counted once and under its own reason.
+// so that each is counted once and under its own kind. Its reason is the gravest of
+// them all, which does not change with the watcher that failed last.
 func (h *health) fail(watcher int, err error) error {
 	var f failure
 	if errors.As(err, &f); h.size <= smallGroup {
@@ -46,7 +54,7 @@ func (h *health) fail(watcher int, err error) error {
 	delete(h.healthy, watcher)
 	h.failing[watcher] = f.cause
 	if e, ok := h.examples[f.cause]; !ok || e.watcher == watcher {
-		h.examples[f.cause] = example{watcher, err.Error()}
+		h.examples[f.cause] = example{watcher, err.Error(), engine.WatchReason(err)}
 	}
 
 	counts := map[cause]int{}
@@ -54,18 +62,21 @@ func (h *health) fail(watcher int, err error) error {
 		counts[c]++
 	}
 	var lines []string
+	gravest := 0
 	for c, e := range h.examples {
 		switch counts[c] {
 		case 0:
 			delete(h.examples, c)
+			continue
 		case 1:
 			lines = append(lines, e.text)
 		default:
 			lines = append(lines, e.text+" (and the same for others)")
 		}
+		gravest = max(gravest, slices.Index(gravity, e.reason))
 	}
 	slices.Sort(lines)
-	return summary{strings.Join(lines, "\n"), err}
+	return engine.Because(gravity[gravest], summary{strings.Join(lines, "\n"), err})
 }
 
 type summary struct {

@@ -80,8 +80,11 @@ func Inspect(secret *corev1.Secret, now time.Time) (*Inspection, error) {
 // Issued says whether ca was made for this Secret, as an adopted CA was not.
 func (in *Inspection) Issued(ca *x509.Certificate) bool { return in.config.owns(ca) }
 
-// IsRetired says whether ca must go from every bundle.
-func (in *Inspection) IsRetired(ca *x509.Certificate) bool { return in.isRetired(ca) }
+// Knows says whether the Secret publishes ca or has retired it. Another cluster's
+// CA may have the same subject.
+func (in *Inspection) Knows(ca *x509.Certificate) bool {
+	return contains(in.Published(), ca) || in.isRetired(ca)
+}
 
 // Fingerprint is the name of a certificate in the record.
 func Fingerprint(cert *x509.Certificate) string { return fingerprint(cert) }

@@ -86,7 +86,7 @@ func TestFieldInAnAtomicListIsWarnedOf(t *testing.T) {
 func TestFieldBehindOurOwnConversionWebhook(t *testing.T) {
 	s := parallelScene(t, quickly)
 	s.serveAPIs()
-	gateways, edge := s.rigged().Gateway(t, rig.GatewayCRD{Converter: "webhook", Port: s.fleet.Port()})
+	gateways, edge := s.rigged().Gateway(t, rig.GatewayCRD{Converter: serviceName, Port: s.fleet.Port()})
 	s.options.Targets = append(s.options.Targets, cabundle.CRDConversion(s.rigged().GatewayCRDName()), cabundle.Field(gateways, edge, "spec", "caBundle"))
 	r := s.startUnlisted()
 	rig.AwaitReason(t, r, provider.ReasonWebhookInterceptsTarget)

@@ -137,6 +137,7 @@ func TestDenialNamesVerbAndObject(t *testing.T) {
 	p := startWith(t, user.Config, secret.Options{Namespace: ns.Name, Names: []string{"tls"}})
 	err := rig.CatchError(t, "list secret "+ns.Name+"/tls: denied", p.watchErr)
 	require.True(t, apierrors.IsForbidden(err))
+	rig.AwaitReason(t, p, provider.ReasonPermissionMissing)
 	rig.AwaitError(t, "denied", p.loadErr)
 	require.ErrorContains(t, p.Ready(nil), provider.ErrNoCertificate.Error()+": list secret "+ns.Name+"/tls: denied")
 

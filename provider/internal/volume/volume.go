@@ -79,7 +79,7 @@ func plan(dir string, files []File) (steps []func() error, err error) {
 	}
 	if current == "" || !holds(in(current), files) {
 		next := prefix + rand.Text()
-		add(func() error { return errors.Join(os.Mkdir(in(next), 0o755), os.Chmod(in(next), 0o755)) })
+		add(func() error { return mkdir(in(next)) })
 		for _, f := range files {
 			add(func() error { return create(in(next, f.Name), f) })
 		}
@@ -111,6 +111,18 @@ func holds(generation string, files []File) bool {
 		info, err := os.Stat(path)
 		return err != nil || info.Mode() != f.Mode || !bytes.Equal(data, f.Data)
 	})
+}
+
+// mkdir overrides the umask, but keeps the setgid bit by which files get the pod's fsGroup.
+func mkdir(path string) error {
+	if err := os.Mkdir(path, 0o755); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o755|info.Mode()&fs.ModeSetgid)
 }
 
 func create(path string, f File) error {

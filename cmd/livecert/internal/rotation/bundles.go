@@ -22,7 +22,7 @@ var searched = []target.Kind{target.MutatingWebhook, target.ValidatingWebhook, t
 
 // A holder is an object with those of its bundles that concern the Secret.
 type holder struct {
-	name  string
+	spec  target.Spec
 	slots []target.Slot
 }
 
@@ -35,8 +35,8 @@ func (c *cluster) holders(ctx context.Context, in *protocol.Inspection) (found [
 		}
 		err := command.EachItem(ctx, c.objects.Resource(kind.Resource()).Namespace(namespace).List, metav1.ListOptions{}, func(u *unstructured.Unstructured) {
 			for _, spec := range specsOf(kind, u) {
-				if slots := slices.DeleteFunc(spec.Parse(u).Slots, func(slot target.Slot) bool { return !concerns(in, slot) }); len(slots) > 0 {
-					found = append(found, holder{spec.String(), slots})
+				if slots := slices.DeleteFunc(spec.Parse(u).Slots, func(slot target.Slot) bool { return !concerns(in, spec, slot) }); len(slots) > 0 {
+					found = append(found, holder{spec, slots})
 				}
 			}
 		})
@@ -69,12 +69,12 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) (specs []target.Spe
 // concerns is true of a bundle with one of the Secret's CAs, and of one whose
 // callers get its certificate, since that may have been wiped. An adopted CA may
 // sign for other servers too, so in their entries it counts for nothing.
-func concerns(in *protocol.Inspection, slot target.Slot) bool {
+func concerns(in *protocol.Inspection, spec target.Spec, slot target.Slot) bool {
 	if slot.Host != "" && in.Leaf != nil && in.Leaf.Cert().VerifyHostname(slot.Host) == nil {
 		return true
 	}
 	return slices.ContainsFunc(slot.Recovered, func(ca *x509.Certificate) bool {
-		return in.Issued(ca) || slot.Host == "" && (in.IsRetired(ca) || holds(in.Published(), ca))
+		return in.Knows(ca) && in.Issued(ca) || slot.Host == "" && holds(in.Published(), ca) || in.MustGo(ca, spec, slot)
 	})
 }
 
@@ -86,6 +86,14 @@ func (h holder) lacks(ca *x509.Certificate) bool {
 	return slices.ContainsFunc(h.slots, func(slot target.Slot) bool { return !holds(slot.Trusted, ca) })
 }
 
-func (h holder) keeps(ca *x509.Certificate) bool {
-	return slices.ContainsFunc(h.slots, func(slot target.Slot) bool { return holds(slot.Recovered, ca) })
+// stale returns the CAs that it still has, although the rotator is to remove them there.
+func (h holder) stale(in *protocol.Inspection) (cas []*x509.Certificate) {
+	for _, slot := range h.slots {
+		for _, ca := range slot.Recovered {
+			if in.MustGo(ca, h.spec, slot) && !holds(cas, ca) {
+				cas = append(cas, ca)
+			}
+		}
+	}
+	return cas
 }

@@ -172,24 +172,18 @@ func shortName(cert *x509.Certificate) string {
 }
 
 func (r *report) addTarget(in *protocol.Inspection, h holder) {
-	t := targetState{Object: h.name}
+	t := targetState{Object: h.spec.String()}
 	var faults []string
 	for _, ca := range in.Published() {
 		if h.lacks(ca) {
 			t.Lacks, faults = append(t.Lacks, protocol.Fingerprint(ca)), append(faults, "lacks "+shortName(ca))
 		}
 	}
-	var held []*x509.Certificate
-	for _, slot := range h.slots {
-		held = trust.Union(held, slot.Recovered)
-	}
-	for _, ca := range held {
-		if in.IsRetired(ca) && !holds(in.Published(), ca) {
-			t.Keeps, faults = append(t.Keeps, protocol.Fingerprint(ca)), append(faults, "still trusts the retired "+shortName(ca))
-		}
+	for _, ca := range h.stale(in) {
+		t.Keeps, faults = append(t.Keeps, protocol.Fingerprint(ca)), append(faults, "still trusts the retired "+shortName(ca))
 	}
 	if t.Behind = faults != nil; t.Behind {
-		r.Problems = append(r.Problems, h.name+" "+strings.Join(faults, ", and "))
+		r.Problems = append(r.Problems, t.Object+" "+strings.Join(faults, ", and "))
 	}
 	r.Targets = append(r.Targets, t)
 }

@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/pemread"
@@ -139,10 +141,13 @@ func TestStatusLooksInOtherNamespacesIfAsked(t *testing.T) {
 	require.Contains(t, s.start("status -A "+theSecret).exits(command.ExitOK), "current ConfigMap/"+other)
 }
 
-func TestAnAdoptedCAInAnotherServersEntryIsNoConcern(t *testing.T) {
+func TestAnAdoptedCAThatOthersRelyOnIsNoConcern(t *testing.T) {
 	s := newScene(t, brief, brief)
 	ca := testcerts.NewCA("company\x1b[2J\nStatus: ok")
 	s.create(&corev1.Secret{ObjectMeta: s.meta(theSecret), Data: map[string][]byte{"ca.crt": testcerts.Bundle(ca), "ca.key": ca.KeyPEM()}})
+	s.patchSecret(`{"metadata":{"annotations":{"livecert/take-over":"true"}}}`)
+	shared := &corev1.ConfigMap{ObjectMeta: s.meta("trust"), Data: map[string]string{"ca.crt": string(ca.CertPEM())}}
+	require.NoError(t, s.cluster.Client.Update(t.Context(), shared))
 	foreign := testcluster.ValidatingWebhook(s.namespace, "other", 443, testcerts.Bundle(ca))
 	foreign.Name, foreign.Webhooks[0].Rules = s.namespace+"-other", nil
 	s.create(foreign)
@@ -152,6 +157,9 @@ func TestAnAdoptedCAInAnotherServersEntryIsNoConcern(t *testing.T) {
 	require.NotContains(t, out.exits(command.ExitOK), foreign.Name)
 	require.Contains(t, out.raw(), `"company\x1b[2J\nStatus: ok"`)
 	s.start("rotate --wait " + theSecret).exits(command.ExitOK)
+	require.NoError(t, s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(shared), shared))
+	require.Contains(t, shared.Data["ca.crt"], string(ca.CertPEM()))
+	require.Equal(t, "ok", s.status().Status)
 }
 
 func TestStatusReportsUnknownAnnotationsAndDamage(t *testing.T) {

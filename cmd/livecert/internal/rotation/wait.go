@@ -254,8 +254,8 @@ func (w *waiter) lookAtBundles(ctx context.Context) (done bool, err error) {
 	}
 	w.keepers = nil
 	for _, h := range holders {
-		if slices.ContainsFunc(w.old, h.keeps) {
-			w.keepers = append(w.keepers, h.name)
+		if slices.ContainsFunc(h.stale(w.state), func(ca *x509.Certificate) bool { return holds(w.old, ca) }) {
+			w.keepers = append(w.keepers, h.spec.String())
 		}
 	}
 	mayPass := func(err error) bool { return !apierrors.IsForbidden(err) }
