@@ -28,13 +28,17 @@ benchmarks=(
 	"Throttled        bench       1x    1      /impl"
 	"IdlePoll         bench       250x  $count /impl"
 	"Handshake        bench       1000x $count /impl"
+	"Revocation       bench       1000x $count /serials"
+	"ManyTargets      bench       1x    1      /impl"
+	"LargeCRDs        bench       1x    1      /impl"
 	"RotatorHandshake peers       1000x $count /impl"
 	"Rotation         peers       1x    1      /impl"
 	"OutsideIssuer    peers       1x    1      /impl"
 	"Footprint        bench       1x    1      /in"
 )
 # These are measured once, so benchstat must not look for a spread.
-single_units=(load-s log-bytes requests watches-lost failed/op admissions/op binary-bytes live-bytes resident-bytes goroutines)
+single_units=(load-s log-bytes requests watches-lost failed/op admissions/op binary-bytes live-bytes resident-bytes goroutines
+	one-client-s install-s add-ca-s patches/object in-flight errors added-resident-bytes added-heap-bytes)
 
 fail() {
 	echo "bench.sh: $*" >&2

@@ -59,12 +59,17 @@ func pemBlocks(text string) iter.Seq[block] {
 // plainSpace undoes what editors, cat and quoting do to white space.
 func plainSpace(text string) string {
 	// Where there are real lines, an escaped newline does not end a comment.
-	escaped := "\n"
 	if strings.ContainsAny(strings.TrimSpace(text), "\r\n") {
-		escaped = " "
+		return inLines.Replace(text)
 	}
+	return inOneLine.Replace(text)
+}
+
+var inLines, inOneLine = spaceReplacer(" "), spaceReplacer("\n")
+
+func spaceReplacer(escapedNewline string) *strings.Replacer {
 	return strings.NewReplacer("\ufeff", "", "\u00a0", " ", "\r\n", "\n", "\r", "\n",
-		`\\r`, "", `\r`, "", `\\n`, escaped, `\n`, escaped).Replace(text)
+		`\\r`, "", `\r`, "", `\\n`, escapedNewline, `\n`, escapedNewline)
 }
 
 // pemBlock decodes what follows a BEGIN marker, and returns what follows its END.
