@@ -83,7 +83,7 @@ type Engine struct {
 // bring a logger.
 func New(config Config) *Engine {
 	e := &Engine{config: config, feed: &Feed{}, journal: journal{log: config.Logger}}
-	e.Serving.engine = e
+	e.engine = e
 	for _, c := range config.Children {
 		e.children = append(e.children, newChild(c))
 	}

@@ -54,6 +54,9 @@ type Object struct {
 	latest *atomic.Pointer[string]
 }
 
+// WrittenByUs says whether livecert was the last to write one of the object's fields.
+func (o *Object) WrittenByUs() bool { return strings.Contains(" "+o.LastWrites, " "+FieldManager+"@") }
+
 // A Slot is one bundle field.
 type Slot struct {
 	// Name is that of a webhook entry, or the path to the item of a list. It is

@@ -136,23 +136,3 @@ func TestDates(t *testing.T) {
 	assert.Equal(t, longer.NotAfter.Add(1), trust.NextChange(all, brief.NotAfter.Add(1)))
 	assert.Zero(t, trust.NextChange(all, now.AddDate(1, 0, 0)))
 }
-
-func TestGateOpensAfterAnUnbrokenMomentAndForGood(t *testing.T) {
-	var gate trust.Gate
-	start := time.Now()
-	for _, step := range []struct {
-		at             time.Duration
-		accepted, open bool
-		again          time.Time
-	}{
-		{0, true, false, start.Add(trust.Moment)},
-		{trust.Moment / 2, false, false, time.Time{}},
-		{trust.Moment, true, false, start.Add(2 * trust.Moment)},
-		{2 * trust.Moment, true, true, time.Time{}},
-		{3 * trust.Moment, false, true, time.Time{}},
-	} {
-		open, again := gate.Observe(step.accepted, start.Add(step.at))
-		assert.Equal(t, step.open, open, step.at)
-		assert.Equal(t, step.again, again, step.at)
-	}
-}

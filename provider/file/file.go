@@ -22,12 +22,11 @@ import (
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/fileset"
 	"github.com/livecert/livecert/provider/internal/fswatch"
-	"github.com/livecert/livecert/provider/poll"
 )
 
 // A Pair is the paths Cert and Key of a certificate chain and its key. Leave Key
 // empty if Cert holds both.
-type Pair = poll.Pair
+type Pair = fileset.Pair
 
 // Options configures [New]. Set Pairs, CA or both.
 type Options struct {

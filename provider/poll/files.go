@@ -12,9 +12,9 @@ import (
 	"github.com/livecert/livecert/provider/internal/fileset"
 )
 
-// A Pair is the paths of a certificate chain and its key. Leave Key empty if
-// Cert holds both.
-type Pair struct{ Cert, Key string }
+// A Pair is the paths Cert and Key of a certificate chain and its key. Leave Key
+// empty if Cert holds both.
+type Pair = fileset.Pair
 
 // FileOptions configures [NewFiles]. Set Pairs, CA or both.
 type FileOptions struct {

@@ -78,7 +78,7 @@ func TestAStalePodThatBringsARemovedCABackIsReported(t *testing.T) {
 	s.awaitNames("b", s.bundle)
 
 	stale := s.start(first)
-	stale.awaitKeeping("a")
+	stale.awaitKeepingA()
 	current.awaitKeptElsewhere("a")
 	stale.awaitReady().stop()
 	s.awaitNames("b", s.bundle)

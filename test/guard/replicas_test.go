@@ -117,9 +117,9 @@ func (r *replica) awaitCondition(reason provider.Reason, subject string) {
 	})
 }
 
-func (r *replica) awaitKeeping(ca string) {
+func (r *replica) awaitKeepingA() {
 	r.scene.t.Helper()
-	r.awaitCondition(provider.ReasonCAStillNeeded, `"CN=`+ca+`"`)
+	r.awaitCondition(provider.ReasonCAStillNeeded, `"CN=a"`)
 }
 
 func (r *replica) awaitKeptElsewhere(ca string) {
@@ -142,7 +142,9 @@ func (s *scene) configMap(name string) (*corev1.ConfigMap, cabundle.Target, func
 	s.create(object)
 	return object, cabundle.ConfigMap(s.Name, name, "ca.crt"), func() []byte {
 		var now corev1.ConfigMap
-		assert.NoError(s.t, s.Cluster.Client.Get(context.Background(), client.ObjectKeyFromObject(object), &now))
+		if err := s.Cluster.Client.Get(context.Background(), client.ObjectKeyFromObject(object), &now); err != nil {
+			s.t.Error(err) // Any goroutine may call it.
+		}
 		return []byte(now.Data["ca.crt"])
 	}
 }
@@ -157,7 +159,7 @@ func TestAReplicaThatHoldsARenewalBackKeepsItsCAWhenAnotherMovesOn(t *testing.T)
 	d.outlastOverlap()
 	second := d.pod(c)
 	d.outlastDispute()
-	first.awaitKeeping("a")
+	first.awaitKeepingA()
 	second.awaitKeptElsewhere("a")
 
 	first.mount(c)
@@ -181,7 +183,7 @@ func TestTheCAChangesLongBeforeTheLeaf(t *testing.T) {
 	d.requireNoFailure()
 	second.stop()
 	d.outlastDispute()
-	third.awaitKeeping("a")
+	third.awaitKeepingA()
 
 	third.mount(renewed)
 	d.awaitEnd("b", first, third)
@@ -268,7 +270,7 @@ func TestARolloutToAnotherCAStallsAndIsUndone(t *testing.T) {
 	_, b := d.issue("b")
 	old, undone := d.pod(a), d.pod(b)
 	d.outlastDispute()
-	old.awaitKeeping("a")
+	old.awaitKeepingA()
 	undone.awaitKeptElsewhere("a")
 
 	undone.stop()

@@ -99,7 +99,7 @@ func TestRolloutBesideTheReleasedVersion(t *testing.T) {
 			if ahead == "released" {
 				theirs = b
 				mountReleased("b")
-				r.awaitKeeping("a")
+				r.awaitKeepingA()
 			} else {
 				r.mount(second)
 			}

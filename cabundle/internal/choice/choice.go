@@ -24,8 +24,9 @@ type Guard struct {
 	predecessors engine.Predecessors
 	arrivals     arrivals
 	inService    map[*tls.Certificate]bool
-	gate         trust.Gate
-	ready        bool
+	// acceptedAt is since when nothing has stood in the way of its first readiness.
+	acceptedAt time.Time
+	ready      bool
 }
 
 // A Verifier is a [trust.Cache].

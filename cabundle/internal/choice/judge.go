@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/trust"
@@ -91,15 +92,19 @@ func (r *round) holdReadiness(next *engine.Result, picks []pick, j judgement) {
 	if r.ready || !slices.ContainsFunc(r.Targets, func(t Target) bool { return !t.Optional }) {
 		return
 	}
-	obstacles := append(j.obstacles, r.lostNames(picks)...)
+	obstacles := slices.Concat(j.obstacles, r.lostNames(picks))
 	doomed := func(p pick) bool {
 		return len(p.anchors) > 0 && !slices.ContainsFunc(p.anchors, func(ca *x509.Certificate) bool { return !r.isDropped(ca) })
 	}
 	if slices.ContainsFunc(picks, doomed) {
 		obstacles = append(obstacles, errDropped)
 	}
-	open, opensAt := r.gate.Observe(len(obstacles) == 0 && len(picks) > 0, r.Now)
-	if r.ready, r.Again = open, trust.Sooner(r.Again, opensAt); open {
+	if len(obstacles) > 0 || len(picks) == 0 {
+		r.acceptedAt = time.Time{}
+	} else if r.acceptedAt.IsZero() {
+		r.acceptedAt = r.Now
+	}
+	if r.ready = !r.acceptedAt.IsZero() && r.Passed(r.acceptedAt.Add(trust.Moment)); r.ready {
 		return
 	}
 	waiting := errJustAccepted

@@ -42,8 +42,11 @@ type file struct {
 	limit      int64
 }
 
+// A Pair is the paths of a certificate chain and its key.
+type Pair struct{ Cert, Key string }
+
 // New checks the names, but does not look at the files.
-func New[P ~struct{ Cert, Key string }](pairs []P, ca string) (*Set, error) {
+func New(pairs []Pair, ca string) (*Set, error) {
 	if len(pairs) == 0 && ca == "" {
 		return nil, errors.New("set Pairs, CA or both")
 	}

@@ -70,7 +70,9 @@ func (p *page) paragraph(text string) {
 }
 
 // block leaves the tabs of code alone. What made it has quoted every name.
-func (p *page) block(language, code string) { fmt.Fprintf(p, "```%s\n%s```\n\n", language, code) }
+func (p *page) block(language, code string) {
+	p.WriteString("```" + language + "\n" + code + "```\n\n")
+}
 
 // where picks the wording for a kubebuilder project, or else the general one.
 func (p plan) where(scaffold, general string) string {

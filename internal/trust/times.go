@@ -5,6 +5,11 @@ import (
 	"time"
 )
 
+// Moment is how long the targets must accept a new replica before it is ready. It
+// outlasts a bundle that another injector is about to overwrite, and the usual lag
+// of an API server's cache.
+const Moment = time.Second
+
 // OverdueAt returns when the renewal of cert is clearly late. Issuers renew with
 // a half to a sixth of the life left, so that is when a tenth is.
 func OverdueAt(cert *x509.Certificate) time.Time {
