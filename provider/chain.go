@@ -3,6 +3,7 @@ package provider
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
@@ -13,9 +14,9 @@ import (
 // missing or expired, and returns as soon as it recovers. It is ready if any
 // child can serve, and its snapshot carries the errors of all.
 //
-// The CAs are those of the first child that has any, since a union would widen
-// trust. They make the chain ready only if every child is known to hold CAs
-// alone, so that a missing certificate cannot hide behind a bundle.
+// The CAs and CRLs are those of the first child that has CAs, even withheld ones,
+// since a union would widen trust. They make the chain ready only if every child
+// is known to hold CAs alone, so that a missing certificate cannot hide behind a bundle.
 //
 // Chain starts its children; do not start them yourself. It serves what their
 // snapshots list, and never calls their GetCertificate or Ready. A child whose
@@ -42,7 +43,8 @@ func chainStep(children []*engine.Result, _ time.Time) (next engine.Result, _ ti
 	tier := 0
 	for _, child := range children {
 		next.CAOnly = next.CAOnly && child.CAOnly
-		if caSource == nil && len(child.Trust.CAs) > 0 {
+		// A later child may have the withheld CAs without their CRL.
+		if caSource == nil && (len(child.Trust.CAs) > 0 || slices.ContainsFunc(child.Conditions, withholdsCAs)) {
 			caSource, next.Trust = child, child.Trust
 		}
 		notReady = append(notReady, child.NotReady)
@@ -66,3 +68,5 @@ func chainStep(children []*engine.Result, _ time.Time) (next engine.Result, _ ti
 	}
 	return next, time.Time{}
 }
+
+func withholdsCAs(c Condition) bool { return c.Reason == ReasonCAsWithheld }

@@ -152,3 +152,45 @@ func TestCRLsInTime(t *testing.T) {
 		require.NoError(t, refusal(t, p, listed))
 	})
 }
+
+func TestWithheldCAIsNotTrustedFromElsewhere(t *testing.T) {
+	ca, partner := testcerts.NewCA("root"), testcerts.NewCA("partner")
+	listed := ca.Leaf("listed")
+	good := ca.Revoke(listed)
+
+	t.Run("a later child of a Chain", func(t *testing.T) {
+		primary := newLiveCAs(t)
+		require.Error(t, primary.write(t, ca.CertPEM(), good.Tampered().PEM()))
+		fallback := newLiveCAs(t, ca)
+		for _, p := range []provider.CertificateProvider{
+			chain(t, primary, fallback),
+			chain(t, chain(t, selected(t, primary, provider.SelectOptions{})), fallback),
+		} {
+			require.ErrorContains(t, admits(t, p, listed), "signature does not verify")
+			require.Error(t, p.Ready(nil))
+		}
+
+		require.NoError(t, primary.write(t, ca.CertPEM(), good.PEM()))
+		require.NoError(t, admits(t, chain(t, primary, fallback), ca.Leaf("unlisted")))
+	})
+
+	t.Run("another bundle of the source", func(t *testing.T) {
+		cas := newLiveCAs(t)
+		load := func(crl testcerts.CRL) error {
+			cas.source.edit(func(c *provider.Content) {
+				c.CAs = []provider.Blob{
+					{Name: "server", Data: testcerts.Bundle(ca, partner)},
+					{Name: "clients", Data: slices.Concat(ca.CertPEM(), crl.PEM())},
+				}
+			})
+			return cas.Reload(t.Context())
+		}
+		require.Error(t, load(good.Tampered()))
+		requireUnverified(t, admits(t, cas, listed))
+		require.NoError(t, admits(t, cas, partner.Leaf("client")))
+
+		require.NoError(t, load(good))
+		requireRevoked(t, admits(t, cas, listed))
+		require.NoError(t, admits(t, cas, ca.Leaf("unlisted")))
+	})
+}

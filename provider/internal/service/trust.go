@@ -59,6 +59,7 @@ func (t *parsedTrust) next(bundles []*parsedBundle) parsedTrust {
 		refused[finding.Source] = refused[finding.Source] || finding.Kind == revocation.Refused
 	}
 
+	withheld := map[string]bool{}
 	for _, b := range bundles {
 		lacksCRL := slices.ContainsFunc(b.parts(), func(p *part) bool { return len(p.badCRLs) > 0 }) ||
 			slices.ContainsFunc(b.allLists(), func(l *revocation.List) bool { return refused[l.Source] })
@@ -70,11 +71,17 @@ func (t *parsedTrust) next(bundles []*parsedBundle) parsedTrust {
 		case lacksCRL && !slices.ContainsFunc(t.inService, func(old *parsedBundle) bool { return old.name == b.name }):
 			next.failures = append(next.failures, engine.Failure(engine.CAsWithheld, b.name,
 				fmt.Errorf("%s: its CAs are not trusted yet, because a CRL that cannot be used may revoke any of their certificates; repair or remove that CRL", b.name)))
+			for _, ca := range b.cas {
+				withheld[string(ca.Raw)] = true
+			}
 		default:
 			next.inService = append(next.inService, b)
 		}
 	}
-	next.cas = casOf(next.inService)
+	if next.cas = casOf(next.inService); len(withheld) > 0 {
+		// Another bundle may have the same CA without the CRL.
+		next.cas = slices.DeleteFunc(slices.Clone(next.cas), func(ca *x509.Certificate) bool { return withheld[string(ca.Raw)] })
+	}
 	return next
 }
 
