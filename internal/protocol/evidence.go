@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"unicode/utf8"
@@ -75,14 +76,19 @@ func (c *Config) foreignContent(s *Stored, known evidence) string {
 }
 
 // isForUs says whether cert is from a CA made for this Secret, or has a configured
-// name. A wildcard does not count, because it serves others too.
+// name. A wildcard does not count, because it serves others too. Nor does a loopback
+// name, which any server may have, unless we have no other.
 func (c *Config) isForUs(cert *x509.Certificate) bool {
 	hosts := hostsOf(cert)
 	return c.generationOf(cert.Issuer) > 0 || slices.ContainsFunc(append([]Subject{c.Main}, c.Extras...), func(s Subject) bool {
-		return s.CommonName != "" && s.CommonName == cert.Subject.CommonName ||
-			slices.ContainsFunc(s.Hosts, func(host string) bool { return slices.Contains(hosts, host) })
+		onlyLoopback := !slices.ContainsFunc(s.Hosts, func(host string) bool { return !isLoopback(host) })
+		counts := func(name string) bool { return name != "" && (onlyLoopback || !isLoopback(name)) }
+		return counts(s.CommonName) && s.CommonName == cert.Subject.CommonName ||
+			slices.ContainsFunc(s.Hosts, func(host string) bool { return counts(host) && slices.Contains(hosts, host) })
 	})
 }
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 // signsForUs looks under every key, since cert-controller can be told to use another.
 func (c *Config) signsForUs(ca *x509.Certificate, data map[string][]byte) bool {

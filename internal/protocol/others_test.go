@@ -16,6 +16,7 @@ import (
 	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/protocol"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/provider"
 )
 
 // otherClustersCA has the subject of our CAs. With no line, it is as earlier releases made them.
@@ -221,4 +222,22 @@ func TestAnotherClustersGenerationDoesNotHideThatAMemoryIsStale(t *testing.T) {
 	w.sync(stale)
 	w.after(time.Minute, stale)
 	require.NotContains(t, w.bundle(0), revoked)
+}
+
+func TestLoopbackNameDoesNotMakeAKeyOurs(t *testing.T) {
+	for _, loopback := range []string{"localhost", "127.0.0.1", "::1"} {
+		t.Run(loopback, func(t *testing.T) {
+			ca := caLasting(day, 3650*day)
+			data := foreignData(ca, ca.Leaf(loopback, "db.shop.svc"), false)
+			w, r := inherited(t, maps.Clone(data))
+			r.config.Main.Hosts, r.config.Main.CommonName = []string{loopback, host}, loopback
+			w.idle(r)
+			require.Equal(t, data, w.secrets[mainName].Data)
+			require.Contains(t, r.finding(provider.ReasonSecretRefused), "db.shop.svc")
+
+			alone := newConfig(1)
+			alone.Main.Hosts = []string{loopback}
+			require.NoError(t, alone.ReadMain(w.secrets[mainName]).Refusal)
+		})
+	}
 }
