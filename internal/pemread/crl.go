@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/asn1"
+	"encoding/pem"
 	"slices"
 	"time"
 )
@@ -44,6 +45,17 @@ func ReadTrust(in Input) (Trust, error) {
 		return Trust{}, in.noAnchor(blocks, t.Skipped)
 	}
 	return t, nil
+}
+
+// SalvageCRLs returns the revocation lists of data as PEM, even those that Go
+// cannot apply. Whoever rewrites a bundle without them un-revokes their peers.
+func SalvageCRLs(data []byte) (crls []byte) {
+	for b := range split(data, decode(data)) {
+		if b.der != nil && b.isCRL() {
+			crls = append(crls, pem.EncodeToMemory(&pem.Block{Type: labelCRL, Bytes: b.der})...)
+		}
+	}
+	return crls
 }
 
 // isCRL goes by the content too, so that a wrong label un-revokes nobody.

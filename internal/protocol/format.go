@@ -125,6 +125,7 @@ func (c *Config) readState(stored *Stored) {
 		History:   rec.History,
 		ledger:    stored.ledger,
 		bundlePEM: secret.Data[keyCAs],
+		crlPEM:    pemread.SalvageCRLs(secret.Data[keyCAs]),
 	}
 	if state.Next != nil && (!c.owns(state.Next.Cert()) || contains(certOf(state.Signer), state.Next.Cert())) {
 		state.Next = nil

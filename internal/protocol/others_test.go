@@ -241,3 +241,19 @@ func TestLoopbackNameDoesNotMakeAKeyOurs(t *testing.T) {
 		})
 	}
 }
+
+func TestCRLInTheSecretOutlastsARotation(t *testing.T) {
+	ca, partner := caLasting(day, 3650*day), testcerts.NewCA("partner")
+	crl := partner.Revoke(partner.Leaf("listed")).PEM()
+	for _, withKey := range []bool{true, false} {
+		data := foreignData(ca, ca.Leaf(host), withKey)
+		data["ca.crt"] = slices.Concat(data["ca.crt"], partner.CertPEM(), crl)
+		w, _ := inherited(t, data)
+		r := w.replica(withExtra(newConfig(1)))
+		w.idle(r)
+		w.rotate(r)
+		for _, secret := range w.secrets {
+			require.Contains(t, string(secret.Data["ca.crt"]), string(slices.Concat(partner.CertPEM(), crl)))
+		}
+	}
+}

@@ -35,6 +35,8 @@ type State struct {
 	ledger ledger
 	// bundlePEM is ca.crt as stored. It is nil once the CAs have changed.
 	bundlePEM []byte
+	// crlPEM has the revocation lists that others have put into ca.crt.
+	crlPEM []byte
 }
 
 // History is the part of a State that its certificates do not tell.
@@ -81,7 +83,7 @@ func (s *State) Bundle() []byte {
 	if s.bundlePEM != nil {
 		return s.bundlePEM
 	}
-	return pemread.EncodeCertificates(trust.Union(s.Published(), s.Bystanders)...)
+	return append(pemread.EncodeCertificates(trust.Union(s.Published(), s.Bystanders)...), s.crlPEM...)
 }
 
 // expiring returns the certificate whose end is the end of what is served now.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/trust"
 )
 
@@ -40,7 +41,7 @@ func (d *decision) mint() (*State, error) {
 func (d *decision) adoptLeaf() (*State, error) {
 	stored := d.view.Main
 	s := d.fresh()
-	s.Leaf = stored.Leaf
+	s.Leaf, s.crlPEM = stored.Leaf, pemread.SalvageCRLs(stored.Object.Data[keyCAs])
 	s.Emergency = stored.history.requests(d.annotations(), RotateEmergencyAnnotation)
 	for _, ca := range stored.CAs {
 		if anchors(ca, s.Leaf.Chain) || d.owns(ca) {
