@@ -160,6 +160,7 @@ func issuedAt(ca cert, offset time.Duration) cert {
 
 func TestChoice(t *testing.T) {
 	fresh, fresher := issuedAt(a, time.Minute), issuedAt(a, time.Minute+time.Second)
+	secondA, renewedA := a.Leaf(host), a.Reissue(a, func(ca *x509.Certificate) { ca.NotBefore = start.Add(time.Minute) })
 	brief := testcerts.NewCAFrom(testcerts.Spec{CommonName: "brief", NotAfter: start.Add(time.Hour)})
 	for name, rows := range map[string][]row{
 		"waits until the last required target has held the CA for Settle": {
@@ -213,6 +214,11 @@ func TestChoice(t *testing.T) {
 			{after: time.Minute, source: fresh, targets: targets{holding(a)}, serves: fresh},
 			{after: time.Second, source: fresher, serves: fresh},
 			{after: settle, serves: fresher},
+		},
+		"does not go back when a renewed CA makes all of them young": {
+			{source: leafA, targets: targets{holding(a)}},
+			{source: secondA, serves: secondA},
+			{after: time.Minute, targets: targets{holding(renewedA)}, serves: secondA, reasons: reasons{}},
 		},
 		"notices with no event that a CA has expired": {
 			{source: brief.Leaf(host), targets: targets{holding(brief)}},

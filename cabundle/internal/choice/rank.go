@@ -33,6 +33,8 @@ type score struct {
 	// waitsFor is the cause of grade. blocked is set if Inject does not cure it.
 	waitsFor error
 	blocked  bool
+	// validFrom is since when it has been in date for all entries that have a say.
+	validFrom time.Time
 	// anchors are the CAs by which it is accepted. soonest is how the entry verifies
 	// it whose acceptance ends first.
 	anchors   []*x509.Certificate
@@ -42,10 +44,14 @@ type score struct {
 
 // beats is the order of Guard's choice. Of equals, the newer one is served.
 func (s score) beats(other score) bool {
-	if s.grade == refused && other.grade == refused {
+	switch {
+	case s.grade != other.grade:
+		return s.grade < other.grade
+	case s.grade == refused:
 		return s.refusing < other.refusing
+	default:
+		return s.grade == young && s.validFrom.Before(other.validFrom)
 	}
-	return s.grade < other.grade || s.grade == young && other.grade == young
 }
 
 // A pick is the version of one certificate that is served.
@@ -129,9 +135,14 @@ func (r *round) score(cert *engine.Cert, entries []entry, hopeless []bool) (s sc
 		if s.soonest == nil || paths.FirstToExpire().NotAfter.Before(s.soonest.FirstToExpire().NotAfter) {
 			s.soonest, s.soonestIn = paths, e.target.Name
 		}
+		if !hasSay {
+			continue
+		}
+		if from := validFrom(paths); from.After(s.validFrom) {
+			s.validFrom = from
+		}
 		switch {
-		case !hasSay:
-		case s.grade < young && !r.Passed(validFrom(paths).Add(r.Settle)):
+		case s.grade < young && !r.Passed(s.validFrom.Add(r.Settle)):
 			s.grade, s.waitsFor = young, fmt.Errorf("it has not been valid for %s yet, and an API server's clock may be behind", r.Settle)
 		case s.grade < unsettled && !r.isSettled(e, anchors, r.inService[cert.TLS]):
 			s.grade, s.waitsFor = unsettled, fmt.Errorf("its CA has not been in every target for %s yet", r.Settle)
