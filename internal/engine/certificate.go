@@ -28,6 +28,9 @@ type Cert struct {
 	StandIns [len(Roles)]*Cert
 	// SelfRenewing is set if its source has a schedule of its own, and reports on that.
 	SelfRenewing bool
+	// CAUnlisted is set if its source vouches for its issuer, but a Chain lists
+	// the CAs of another source.
+	CAUnlisted bool
 	// Logger is its source's own, if that was given one.
 	Logger logr.Logger
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/cachange"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/provider"
@@ -350,4 +351,29 @@ func TestInjectWritesOnlyTheCRDsThatCallUs(t *testing.T) {
 	rig.AwaitError(t, `does not cover the host "theirs.`, s.start(second).ready)
 	s.outlastOverlap()
 	assert.Empty(t, theirs())
+}
+
+func TestInjectFollowsEachProviderOfAChain(t *testing.T) {
+	s := newScene(t)
+	s.opts.Inject, s.opts.Settle, s.opts.Overlap = true, 200*time.Millisecond, time.Second
+	first := testcerts.NewCA("first")
+	_, old := s.issue("a")
+	_, renewed := s.issue("b")
+
+	r := &replica{scene: s}
+	var sources []provider.CertificateProvider
+	for _, files := range []testfs.Files{filesOf(first, first.Leaf("other.test")), old} {
+		r.volume = testfs.NewVolume(t.TempDir())
+		r.mount(files)
+		source, err := cachange.FromMount(cachange.Pod{Volume: r.volume})
+		require.NoError(t, err)
+		sources = append(sources, source)
+	}
+	chain, err := provider.Chain(sources...)
+	require.NoError(t, err)
+	r.guard(chain)
+	r.awaitReady().mount(renewed)
+	r.awaitIssuer("b")
+	s.awaitNames("b first", s.bundle)
+	r.awaitQuiet()
 }

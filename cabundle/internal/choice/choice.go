@@ -117,7 +117,7 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 	g.arrivals.observe(r.entries, now.Add(g.Settle))
 
 	next = engine.Result{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}
-	out = Outcome{CAs: v.Source.Trust.CAs, Chains: engine.Chains(v.Source.Certs)}
+	out = Outcome{CAs: sourceCAs(v.Source), Chains: engine.Chains(v.Source.Certs)}
 	var picks []pick
 	inService := map[*tls.Certificate]bool{}
 	g.predecessors.Choose(v.Source.Certs, now, func(versions []engine.Cert) (served int, forget bool) {
@@ -148,6 +148,19 @@ func (r *round) warnHeldBack(newest *engine.Cert, s score) {
 	if s.blocked || !slices.ContainsFunc(r.Targets, func(t Target) bool { return t.Injected }) {
 		r.Warn(provider.ReasonAwaitingTrust, newest.Source, newest.About("is held back")+": "+s.waitsFor.Error())
 	}
+}
+
+// sourceCAs has the issuers of a Chain's later children too, since those are served.
+func sourceCAs(source *engine.Result) []*x509.Certificate {
+	cas := source.Trust.CAs
+	for i := range source.Certs {
+		if cert := &source.Certs[i]; cert.CAUnlisted {
+			if issuer := issuerOf(cert); issuer != nil {
+				cas = trust.Union(cas, []*x509.Certificate{issuer})
+			}
+		}
+	}
+	return cas
 }
 
 // issuerOf returns what Inject would inject for cert, or nil.
