@@ -257,3 +257,17 @@ func TestCRLInTheSecretOutlastsARotation(t *testing.T) {
 		}
 	}
 }
+
+func TestReplacingAnExpiredCertificateKeepsAPartnersCA(t *testing.T) {
+	ca, partner := caLasting(10*day, 3650*day), testcerts.NewCA("partner")
+	expired := ca.Issue(testcerts.Spec{Hosts: []string{host}, NotBefore: time.Now().Add(-2 * day), NotAfter: time.Now().Add(-day)})
+	theirs := slices.Concat(partner.CertPEM(), partner.Revoke(partner.Leaf("listed")).PEM())
+	data := foreignData(ca, expired, false)
+	data["ca.crt"] = slices.Concat(data["ca.crt"], theirs)
+	w, r := inherited(t, data)
+
+	w.idle(r)
+	require.True(t, r.ready())
+	require.Contains(t, string(w.secrets[mainName].Data["ca.crt"]), string(theirs))
+	require.NotContains(t, string(w.secrets[mainName].Data["ca.crt"]), string(ca.CertPEM()))
+}

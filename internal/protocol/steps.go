@@ -32,6 +32,13 @@ func (d *decision) mint() (*State, error) {
 	subject := d.Main
 	if old := d.view.Main.Leaf; old != nil && d.isForUs(old.Cert()) {
 		subject = subject.extending(old)
+		if !d.outdated {
+			// ca.crt may say which clients to admit, too.
+			s.crlPEM = pemread.SalvageCRLs(d.view.Main.Object.Data[keyCAs])
+			s.Bystanders = filter(d.view.Main.CAs, func(ca *x509.Certificate) bool {
+				return !anchors(ca, old.Chain) && !d.owns(ca) && !slices.Contains(d.view.Main.named, fingerprint(ca))
+			})
+		}
 	}
 	s.Leaf, err = d.newLeaf(subject, s.Signer, nil, d.now.Wall)
 	return s, err
