@@ -58,6 +58,11 @@ func SalvageCRLs(data []byte) (crls []byte) {
 	return crls
 }
 
+// HasCRL says whether data has a revocation list, even a damaged one.
+func HasCRL(data []byte) bool {
+	return slices.ContainsFunc(slices.Collect(split(data, decode(data))), block.isCRL)
+}
+
 // isCRL goes by the content too, so that a wrong label un-revokes nobody.
 func (b block) isCRL() bool {
 	_, isCRL := crlVersion(b.der)

@@ -29,6 +29,8 @@ const (
 	// These are apart from the record, whose unknown fields a write drops.
 	keyCheckpoint = "livecert-checkpoint.json"
 	keyLedger     = "livecert-ledger.json"
+	// keyCRLs is only read.
+	keyCRLs = "ca.crl"
 )
 
 // record is the content of keyRecord. It names CAs of ca.crt by fingerprint.

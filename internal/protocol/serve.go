@@ -1,9 +1,11 @@
 package protocol
 
 import (
+	"bytes"
 	"crypto/x509"
 	"slices"
 
+	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -15,6 +17,8 @@ type Served struct {
 	Extras []*KeyPair
 	// CAs verify what this replica and its peers serve.
 	CAs []*x509.Certificate
+	// CRLs has the content of each key of the CA's Secret that is meant to hold some.
+	CRLs map[string][]byte
 	// NotReady says what the first readiness waits for. Once nil with a Leaf,
 	// it stays nil.
 	NotReady error
@@ -82,15 +86,28 @@ func (d *decision) serve() Served {
 	case leaf == nil:
 	case d.isUnrelated(leaf) && !d.mayServeUnrelated(leaf):
 		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
-		served.CAs = trust.Union(d.view.Main.CAs, mine)
+		served.CAs, served.CRLs = trust.Union(d.view.Main.CAs, mine), d.crlsToServe()
 	default:
 		if !d.namesWereReset() {
 			served.Leaf = leaf
 		}
-		served.CAs = d.view.Main.CAs
+		served.CAs, served.CRLs = d.view.Main.CAs, d.crlsToServe()
 		served.Extras = d.extrasToServe()
 	}
 	return served
+}
+
+// crlsToServe includes what is damaged or emptied, which must un-revoke nobody.
+func (d *decision) crlsToServe() map[string][]byte {
+	data, crls := d.view.Main.Object.Data, map[string][]byte{}
+	if pemread.HasCRL(data[keyCAs]) {
+		crls[keyCAs] = data[keyCAs]
+	}
+	_, had := d.memory.served.CRLs[keyCRLs]
+	if crl, exists := data[keyCRLs]; exists && (had || len(bytes.TrimSpace(crl)) > 0) {
+		crls[keyCRLs] = crl
+	}
+	return crls
 }
 
 func (d *decision) mayServeUnrelated(leaf *KeyPair) bool {

@@ -1,6 +1,7 @@
 package rotator_test
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"slices"
 	"testing"
@@ -158,4 +159,35 @@ func TestCAOfALostSecretGoesFromEveryBundle(t *testing.T) {
 	s.startReady(1)
 	await(t, "the lost CA to go", func() bool { return !holds(s.bundle(), lost) && !holds(s.trusted(), lost) })
 	assert.True(t, holds(s.trusted(), theirs), "it was there before the first install")
+}
+
+func TestCRLInTheSecretIsEnforced(t *testing.T) {
+	t.Parallel()
+	for _, key := range []string{"ca.crt", "ca.crl"} {
+		t.Run(key, func(t *testing.T) {
+			s := parallelScene(t, quickly)
+			root, partner := testcerts.NewCA("company root"), testcerts.NewCA("partner")
+			listed, other := partner.Leaf("listed"), partner.Leaf("other")
+			s.inherit(root)
+			s.startReady(1)
+			config := &tls.Config{}
+			provider.ServerTLS(s.running()[0], provider.WithClientAuth(tls.RequestClientCert, s.running()[0]))(config)
+			refuses := func(client *testcerts.Cert) bool {
+				current, err := config.GetConfigForClient(&tls.ClientHelloInfo{})
+				return err != nil || current.VerifyConnection != nil &&
+					current.VerifyConnection(tls.ConnectionState{PeerCertificates: []*x509.Certificate{client.X509}}) != nil
+			}
+			add := func(key string, data []byte) {
+				s.editSecret(func(secret *corev1.Secret) { secret.Data[key] = slices.Concat(secret.Data[key], data) })
+			}
+
+			add("ca.crt", partner.CertPEM())
+			await(t, "the partner's CA", func() bool { return holds(s.running()[0].Snapshot().CAs, partner.X509) })
+			add(key, partner.Revoke(listed).PEM())
+			await(t, "the revocation", func() bool { return refuses(listed) })
+			s.rotate()
+			assert.True(t, refuses(listed))
+			assert.False(t, refuses(other))
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -90,7 +91,11 @@ func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.
 		}
 	}
 	if len(served.CAs) > 0 {
-		content.CAs = []provider.Blob{blobOf(s.config.Main.Secret, "ca.crt", pemread.EncodeCertificates(served.CAs...))}
+		bundle := blobOf(s.config.Main.Secret, "ca.crt", pemread.EncodeCertificates(served.CAs...))
+		for _, key := range slices.Sorted(maps.Keys(served.CRLs)) {
+			bundle.CRLs = append(bundle.CRLs, blobOf(s.config.Main.Secret, key, served.CRLs[key]))
+		}
+		content.CAs = []provider.Blob{bundle}
 	}
 	return content
 }
@@ -117,10 +122,13 @@ func (s *source) update(content provider.Content) bool {
 }
 
 func sameContent(a, b *provider.Content) bool {
-	sameBlob := func(x, y provider.Blob) bool { return bytes.Equal(x.Data, y.Data) }
 	return slices.EqualFunc(a.Pairs, b.Pairs, func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }) &&
 		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
 		slices.EqualFunc(a.Conditions, b.Conditions, engine.SameCondition) && slices.Equal(a.Verdicts, b.Verdicts) &&
 		fmt.Sprint(a.NotReady) == fmt.Sprint(b.NotReady) &&
 		engine.SameRotation(*a.Rotation, *b.Rotation)
+}
+
+func sameBlob(a, b provider.Blob) bool {
+	return bytes.Equal(a.Data, b.Data) && slices.EqualFunc(a.CRLs, b.CRLs, sameBlob)
 }
