@@ -23,7 +23,9 @@ import (
 func TestMerge(t *testing.T) {
 	ours, retired, theirs := testcerts.NewCA("ours"), testcerts.NewCA("retired"), testcerts.NewCA("theirs")
 	isOurs := func(ca *x509.Certificate) bool { return !ca.Equal(theirs.X509) }
+	crl := theirs.Revoke(theirs.Leaf("listed")).PEM()
 	for name, c := range map[string]struct{ have, want []byte }{
+		"a CRL":                   {slices.Concat(theirs.CertPEM(), crl), slices.Concat(ours.CertPEM(), theirs.CertPEM(), crl)},
 		"a placeholder":           {[]byte("\n"), ours.CertPEM()},
 		"in any order, with text": {slices.Concat([]byte("# note\n"), theirs.CertPEM(), ours.CertPEM()), nil},
 		"an obsolete CA":          {slices.Concat(retired.CertPEM(), theirs.CertPEM(), ours.CertPEM()), slices.Concat(ours.CertPEM(), theirs.CertPEM())},

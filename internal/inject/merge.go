@@ -12,7 +12,7 @@ import (
 )
 
 // Merge returns the changes after which each slot holds all of want, and no
-// other CA that is obsolete. The rest belong to other signers, and stay.
+// other CA that is obsolete. The rest belong to other signers, and stay, as do CRLs.
 func Merge(slots []target.Slot, want []*x509.Certificate, obsolete func(*x509.Certificate) bool) []target.Change {
 	var changes []target.Change
 	for _, slot := range slots {
@@ -21,7 +21,8 @@ func Merge(slots []target.Slot, want []*x509.Certificate, obsolete func(*x509.Ce
 		// that we do not fight with whoever else writes it.
 		if len(without(want, slot.Trusted)) > 0 || slices.ContainsFunc(others, obsolete) {
 			bundle := slices.Concat(want, slices.DeleteFunc(others, obsolete))
-			changes = append(changes, target.Change{Slot: slot, Data: pemread.EncodeCertificates(bundle...)})
+			data := append(pemread.EncodeCertificates(bundle...), pemread.SalvageCRLs(slot.Data)...)
+			changes = append(changes, target.Change{Slot: slot, Data: data})
 		}
 	}
 	return changes
