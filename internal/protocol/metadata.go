@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -8,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // secretWith returns a copy of base with data and any missing labels and annotations. A nil
@@ -76,6 +79,18 @@ func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
 // collector would not find the owner and would delete the Secret.
 func (c *Config) LacksOwner(secret *corev1.Secret) bool {
 	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace && !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
+}
+
+// CheckOwnable fails if secret has data that must not go with the owner.
+func CheckOwnable(secret *corev1.Secret) error {
+	ours := []string{keyCert, keyKey, keyCAs, keyCRLs, keyCAKey, keyNextKey, keyCross, keyRecord, keyCheckpoint, keyLedger}
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(secret.Data)), func(key string) bool {
+		return len(secret.Data[key]) == 0 || slices.Contains(ours, key)
+	})
+	if len(others) == 0 {
+		return nil
+	}
+	return fmt.Errorf("deleting the owner would also delete its %s: check the Secret's name, or remove what is not needed", trust.List(others, trust.Quote))
 }
 
 // WithOwner returns a copy of secret that does not lack the owner. No plan adds

@@ -72,6 +72,26 @@ func TestLiveOwnerIsPutBack(t *testing.T) {
 	awaitOwner(secretName)
 }
 
+func TestOwnerDoesNotTakeOthersDataWithIt(t *testing.T) {
+	s := parallelScene(t, quickly)
+	s.withOwner()
+	s.create(&corev1.Secret{ObjectMeta: s.meta(secretName), StringData: map[string]string{"password": "hunter2"}})
+	r := s.startReady(1)
+	require.Empty(t, s.secret().OwnerReferences)
+	s.awaitWarning(r, `would also delete its "password"`)
+
+	require.NoError(t, s.cluster.Client.Delete(t.Context(), s.secret()))
+	restored := &corev1.Secret{ObjectMeta: s.meta(secretName)}
+	await(t, "a restore", func() bool {
+		return s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(restored), restored) == nil
+	})
+	require.Empty(t, restored.OwnerReferences)
+
+	s.editSecret(func(secret *corev1.Secret) { delete(secret.Data, "password") })
+	await(t, "the owner", func() bool { return len(s.secret().OwnerReferences) == 1 })
+	s.awaitNoWarning(r)
+}
+
 // The suite's API server has the OwnerReferencesPermissionEnforcement plugin.
 func TestRefusedOwnerFailsNoWrite(t *testing.T) {
 	t.Parallel()

@@ -23,7 +23,8 @@ import (
 )
 
 // A secretWriter stores one Secret. Its rule for owner references: one is added
-// only for an owner that is alive, and no write fails for the sake of one.
+// only for an owner that is alive and to a Secret that holds nothing of others',
+// and no write fails for the sake of one.
 type secretWriter struct {
 	config *protocol.Config
 	api    *api
@@ -49,7 +50,10 @@ func newSecretWriter(config *protocol.Config, api *api) *secretWriter {
 // put creates or updates secret. isFirstFill says that it has none of our data yet.
 func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (*corev1.Secret, error) {
 	if secret.ResourceVersion == "" {
-		return w.create(ctx, w.config.WithOwner(secret))
+		if protocol.CheckOwnable(secret) == nil {
+			secret = w.config.WithOwner(secret)
+		}
+		return w.create(ctx, secret)
 	}
 	if w.config.LacksOwner(secret) && (isFirstFill || w.mayTryOwner()) {
 		if stored, err := w.updateWithOwner(ctx, secret, isFirstFill); err == nil || apierrors.IsConflict(err) {
@@ -96,7 +100,9 @@ func (w *secretWriter) update(ctx context.Context, secret *corev1.Secret) (*core
 // Later, the reference may be missing because the owner was deleted with
 // --cascade=orphan, and to put it back would have the Secret deleted.
 func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (stored *corev1.Secret, err error) {
-	err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
+	if err = protocol.CheckOwnable(secret); err == nil {
+		err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
+	}
 	if err == nil || isFirstFill && apierrors.IsForbidden(err) {
 		if stored, err = w.update(ctx, w.config.WithOwner(secret)); apierrors.IsForbidden(err) {
 			err = fmt.Errorf("adding one takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
