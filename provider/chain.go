@@ -51,7 +51,7 @@ func chainStep(children []*engine.Result, _ time.Time) (next engine.Result, _ ti
 		var certs []engine.Cert
 		certs, tier = engine.Retier(child.Certs, tier)
 		for _, cert := range certs {
-			if ca := cert.Path.CA; child != caSource && (ca == nil || slices.ContainsFunc(child.Trust.CAs, ca.Equal)) {
+			if ca := cert.Path.CA; child != caSource && ca != nil && slices.ContainsFunc(child.Trust.CAs, ca.Equal) {
 				cert.CAUnlisted = true
 			}
 			if cert.Standing.Unready {

@@ -150,11 +150,12 @@ func (r *round) warnHeldBack(newest *engine.Cert, s score) {
 	}
 }
 
-// sourceCAs has the issuers of a Chain's later children too, since those are served.
+// sourceCAs has the issuers that the source does not list too, since their
+// certificates are served: self-signed ones, and those of a Chain's later children.
 func sourceCAs(source *engine.Result) []*x509.Certificate {
 	cas := source.Trust.CAs
 	for i := range source.Certs {
-		if cert := &source.Certs[i]; cert.CAUnlisted {
+		if cert := &source.Certs[i]; cert.CAUnlisted || cert.Path.CA == nil {
 			if issuer := issuerOf(cert); issuer != nil {
 				cas = trust.Union(cas, []*x509.Certificate{issuer})
 			}

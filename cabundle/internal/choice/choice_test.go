@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -301,4 +302,14 @@ func TestOutcomeHasTheCAOfWhatIsServed(t *testing.T) {
 		CAs: []*x509.Certificate{b.X509}, Chains: [][]*x509.Certificate{leafB.Chain},
 		ServedCAs: []*x509.Certificate{a.X509}, Served: [][]*x509.Certificate{leafA.Chain}, ServedAccepted: true,
 	}, out)
+}
+
+func TestSelfSignedRenewalIsInjectedBesideOtherCAs(t *testing.T) {
+	spec := testcerts.Spec{Hosts: []string{host}}
+	old, renewed := testcerts.SelfSigned(spec), testcerts.SelfSigned(spec)
+	out := play(t,
+		row{source: old, ca: c, targets: targets{injected(holding(c, old))}},
+		row{after: time.Minute, source: renewed, ca: c, serves: old, reasons: reasons{}},
+	).outcome
+	assert.True(t, slices.ContainsFunc(out.CAs, renewed.X509.Equal), "it is held back in silence, so Inject must add it")
 }
