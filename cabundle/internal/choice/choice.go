@@ -132,6 +132,11 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 		return p.index, false
 	})
 	g.inService, out.Served = inService, engine.Chains(next.Certs)
+	for i := range picks {
+		if p := &picks[i]; p.index == 0 && r.yields(p, picks) {
+			r.warnHeldBack(&p.cert, p.score)
+		}
+	}
 
 	j := r.judge(picks)
 	next.Verdicts = j.verdicts
@@ -141,6 +146,17 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 	r.holdReadiness(&next, picks, j)
 	next.Conditions = r.Conditions
 	return next, out, trust.Sooner(r.Again, g.Verifier.Again())
+}
+
+// yields says whether, for some entry, a fallback such as a Chain's later child
+// is served because the targets do not take p yet.
+func (r *round) yields(p *pick, picks []pick) bool {
+	return p.waitsFor != nil && slices.ContainsFunc(picks, func(fallback pick) bool {
+		ours, theirs := p.cert.Standing, fallback.cert.Standing
+		return ours.Tier < theirs.Tier && ours.Preference > theirs.Preference && slices.ContainsFunc(r.entries, func(e entry) bool {
+			return trust.Covers(p.cert.Chain[0], e.Host) && trust.Covers(fallback.cert.Chain[0], e.Host)
+		})
+	})
 }
 
 // warnHeldBack is silent if Inject and time will let the certificate in.

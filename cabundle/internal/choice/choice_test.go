@@ -313,3 +313,24 @@ func TestSelfSignedRenewalIsInjectedBesideOtherCAs(t *testing.T) {
 	).outcome
 	assert.True(t, slices.ContainsFunc(out.CAs, renewed.X509.Equal), "it is held back in silence, so Inject must add it")
 }
+
+func TestPreferredCertificateYieldsToAFallbackWithAWarning(t *testing.T) {
+	conditions := func(preferred, fallback cert, list ...choice.Target) (got reasons) {
+		r := newReplica()
+		r.view = choice.View{Source: sourceOf(b, preferred, fallback), Targets: named(list)}
+		r.view.Source.Certs[1].Standing.Tier = 1
+		r.step()
+		for _, c := range r.result.Conditions {
+			got = append(got, c.Reason)
+		}
+		return got
+	}
+	second := holding(a)
+	second.Entries[0].Host = "second.test"
+
+	assert.Equal(t, reasons{awaiting}, conditions(leafB, leafA, holding(a)))
+	assert.Equal(t, reasons{awaiting}, conditions(leafC, leafA, injected(holding(a, b))))
+	assert.Empty(t, conditions(leafB, leafA, injected(holding(a))), "Inject cures it")
+	assert.Empty(t, conditions(leafA, leafB, holding(a)), "the fallback is not needed")
+	assert.Equal(t, reasons{refuses}, conditions(leafB, a.Leaf("second.test"), holding(a), second), "nothing takes its place")
+}
