@@ -104,9 +104,6 @@ func (c *clients) Changed()         { engine.Signal(c.changed) }
 func (c *clients) Watching()        { c.engine.Watched(nil) }
 func (c *clients) Failed(err error) { c.engine.Watched(err) }
 
-// watchFailing says whether what is known of a target may be out of date.
-func (c *clients) watchFailing() bool { return c.group.Err() != nil }
-
 // intercepting names the webhook of ours that stands in the way of a write to m.
 // Inject finds that out by writing. Of another's write, only the rules can tell.
 func (c *clients) intercepting(own target.Own, m member) string {

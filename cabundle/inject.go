@@ -122,7 +122,7 @@ func (in *injector) pass(ctx context.Context, outcome choice.Outcome, now retent
 	source := retention.Source{
 		CAs: outcome.CAs, Chains: outcome.Chains, Served: outcome.Served, ServedCAs: outcome.ServedCAs, Accepted: outcome.ServedAccepted,
 	}
-	if newCAs := in.replica.Observe(source, !in.clients.watchFailing(), now); newCAs {
+	if newCAs := in.replica.Observe(source, !in.clients.set.Failing(), now); newCAs {
 		in.writer.Progress()
 	}
 	found := findings{denials: in.access.Denials(), lacksCA: len(source.Chains) > 0 && !in.replica.HasCA(), overdue: in.replica.Overdue()}

@@ -97,6 +97,15 @@ func (s *Set) Members() []Member {
 	return s.members
 }
 
+// Failing says whether the members may be out of date. An optional target that has
+// never been read has no objects that could be, and must hold nothing up.
+func (s *Set) Failing() bool {
+	return slices.ContainsFunc(s.targets, func(t watched) bool {
+		_, read := t.watcher.All()
+		return t.watcher.Err() != nil && (read || !t.spec.Optional())
+	})
+}
+
 func (w watched) members() []Member {
 	revisions, read := w.watcher.All()
 	if !read {

@@ -377,3 +377,16 @@ func TestInjectFollowsEachProviderOfAChain(t *testing.T) {
 	s.awaitNames("b first", s.bundle)
 	r.awaitQuiet()
 }
+
+func TestAnOptionalTargetThatCannotBeReadKeepsNoCA(t *testing.T) {
+	s := injectScene(t)
+	s.runAs("get", "list", "watch", "patch")
+	s.opts.Targets = append(s.opts.Targets, cabundle.MutatingWebhook(s.Name).Optional())
+	_, old := s.issue("a")
+	_, renewed := s.issue("b")
+
+	r := s.start(old).awaitReady()
+	rig.AwaitError(t, "denied", func() error { return r.Snapshot().WatchErr })
+	r.mount(renewed)
+	s.awaitNames("b", s.bundle)
+}
