@@ -277,7 +277,7 @@ func TestTheRecordStaysSmallWhenTheCAChangesMoreOftenThanOverlap(t *testing.T) {
 	s := tb.join(10*time.Minute, good("a"))
 	for range 30 {
 		self := testcerts.SelfSigned(testcerts.Spec{Hosts: hosts[shop : shop+1]})
-		s.mount(&version{nil, &leaf{cert: self}})
+		s.mount(&version{[]*x509.Certificate{self.X509}, &leaf{cert: self}})
 		tb.run(4 * time.Minute)
 	}
 	assert.Len(t, tb.bundle, 3)

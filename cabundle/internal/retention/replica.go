@@ -52,7 +52,7 @@ type Replica struct {
 	source Source
 	// proven is what it served when the targets last accepted that.
 	proven [][]*x509.Certificate
-	// cas are the source's CAs, or its self-signed certificates.
+	// cas are the source's CAs, as of the last review.
 	cas []*x509.Certificate
 	// held are the CAs besides those that it needs.
 	held []heldCA
@@ -112,10 +112,8 @@ func (r *Replica) Observe(source Source, watching bool, now Clock) (newCAs bool)
 func (r *Replica) isSteady() bool { return r.now.Uptime-r.steadySince >= r.Tick() }
 
 func (r *Replica) reviewNeeds() {
-	candidates := trust.Union(r.needed(), r.source.ServedCAs, selfSigned(r.source.Served))
-	if r.cas = r.source.CAs; len(r.cas) == 0 {
-		r.cas = selfSigned(r.source.Chains)
-	}
+	candidates := trust.Union(r.needed(), r.source.ServedCAs)
+	r.cas = r.source.CAs
 	r.generation++
 	r.orphans, r.anchors, r.reviewAt = nil, map[string]bool{}, trust.NextChange(r.cas, r.now.Wall)
 	own := trust.Entry{Bundle: trust.NewBundle(r.cas)}
@@ -189,16 +187,6 @@ func verifiesAny(ca *x509.Certificate, chains [][]*x509.Certificate) bool {
 	return slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool {
 		return len(trust.PathsAtAnyTime(chain, "", []*x509.Certificate{ca})) > 0
 	})
-}
-
-func selfSigned(chains [][]*x509.Certificate) (leaves []*x509.Certificate) {
-	for _, chain := range chains {
-		leaf := chain[0]
-		if slices.Equal(leaf.RawIssuer, leaf.RawSubject) && leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature) == nil {
-			leaves = append(leaves, leaf)
-		}
-	}
-	return trust.Union(leaves)
 }
 
 func holds(cas []*x509.Certificate, ca *x509.Certificate) bool {
