@@ -157,10 +157,16 @@ func issuerRemovals(m manifests, s *server) (all []removal) {
 
 // jobsNaming finds the hooks with which charts generate a certificate.
 func jobsNaming(m manifests, s *server) []*object {
-	return slices.DeleteFunc(m.in(s.namespace, "batch", "Job"), func(job *object) bool {
-		pod, _ := decode[corev1.PodSpec](job, "spec", "template", "spec") // One that is malformed never runs.
-		return !slices.ContainsFunc(argumentsOf(pod.Containers), func(arg string) bool { return valueOf(arg) == s.secret.name })
-	})
+	return slices.DeleteFunc(m.in(s.namespace, "batch", "Job"), func(job *object) bool { return !slices.Contains(valuesOf(job), s.secret.name) })
+}
+
+// valuesOf returns what a Job's arguments name, with lists taken apart.
+func valuesOf(job *object) (values []string) {
+	pod, _ := decode[corev1.PodSpec](job, "spec", "template", "spec") // One that is malformed never runs.
+	for _, arg := range argumentsOf(pod.Containers) {
+		values = append(values, strings.Split(strings.ReplaceAll(valueOf(arg), "$(POD_NAMESPACE)", job.namespace), ",")...)
+	}
+	return values
 }
 
 // notes say what else stands between the manifests and a server that works.

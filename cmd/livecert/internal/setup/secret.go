@@ -162,6 +162,14 @@ func secretsIssuedFor(m manifests, s *server) (found []secret) {
 			found = append(found, secret{name: o.GetName(), from: "its certificate is for the Service"})
 		}
 	}
+	for _, job := range m.in(s.namespace, "batch", "Job") {
+		values := valuesOf(job)
+		for _, mount := range s.mounts() {
+			if slices.Contains(values, mount.secret) && s.isCoveredBy(&x509.Certificate{DNSNames: values}) {
+				found = append(found, secret{name: mount.secret, from: "named by " + job.String()})
+			}
+		}
+	}
 	return found
 }
 

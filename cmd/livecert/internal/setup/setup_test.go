@@ -124,6 +124,22 @@ func TestTheSecretIsNeverGuessed(t *testing.T) {
 	pipe(t, sample(t, "chart", "shop-webhook-database-tls", "admission-certs"), "--mode rotator -n shop").requireRefusal(t, `"admission-certs" (mounted as`)
 }
 
+func TestAHookShowsWhichSecretItFills(t *testing.T) {
+	chart := sample(t, "chart", "shop-webhook-tls", "shop-admission")
+	hook := func(args string) string {
+		return chart + "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: certgen}\nspec: {template: {spec: {containers: [{args: [" + args + "]}]}}}"
+	}
+	for _, args := range []string{
+		`"--host=hooks,hooks.shop.svc", --secret-name=shop-admission`,
+		`--host, "hooks,hooks.$(POD_NAMESPACE).svc", --secret-name, shop-admission`,
+	} {
+		p := planOf(t, hook(args), "--mode rotator -n shop")
+		require.Equal(t, "shop-admission", p.Secret)
+		require.Contains(t, strings.Join(p.required(), "\n"), `Job "certgen"`)
+	}
+	require.Equal(t, "hooks-livecert", planOf(t, hook("--host=database.shop.svc, --secret-name=shop-admission"), "--mode rotator -n shop").Secret)
+}
+
 func TestNotes(t *testing.T) {
 	for want, c := range map[string]struct{ manifests, flags string }{
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
