@@ -175,10 +175,17 @@ func secretsIssuedFor(m manifests, s *server) (found []secret) {
 
 // secretsNamedFor goes by names, among those that the manifests do not fill for another host.
 func secretsNamedFor(m manifests, s *server) (found []secret) {
+	// A leaf whose CA goes into the server's bundles is meant for it, even with wrong names.
+	isInjected := func(c certificate) bool {
+		isCA, _, _ := unstructured.NestedBool(c.Object, "spec", "isCA")
+		return !isCA && slices.ContainsFunc(s.targets, func(t *share) bool {
+			return len(t.own) == len(t.entries) && t.GetAnnotations()[injectorRequests[0]] == c.namespace+"/"+c.GetName()
+		})
+	}
 	isForAnotherHost := func(name string) bool {
 		return slices.ContainsFunc(certificatesIn(m, s.namespace), func(c certificate) bool {
 			// A scaffold's Certificate has placeholders until its replacements are enabled.
-			return c.secret == name && !strings.Contains(strings.Join(c.dnsNames, " "), "SERVICE_NAME")
+			return c.secret == name && !isInjected(c) && !strings.Contains(strings.Join(c.dnsNames, " "), "SERVICE_NAME")
 		})
 	}
 	for _, mount := range s.mounts() {

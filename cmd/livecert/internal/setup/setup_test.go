@@ -140,6 +140,16 @@ func TestAHookShowsWhichSecretItFills(t *testing.T) {
 	require.Equal(t, "hooks-livecert", planOf(t, hook("--host=database.shop.svc, --secret-name=shop-admission"), "--mode rotator -n shop").Secret)
 }
 
+func TestTheInjectorShowsACertificateWithWrongNames(t *testing.T) {
+	const names = "[shop-webhook-service.shop-system.svc]"
+	typo := sample(t, "scaffold", names, "[shop-webhook-service.shop-system.svc.cluster.local]")
+	require.Contains(t, strings.Join(planOf(t, typo, "--mode guard").Notes, "\n"), "Add shop-webhook-service.shop-system.svc to")
+	require.Equal(t, planOf(t, sample(t, "scaffold"), "--mode rotator").Remove, planOf(t, typo, "--mode rotator").Remove)
+
+	ca := sample(t, "scaffold", names, "[]\n  isCA: true")
+	require.Equal(t, "shop-webhook-service-livecert", planOf(t, ca, "--mode rotator").Secret)
+}
+
 func TestNotes(t *testing.T) {
 	for want, c := range map[string]struct{ manifests, flags string }{
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
