@@ -59,8 +59,13 @@ func volumeRemovals(s *server, mode mode) (all []removal) {
 
 // arguments returns those that name a path in the volume.
 func (m mount) arguments() (found []string) {
-	for _, arg := range argumentsOf(m.workload.containers()) {
+	args := argumentsOf(m.workload.containers())
+	for i, arg := range args {
 		if slices.ContainsFunc(m.paths, func(path string) bool { return strings.HasPrefix(valueOf(arg)+"/", strings.TrimSuffix(path, "/")+"/") }) {
+			// Left without its value, a flag would take the next argument.
+			if i > 0 && arg == valueOf(arg) && strings.HasPrefix(args[i-1], "-") && args[i-1] == valueOf(args[i-1]) {
+				arg = args[i-1] + " " + arg
+			}
 			found = appendNew(found, arg)
 		}
 	}

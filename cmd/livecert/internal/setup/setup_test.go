@@ -150,6 +150,13 @@ func TestTheInjectorShowsACertificateWithWrongNames(t *testing.T) {
 	require.Equal(t, "shop-webhook-service-livecert", planOf(t, ca, "--mode rotator").Secret)
 }
 
+func TestAFlagGoesWithItsValue(t *testing.T) {
+	manifests := sample(t, "chart", "          ports:\n",
+		"          args: [--cert-dir, /certs, --debug, --key=/certs/tls.key, /certs/more]\n          volumeMounts: [{name: tls, mountPath: /certs}]\n          ports:\n")
+	require.Contains(t, planOf(t, manifests, "--mode rotator -n shop").required(),
+		chartVolume+` and the arguments that point there: "--cert-dir /certs", "--key=/certs/tls.key", "/certs/more"`)
+}
+
 func TestNotes(t *testing.T) {
 	for want, c := range map[string]struct{ manifests, flags string }{
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
