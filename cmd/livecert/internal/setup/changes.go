@@ -186,7 +186,8 @@ func notes(m manifests, s *server, mode mode) (all []string) {
 		}
 	}
 	for _, t := range s.targets {
-		if mode == guard && len(t.injectors()) == 0 && !t.hasBundle() && len(jobsNaming(m, s)) == 0 {
+		hasCA := slices.ContainsFunc(t.own, func(e entry) bool { return e.hasCA })
+		if mode == guard && len(t.injectors()) == 0 && !hasCA && len(jobsNaming(m, s)) == 0 {
 			note("Nothing in the manifests fills the CA bundle of %s. Unless something else does, use --mode inject.", t)
 		}
 		for _, e := range t.own {

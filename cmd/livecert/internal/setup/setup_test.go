@@ -157,6 +157,16 @@ func TestAFlagGoesWithItsValue(t *testing.T) {
 		chartVolume+` and the arguments that point there: "--cert-dir /certs", "--key=/certs/tls.key", "/certs/more"`)
 }
 
+func TestAPlaceholderFillsNoBundle(t *testing.T) {
+	const want = "Nothing in the manifests fills the CA bundle of ValidatingWebhookConfiguration"
+	notes := func(bundle string) string {
+		return strings.Join(planOf(t, sample(t, "chart", "Cg==", bundle), "--mode guard -n shop").Notes, "\n")
+	}
+	require.Contains(t, notes("Cg=="), want)
+	require.Contains(t, notes(`""`), want)
+	require.NotContains(t, notes(base64.StdEncoding.EncodeToString(testcerts.NewCA("genCA").Leaf("hooks.shop.svc").CertPEM())), want)
+}
+
 func TestNotes(t *testing.T) {
 	for want, c := range map[string]struct{ manifests, flags string }{
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},

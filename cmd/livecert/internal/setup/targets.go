@@ -2,12 +2,14 @@ package setup
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -40,6 +42,8 @@ type entry struct {
 	target.Slot
 	// hasBundle is set if the manifest has a caBundle, even a placeholder.
 	hasBundle bool
+	// hasCA is set if that holds a certificate.
+	hasCA bool
 }
 
 func (c *caller) spec() target.Spec { return target.Named(target.Kind(c.GetKind()), c.GetName()) }
@@ -69,11 +73,11 @@ func findCallers(m manifests) (callers []*caller, err error) {
 // parse reads the entries as the library will, once the fields that must go are gone.
 func (c *caller) parse(client []string, namespace string) error {
 	cleaned := c.DeepCopy()
-	var bundles []bool
+	var bundles []any
 	namesServer := false
 	for _, fields := range clientFields(cleaned, client) {
 		namesServer = namesServer || fields["service"] != nil || fields["url"] != nil
-		bundles = append(bundles, fields["caBundle"] != nil)
+		bundles = append(bundles, fields["caBundle"])
 		c.insecure = fields["insecureSkipTLSVerify"] == true
 		delete(fields, "caBundle")
 		delete(fields, "insecureSkipTLSVerify")
@@ -92,7 +96,9 @@ func (c *caller) parse(client []string, namespace string) error {
 		if err := checkEntry(slot); err != nil {
 			return err
 		}
-		c.entries = append(c.entries, entry{slot, bundles[i]})
+		encoded, _ := bundles[i].(string)
+		bundle, _ := base64.StdEncoding.DecodeString(encoded) // A placeholder counts as blank.
+		c.entries = append(c.entries, entry{slot, bundles[i] != nil, len(pemread.Salvage(bundle)) > 0})
 	}
 	return nil
 }
