@@ -68,6 +68,9 @@ func findServers(m manifests, only string) (servers []*server, leftOut []string,
 			var gap unreached
 			service, workloads, err := follow(m, e.Service)
 			if errors.As(err, &gap) {
+				if versions, _ := decode[[]any](c.object, "spec", "versions"); len(versions) == 1 {
+					gap += ". Or ignore it: it is never called while the CRD has only one version"
+				}
 				leftOut = append(leftOut, fmt.Sprintf("%s %s", c.describe(e), gap))
 				continue
 			} else if err != nil {

@@ -167,6 +167,15 @@ func TestAPlaceholderFillsNoBundle(t *testing.T) {
 	require.NotContains(t, notes(base64.StdEncoding.EncodeToString(testcerts.NewCA("genCA").Leaf("hooks.shop.svc").CertPEM())), want)
 }
 
+func TestAConversionThatIsNeverCalledIsCalledHarmless(t *testing.T) {
+	leftOut := func(versions string) string {
+		return strings.Join(reportOf(t, sample(t, "scaffold", "  conversion:\n", "  versions: "+versions+"\n  conversion:\n",
+			"{name: shop-webhook-service, namespace: shop-system, path: /convert}", "{name: webhook-service, namespace: system}"), "--mode rotator").LeftOut, "\n")
+	}
+	require.Contains(t, leftOut("[{name: v1}]"), "only one version")
+	require.NotContains(t, leftOut("[{name: v1}, {name: v2}]"), "only one version")
+}
+
 func TestNotes(t *testing.T) {
 	for want, c := range map[string]struct{ manifests, flags string }{
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
