@@ -65,6 +65,7 @@ func TestStatusAtRest(t *testing.T) {
 	for line := range strings.Lines(out.raw()) {
 		require.LessOrEqual(t, len(line), command.Width+1)
 	}
+	require.Regexp(t, `(?m)^signer .* "livecert CA 1 \w+ \w+"$`, out.raw(), "the name fits in its row")
 	s.requireNoKey(out.raw() + command.JSON(r))
 
 	s.ahead = 21 * 24 * time.Hour

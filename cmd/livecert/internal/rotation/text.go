@@ -69,12 +69,13 @@ func (r *report) writeSummary(out *strings.Builder) {
 }
 
 func (r *report) writeCertificates(out *strings.Builder) {
-	const columns = "%-10s%-18.16s%-22s%-22s"
+	// Seconds would leave no room for a CA's name.
+	const columns, minute = "%-10s%-18.16s%-19s%-19s", "2006-01-02T15:04Z"
 	for i, c := range r.Certificates {
 		if i == 0 {
 			fmt.Fprintf(out, columns+"NAME\n", "ROLE", "SHA-256", "NOT BEFORE", "NOT AFTER")
 		}
-		command.Wrap(out, fmt.Sprintf(columns, c.Role, c.SHA256, trust.Date(c.NotBefore), trust.Date(c.NotAfter)), c.shortName)
+		command.Wrap(out, fmt.Sprintf(columns, c.Role, c.SHA256, c.NotBefore.UTC().Format(minute), c.NotAfter.UTC().Format(minute)), c.shortName)
 	}
 }
 
