@@ -122,6 +122,7 @@ func (r *reader) readPath(path string) error {
 	if err != nil {
 		return err
 	}
+	found := false
 	for _, entry := range entries {
 		if entry.Name() == "Chart.yaml" {
 			return fmt.Errorf("%s: %w", path, errTemplate)
@@ -130,7 +131,11 @@ func (r *reader) readPath(path string) error {
 			if err := r.readFile(filepath.Join(path, entry.Name())); err != nil {
 				return err
 			}
+			found = true
 		}
+	}
+	if !found {
+		return fmt.Errorf("%s has no .yaml, .yml or .json file, and directories below it are not read: name each with -f", path)
 	}
 	return nil
 }

@@ -61,6 +61,9 @@ func TestManifestsAsPeopleHaveThem(t *testing.T) {
 
 	t.Run("files and directories", func(t *testing.T) {
 		dir := t.TempDir()
+		require.NoError(t, os.Mkdir(filepath.Join(dir, "templates"), 0o700))
+		run(t, "", "--mode=rotator", "-f", dir).requireRefusal(t, "directories below it are not read")
+
 		first, second := filepath.Join(dir, "a.json"), filepath.Join(dir, "b.yml")
 		require.NoError(t, os.WriteFile(first, []byte(objects[0]), 0o600))
 		require.NoError(t, os.WriteFile(second, []byte(strings.Join(objects[1:], "\n---\n")), 0o600))
