@@ -308,6 +308,11 @@ func TestUnreachableAPIServer(t *testing.T) {
 	r, code := checkJSON(t, "--timeout=50ms", "--kubeconfig", kubeconfig(t, &rest.Config{Host: server.URL}, "test"))
 	require.Equal(t, command.ExitUnknown, code)
 	require.Equal(t, slices.Repeat([]string{"unchecked timeout"}, 4), causes(r))
+
+	server.Close()
+	out := check(t, "--kubeconfig", kubeconfig(t, &rest.Config{Host: server.URL}, "test"))
+	require.Contains(t, out.stdout, "that kubectl can reach it")
+	require.NotContains(t, out.stdout, "check the name")
 }
 
 func TestServerThatWantsAClientCertificate(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -92,7 +93,11 @@ func (c *cluster) list(ctx context.Context, s selection) (found listing) {
 		}
 	}
 	if err != nil {
-		found.results = append(found.results, resultOf(s, notChecked(err, "check the name, and that kubectl can read it")))
+		cure := "check that this is the right cluster, and that kubectl can reach it"
+		if apierrors.IsNotFound(err) {
+			cure = "check the name, and that kubectl can read it"
+		}
+		found.results = append(found.results, resultOf(s, notChecked(err, cure)))
 	}
 	return found
 }
