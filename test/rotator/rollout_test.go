@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -23,35 +20,8 @@ import (
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/rotator"
+	"github.com/livecert/livecert/test/internal/rig"
 )
-
-// releasedCommit wrote format version 1, and knows no checkpoints.
-const releasedCommit = "fc671317ba08"
-
-// buildReleased builds testdata/released against the released commit.
-func buildReleased(t *testing.T) string {
-	t.Helper()
-	run := func(dir string, args ...string) {
-		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
-		output, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s: %s", args, output)
-	}
-	if exec.CommandContext(t.Context(), "git", "cat-file", "-e", releasedCommit).Run() != nil && os.Getenv("CI") != "true" {
-		t.Skip("this checkout lacks the released commit: run git fetch --unshallow")
-	}
-	dir := t.TempDir()
-	run("../..", "git", "archive", "--output", filepath.Join(dir, "released.tar"), releasedCommit)
-	run(dir, "tar", "-xf", "released.tar")
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "replica"), os.DirFS("testdata/released")))
-	// Built as this test is, it finds Kubernetes' packages in the build cache.
-	race := "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		race = "-race"
-	}
-	run(dir, "go", "build", race, "-buildvcs=false", "-o", "released", "./replica")
-	return filepath.Join(dir, "released")
-}
 
 // A releasedReplica is a process of the released rotator, whose certificate a
 // server of the fleet serves.
@@ -101,10 +71,15 @@ func (s *scene) startReleased(program string) *releasedReplica {
 	return r
 }
 
-func TestRolloutBesideTheReleasedVersion(t *testing.T) {
+func TestRolloutBesideTheReleaseWithoutCheckpoints(t *testing.T) { rollOutBeside(t, "fc671317ba08") }
+
+func TestRolloutBesideTheReleaseWithoutALedger(t *testing.T) { rollOutBeside(t, "2b78a24b6bb3") }
+
+func rollOutBeside(t *testing.T, commit string) {
+	t.Helper()
 	t.Parallel()
 	suite.Cluster(t) // Skip before building.
-	program := buildReleased(t)
+	program := rig.BuildAt(t, commit)
 	for _, phase := range []provider.Phase{provider.PhaseSteady, provider.PhaseStaged, provider.PhasePromoted} {
 		t.Run(string(phase), func(t *testing.T) {
 			s := parallelScene(t)
