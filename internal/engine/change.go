@@ -7,7 +7,7 @@ type change int
 
 const (
 	unchanged change = iota
-	// changedRanking may alter the choice among the same certificates.
+	// changedRanking may alter the choice among the same certificates, or how it is made.
 	changedRanking
 	// changedContent has other certificates or CAs.
 	changedContent
@@ -22,7 +22,7 @@ func contentChange(a, b *state) change {
 	sameRank := func(x, y Cert) bool {
 		return x.TLS == y.TLS && x.Standing == y.Standing && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
 	}
-	if !slices.EqualFunc(a.offered, b.offered, sameRank) {
+	if a.asked != b.asked || !slices.EqualFunc(a.offered, b.offered, sameRank) {
 		return changedRanking
 	}
 	return unchanged

@@ -151,6 +151,7 @@ func (e *Engine) decide(next *state, review *Review) {
 	next.Certs, next.Trust, next.CAOnly, next.NotReady = result.Certs, result.Trust, result.CAOnly, result.NotReady
 	next.Rotations, next.Verdicts = append(next.Rotations, result.Rotations...), append(next.Verdicts, result.Verdicts...)
 
+	next.asked = e.firstAsked[server].Load() != nil
 	next.castRoles(e.roles(), review)
 	review.certificates(next.listed, e.children)
 	next.snapshot.Counts.UncoveredNames += e.uncovered.review(next.listed, review)
@@ -182,7 +183,7 @@ func (e *Engine) publish(previous, next *state, change change) {
 	if change == unchanged {
 		next.lookup = previous.lookup
 	} else {
-		next.lookup = newLookup(next.offered, next.clock)
+		next.lookup = newLookup(next)
 	}
 	next.fillSnapshot()
 	e.current.Store(next)

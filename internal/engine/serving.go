@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/utils/clock"
-
 	"github.com/livecert/livecert/internal/engine/selector"
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -34,21 +32,21 @@ type Serving struct {
 
 // A lookup finds the certificate for a hello.
 type lookup struct {
-	// sole is the answer for names, if there is nothing to choose.
+	// sole is the answer for names, if there is nothing to choose or to note.
 	sole  *tls.Certificate
 	names []string
 	index *selector.Index
 }
 
-func newLookup(certs []Cert, clk clock.PassiveClock) lookup {
-	candidates := make([]selector.Candidate, len(certs))
-	for i := range certs {
-		c := &certs[i]
+func newLookup(s *state) lookup {
+	candidates := make([]selector.Candidate, len(s.offered))
+	for i := range s.offered {
+		c := &s.offered[i]
 		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.Chain, Validity: c.Path.Validity(), Standing: c.Standing}
 	}
-	l := lookup{index: selector.New(candidates, clk)}
-	if l.sole = l.index.Sole(); l.sole != nil && len(l.sole.Leaf.DNSNames) <= fewNames {
-		l.names = append([]string{""}, l.sole.Leaf.DNSNames...)
+	l := lookup{index: selector.New(candidates, s.clock)}
+	if l.sole = l.index.Sole(); l.sole != nil && s.asked && len(l.sole.Leaf.DNSNames) <= fewNames {
+		l.names = append(slices.Clone(l.sole.Leaf.DNSNames), "")
 	}
 	return l
 }
@@ -56,13 +54,18 @@ func newLookup(certs []Cert, clk clock.PassiveClock) lookup {
 // GetCertificate returns the certificate that best suits hello, which may be nil.
 func (p *Serving) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	s := p.current.Load()
-	if hello != nil && p.firstAsked[server].Load() != nil && slices.Contains(s.names, hello.ServerName) {
-		return s.sole, nil
+	if hello != nil {
+		for _, name := range s.names {
+			if name == hello.ServerName {
+				return s.sole, nil
+			}
+		}
 	}
-	return p.choose(s, hello)
+	return p.choose(hello)
 }
 
-func (p *Serving) choose(s *state, hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (p *Serving) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	s := p.current.Load()
 	if hello != nil {
 		p.noteHandshake(server)
 	}

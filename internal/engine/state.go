@@ -15,6 +15,8 @@ type state struct {
 	// offered are the certificates that a handshake chooses among, and listed
 	// those of them that fill a role in which the provider is used.
 	offered, listed []Cert
+	// asked is set once the first handshake as a server has been noted.
+	asked bool
 	// unreported are conditions that nobody has logged, as of a foreign provider.
 	unreported []Condition
 
