@@ -34,9 +34,11 @@ test: ## Run the tests under the race detector
 	hack/test.sh $(TESTFLAGS) ./...
 
 # KUBEBUILDER_ASSETS leads nowhere, so that no test starts an API server unnoticed.
+# The packages that would skip everything are not even linked.
 .PHONY: test-quick
-test-quick: ## Run those that need no API server
-	CI= KUBEBUILDER_ASSETS=/dev/null go test -race -vet=off -short -p 8 $(TESTFLAGS) ./...
+test-quick: ## Run those that need no API server, with fewer seeds
+	CI= KUBEBUILDER_ASSETS=/dev/null LIVECERT_SIMULATION_SEEDS=2 go test -race -vet=off -short -p 8 $(TESTFLAGS) \
+		$$(go list ./... | grep -vE '/(bench|test)(/|$$)') ./test/examples
 
 # Only a package that is built on one of these can behave differently there. The
 # rotation protocol merely shares types with the code that calls the API server.

@@ -59,6 +59,9 @@ func TestThousandPairs(t *testing.T) {
 
 func TestTenThousandCertificates(t *testing.T) {
 	requireLinux(t)
+	if testing.Short() {
+		t.Skip("TestThousandPairs is the short form")
+	}
 	const count = 10_000
 	if inotifyLimit(t, "max_user_watches") < 4*count {
 		t.Skip("this would take too many of the machine's inotify watches")
