@@ -105,8 +105,8 @@ func (d *decision) keepsUnrelated(s *State, extra SecretView) bool {
 	if extra.Leaf == nil || related || !d.anySlot(trusts) {
 		return false
 	}
-	pending, _ := d.unsettledTargets(d.issuer(s).Cert(), d.Settle)
-	return pending != nil
+	pending, stuck := d.unsettledTargets(d.issuer(s).Cert(), d.Settle)
+	return pending != nil || stuck != nil
 }
 
 // extrasBehind lists the extra certificates that may still need one of old.

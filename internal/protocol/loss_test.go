@@ -206,6 +206,21 @@ func TestLostCAStaysWhileAnExtraCertificateNeedsIt(t *testing.T) {
 	require.NoError(t, verify(w.bundle(0), client.Chain, w.now()))
 }
 
+func TestExtraCertificateOfALostCAStaysWhileATargetCannotGetTheNewOne(t *testing.T) {
+	w, r := started(t, withExtra(newConfig(2)))
+	delete(w.secrets, mainName)
+	w.targets[1].denied = true
+	r = w.replica(r.config)
+	for range 4 {
+		w.after(time.Minute, r)
+	}
+	require.NoError(t, verify(w.bundle(1), w.extra().Leaf.Chain, w.now()))
+
+	w.targets[1].denied = false
+	w.idle(r)
+	require.NoError(t, verify(w.state().Published(), w.extra().Leaf.Chain, w.now()))
+}
+
 func TestUninstallIsNotUndone(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(2)))
 	clear(w.secrets)
