@@ -58,18 +58,20 @@ func (d *decision) orphans(s *State) []*x509.Certificate {
 
 // stillOurs returns the CAs that this replica knows to be ours, while they matter.
 func (d *decision) stillOurs(s *State) []*x509.Certificate {
-	ours := trust.Union(filter(s.Published(), d.owns), d.orphans(s))
+	published := filter(s.Published(), d.owns)
+	ours := trust.Union(published, d.orphans(s))
 	if d.anyUnread() {
 		ours = trust.Union(ours, d.memory.ours)
 	}
 	// A restore may have missed a staged CA. Without one our line is no evidence,
-	// since a cluster that was made from our backup has it too.
+	// since a cluster that was made from our backup has it too. Nor is an orphan's,
+	// which may be another cluster's.
 	if !d.memory.sawLoss {
 		return ours
 	}
 	return trust.Union(ours, filter(d.ownBundleCAs(), func(ca *x509.Certificate) bool {
 		l := d.lineOf(ca)
-		return l != "" && slices.ContainsFunc(ours, func(known *x509.Certificate) bool { return d.lineOf(known) == l })
+		return l != "" && slices.ContainsFunc(published, func(known *x509.Certificate) bool { return d.lineOf(known) == l })
 	}))
 }
 

@@ -95,6 +95,15 @@ func (o *oracle) copyIn(i int, ca *x509.Certificate) {
 	o.copied[i] = ca
 }
 
+// forgetLost makes strays of the CAs that only the ledger showed to be ours.
+func (o *oracle) forgetLost() {
+	for subject := range o.strays {
+		if !o.retired[subject] && !slices.ContainsFunc(o.published, func(ca *x509.Certificate) bool { return ca.Subject.String() == subject }) {
+			o.strays[subject] = true
+		}
+	}
+}
+
 func (o *oracle) checkOthersCAs() {
 	if o.wiped || o.seen != nil && bytes.Contains(o.seen.Data["livecert-ledger.json"], []byte(`"searching"`)) {
 		clear(o.copied)

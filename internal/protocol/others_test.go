@@ -271,3 +271,19 @@ func TestReplacingAnExpiredCertificateKeepsAPartnersCA(t *testing.T) {
 	require.Contains(t, string(w.secrets[mainName].Data["ca.crt"]), string(theirs))
 	require.NotContains(t, string(w.secrets[mainName].Data["ca.crt"]), string(ca.CertPEM()))
 }
+
+func TestCAThatWasTakenForLostDoesNotMakeItsLineOurs(t *testing.T) {
+	w, r := started(t, newConfig(1))
+	w.add(0, otherClustersCA(1, "ELSEWHERE"))
+	delete(w.secrets, mainName)
+	w.sync(r)
+	newcomer := w.replica(r.config)
+	w.sync(newcomer)
+	require.Contains(t, w.after(3*time.Second, newcomer), created)
+	w.after(time.Minute, newcomer)
+
+	theirNext := otherClustersCA(2, "ELSEWHERE")
+	w.add(0, theirNext)
+	w.idle(r)
+	require.Contains(t, w.bundle(0), theirNext)
+}

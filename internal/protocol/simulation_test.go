@@ -111,6 +111,9 @@ type actor struct {
 	// reading is the rest of the round of reads that began at readingSince.
 	reading      []func()
 	readingSince time.Duration
+	// restoring is set if its last round planned a restore of restoringFrom.
+	restoring     bool
+	restoringFrom *corev1.Secret
 	// stalledUntil keeps it from reading. It still serves, and its clocks run.
 	stalledUntil time.Duration
 	// coveredSince is when the invariant began to apply to it, or negative.
@@ -215,6 +218,15 @@ func (s *simulation) act(i int) {
 	}
 	a.reading = nil
 	writes := a.decide()
+	// The reconciler reads the targets again before it writes. A restore needs
+	// that, to see a prune that came just before the loss.
+	if a.plan.Main != nil && a.plan.Main.Reason == protocol.ReasonRestored {
+		if a.restoring = !a.restoring || a.restoringFrom != a.view.Main.Object; a.restoring {
+			a.restoringFrom = a.view.Main.Object
+			return
+		}
+	}
+	a.restoring = false
 	for n, write := range writes {
 		pending := sent{write: func() { s.traced(i, write) }}
 		// A Secret's version says nothing of the targets that a step relies on,
@@ -324,6 +336,9 @@ func (s *simulation) fault(i int) {
 		key := keys[s.rand.IntN(len(keys))]
 		s.note("%s damaged", key)
 		s.edit(mainName, func(secret *corev1.Secret) { secret.Data[key] = []byte("junk") })
+		if key == "livecert-ledger.json" {
+			s.oracle.forgetLost()
+		}
 	case n == 14:
 		s.note("another cluster's CA is copied in")
 		s.oracle.copyIn(i%2, otherClustersCA(1+s.rand.IntN(20), []string{"", "ELSEWHERE"}[s.rand.IntN(2)]))
