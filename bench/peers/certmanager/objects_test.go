@@ -67,7 +67,9 @@ func (o *operator) renew(name string) {
 			return err
 		}
 		conditions, _, _ := unstructured.NestedSlice(object.Object, "status", "conditions")
-		if slices.ContainsFunc(conditions, func(c any) bool { return c.(map[string]any)["type"] == "Issuing" }) {
+		// Until cert-manager has discarded the last request's key, it may do so under the next one.
+		_, hasKey, _ := unstructured.NestedString(object.Object, "status", "nextPrivateKeySecretName")
+		if hasKey || slices.ContainsFunc(conditions, func(c any) bool { return c.(map[string]any)["type"] == "Issuing" }) {
 			return errors.New("it is still being issued")
 		}
 		conditions = append(conditions, map[string]any{

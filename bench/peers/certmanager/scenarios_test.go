@@ -163,7 +163,7 @@ func handOver(o *operator) {
 
 	issued := o.reissued(secretName, func() {
 		for _, d := range o.deployments() {
-			o.removeAnnotation(d.config, injectAnnotation)
+			o.removeAnnotation(d.config.DeepCopy(), injectAnnotation)
 		}
 		certificate := o.certificate(servingCert)
 		require.NoError(o.t, o.cluster.Client.Delete(o.t.Context(), certificate, client.PropagationPolicy(metav1.DeletePropagationOrphan)))
