@@ -53,8 +53,9 @@ func TestCRLInACADirectory(t *testing.T) {
 	require.NoError(t, verdictOn(t, r, listed))
 
 	write(t, path, crl.Raw)
-	require.NoError(t, os.Symlink("root.crl", filepath.Join(dir, "5ed36f99.r0")))
 	r.stepUntil("the CRL", reloaded(2))
+	require.NoError(t, os.Symlink("root.crl", filepath.Join(dir, "5ed36f99.r0")))
+	require.NoError(t, r.Reload(t.Context()))
 	require.ErrorContains(t, verdictOn(t, r, listed), "is revoked")
 
 	for name, damaged := range map[string][]byte{"cut": crl.Raw[:100], "emptied": nil, "a web page": []byte("<html>"), "badly signed": crl.Tampered().Raw} {

@@ -86,6 +86,7 @@ func TestOwnerDoesNotTakeOthersDataWithIt(t *testing.T) {
 		return s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(restored), restored) == nil
 	})
 	require.Empty(t, restored.OwnerReferences)
+	require.Equal(t, "hunter2", string(restored.Data["password"]))
 
 	s.editSecret(func(secret *corev1.Secret) { delete(secret.Data, "password") })
 	await(t, "the owner", func() bool { return len(s.secret().OwnerReferences) == 1 })

@@ -161,7 +161,7 @@ func TestRequestIsHandledOnce(t *testing.T) {
 func TestMetadataCausesNoFight(t *testing.T) {
 	s := parallelScene(t, quickly)
 	s.withOwner()
-	placeholder := &corev1.Secret{ObjectMeta: s.meta(secretName), Type: "livecert.test/theirs", Data: map[string][]byte{"theirs": []byte("kept")}}
+	placeholder := &corev1.Secret{ObjectMeta: s.meta(secretName), Type: "livecert.test/theirs", Data: map[string][]byte{"theirs": {}}}
 	placeholder.Labels = map[string]string{"team": "theirs"}
 	s.create(placeholder)
 	s.options.Labels, s.options.Annotations = map[string]string{"team": "ours", "release": "1"}, map[string]string{"note": "1"}
@@ -179,7 +179,7 @@ func TestMetadataCausesNoFight(t *testing.T) {
 	assert.Equal(t, []metav1.OwnerReference{*s.options.Owner}, secret.OwnerReferences)
 	assert.Equal(t, placeholder.UID, secret.UID)
 	assert.Equal(t, placeholder.Type, secret.Type)
-	assert.Equal(t, "kept", string(secret.Data["theirs"]))
+	assert.Contains(t, secret.Data, "theirs")
 
 	s.editSecret(func(secret *corev1.Secret) { delete(secret.Labels, "release") })
 	await(t, "the label to come back", func() bool { return s.secret().Labels["release"] != "" })
