@@ -169,15 +169,18 @@ func (r *round) warnHeldBack(newest *engine.Cert, s score) {
 // sourceCAs has the issuers that the source does not list too, since their
 // certificates are served: self-signed ones, and those of a Chain's later children.
 func sourceCAs(source *engine.Result) []*x509.Certificate {
-	cas := source.Trust.CAs
+	var unlisted []*x509.Certificate
 	for i := range source.Certs {
 		if cert := &source.Certs[i]; cert.CAUnlisted || cert.Path.CA == nil {
 			if issuer := issuerOf(cert); issuer != nil {
-				cas = trust.Union(cas, []*x509.Certificate{issuer})
+				unlisted = append(unlisted, issuer)
 			}
 		}
 	}
-	return cas
+	if unlisted == nil {
+		return source.Trust.CAs
+	}
+	return trust.Union(source.Trust.CAs, unlisted)
 }
 
 // issuerOf returns what Inject would inject for cert, or nil.
