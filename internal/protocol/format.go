@@ -64,6 +64,8 @@ type Stored struct {
 	named      []string
 	ledger     ledger
 	checkpoint checkpoint
+	// crlPEM has the revocation lists of ca.crt, which any next State keeps.
+	crlPEM []byte
 	// signerErr says why an adopted signer cannot issue our certificates.
 	signerErr error
 
@@ -112,7 +114,7 @@ func (c *Config) readState(stored *Stored) {
 	if json.Unmarshal(secret.Data[keyRecord], &rec) != nil {
 		rec = record{}
 	}
-	stored.history = rec.History
+	stored.history, stored.crlPEM = rec.History, pemread.SalvageCRLs(secret.Data[keyCAs])
 	stored.named = slices.DeleteFunc(append([]string{rec.Signer, rec.Next}, rec.Previous...), func(id string) bool { return id == "" })
 	if json.Unmarshal(secret.Data[keyLedger], &stored.ledger) != nil {
 		stored.ledger = ledger{} // The CAs in doubt stay.
@@ -127,7 +129,7 @@ func (c *Config) readState(stored *Stored) {
 		History:   rec.History,
 		ledger:    stored.ledger,
 		bundlePEM: secret.Data[keyCAs],
-		crlPEM:    pemread.SalvageCRLs(secret.Data[keyCAs]),
+		crlPEM:    stored.crlPEM,
 	}
 	if state.Next != nil && (!c.owns(state.Next.Cert()) || contains(certOf(state.Signer), state.Next.Cert())) {
 		state.Next = nil

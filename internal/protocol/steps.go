@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/trust"
 )
 
@@ -34,7 +33,7 @@ func (d *decision) mint() (*State, error) {
 		subject = subject.extending(old)
 		if !d.outdated {
 			// ca.crt may say which clients to admit, too.
-			s.crlPEM = pemread.SalvageCRLs(d.view.Main.Object.Data[keyCAs])
+			s.crlPEM = d.view.Main.crlPEM
 			s.Bystanders = filter(d.view.Main.CAs, func(ca *x509.Certificate) bool {
 				return !anchors(ca, old.Chain) && !d.owns(ca) && !slices.Contains(d.view.Main.named, fingerprint(ca))
 			})
@@ -48,7 +47,7 @@ func (d *decision) mint() (*State, error) {
 func (d *decision) adoptLeaf() (*State, error) {
 	stored := d.view.Main
 	s := d.fresh()
-	s.Leaf, s.crlPEM = stored.Leaf, pemread.SalvageCRLs(stored.Object.Data[keyCAs])
+	s.Leaf, s.crlPEM = stored.Leaf, stored.crlPEM
 	s.Emergency = stored.history.requests(d.annotations(), RotateEmergencyAnnotation)
 	for _, ca := range stored.CAs {
 		if anchors(ca, s.Leaf.Chain) || d.owns(ca) {
