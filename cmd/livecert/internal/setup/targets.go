@@ -73,11 +73,13 @@ func findCallers(m manifests) (callers []*caller, err error) {
 // parse reads the entries as the library will, once the fields that must go are gone.
 func (c *caller) parse(client []string, namespace string) error {
 	cleaned := c.DeepCopy()
-	var bundles []any
+	var entries []entry
 	namesServer := false
 	for _, fields := range clientFields(cleaned, client) {
 		namesServer = namesServer || fields["service"] != nil || fields["url"] != nil
-		bundles = append(bundles, fields["caBundle"])
+		encoded, _ := fields["caBundle"].(string)
+		bundle, _ := base64.StdEncoding.DecodeString(encoded) // A placeholder counts as blank.
+		entries = append(entries, entry{hasBundle: fields["caBundle"] != nil, hasCA: len(pemread.Salvage(bundle)) > 0})
 		c.insecure = fields["insecureSkipTLSVerify"] == true
 		delete(fields, "caBundle")
 		delete(fields, "insecureSkipTLSVerify")
@@ -96,9 +98,8 @@ func (c *caller) parse(client []string, namespace string) error {
 		if err := checkEntry(slot); err != nil {
 			return err
 		}
-		encoded, _ := bundles[i].(string)
-		bundle, _ := base64.StdEncoding.DecodeString(encoded) // A placeholder counts as blank.
-		c.entries = append(c.entries, entry{slot, bundles[i] != nil, len(pemread.Salvage(bundle)) > 0})
+		entries[i].Slot = slot
+		c.entries = append(c.entries, entries[i])
 	}
 	return nil
 }
