@@ -79,6 +79,8 @@ func TestOwnerDoesNotTakeOthersDataWithIt(t *testing.T) {
 	r := s.startReady(1)
 	require.Empty(t, s.secret().OwnerReferences)
 	s.awaitWarning(r, `would also delete its "password"`)
+	s.rotate()
+	require.Equal(t, "hunter2", string(s.secret().Data["password"]))
 
 	require.NoError(t, s.cluster.Client.Delete(t.Context(), s.secret()))
 	restored := &corev1.Secret{ObjectMeta: s.meta(secretName)}
