@@ -22,7 +22,8 @@ func contentChange(a, b *state) change {
 	sameRank := func(x, y Cert) bool {
 		return x.TLS == y.TLS && x.Standing == y.Standing && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
 	}
-	if a.asked != b.asked || !slices.EqualFunc(a.offered, b.offered, sameRank) {
+	// The first handshake matters only to a sole certificate, and an index is costly.
+	if a.sole != nil && a.asked != b.asked || !slices.EqualFunc(a.offered, b.offered, sameRank) {
 		return changedRanking
 	}
 	return unchanged
