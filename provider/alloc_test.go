@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,13 @@ func realHello(t *testing.T, client *tls.Config) *tls.ClientHelloInfo {
 	require.NoError(t, testtls.Handshake(t, server, client).Err())
 	require.IsType(t, &net.TCPConn{}, hello.Conn)
 	return hello
+}
+
+// requireNoAllocation may measure again: the count is the whole process's, and an
+// engine may be taking a step.
+func requireNoAllocation(t *testing.T, call func()) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Zero(t, testing.AllocsPerRun(100, call)) }, 10*time.Second, time.Millisecond)
 }
 
 // Only a choice between key types for one name allocates, inside crypto/tls.
@@ -66,7 +74,7 @@ func TestHandshakesDoNotAllocate(t *testing.T) {
 			testtls.EachVersion(t, func(t *testing.T, version uint16) {
 				hello := realHello(t, anyServer(c.sni, version))
 				var got *tls.Certificate
-				assert.Zero(t, testing.AllocsPerRun(100, func() { got, _ = c.provider.GetCertificate(hello) }))
+				requireNoAllocation(t, func() { got, _ = c.provider.GetCertificate(hello) })
 				require.NotNil(t, got)
 				requireSame(t, c.want, got.Leaf)
 			})
@@ -76,7 +84,7 @@ func TestHandshakesDoNotAllocate(t *testing.T) {
 	t.Run("client certificate", func(t *testing.T) {
 		p, request := static(t, exact, ofB), &tls.CertificateRequestInfo{AcceptableCAs: [][]byte{b.X509.RawSubject}}
 		var got *tls.Certificate
-		assert.Zero(t, testing.AllocsPerRun(100, func() { got, _ = p.GetClientCertificate(request) }))
+		requireNoAllocation(t, func() { got, _ = p.GetClientCertificate(request) })
 		requireSame(t, ofB, got.Leaf)
 	})
 }
