@@ -3,8 +3,8 @@
 //
 // Releases from before objections share it during a rollout. They remove nothing
 // under a later version, and drop the fields that they do not know. So it is
-// still version 1, and a CA is never removed sooner for the loss of Overlap or
-// Kept than such a release would remove it.
+// still version 1, and a CA is never removed sooner for the loss of Names,
+// Overlap or Kept than such a release would remove it.
 package record
 
 import (
@@ -34,6 +34,8 @@ type Ledger struct {
 	Target string `json:"target"`
 	Entry  string `json:"entry,omitempty"`
 	Host   string `json:"host"`
+	// Names are more of them, for a bundle that names no host. Host may be one pod's.
+	Names []string `json:"names,omitempty"`
 	// Seen and Issued are set only by a release from before objections, whose
 	// replicas elect a leader by them.
 	Seen   time.Time `json:"seen,omitzero"`

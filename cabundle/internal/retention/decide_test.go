@@ -68,9 +68,11 @@ func (tb *table) run(d time.Duration) {
 }
 
 // lifeOf returns how long the CA stays from now on, or a day.
-func (tb *table) lifeOf(letter rune) (life time.Duration) {
+func (tb *table) lifeOf(letter rune) time.Duration { return tb.lifeOfCA(certs().cas[letter]) }
+
+func (tb *table) lifeOfCA(ca *x509.Certificate) (life time.Duration) {
 	for ; life < 24*time.Hour; life += time.Minute {
-		if tb.run(time.Minute); !slices.Contains(tb.bundle, certs().cas[letter]) {
+		if tb.run(time.Minute); !slices.Contains(tb.bundle, ca) {
 			break
 		}
 	}
@@ -229,6 +231,27 @@ func TestALedgerWithNoNameIsNotForAServerThatHasOne(t *testing.T) {
 	tb.bundle, tb.annotation = cas("b"), elected("")
 	tb.join(time.Hour, good("c"))
 	assert.Equal(t, 24*time.Hour, tb.lifeOf('b'))
+}
+
+// A CSI driver issues each pod a certificate of its own.
+func TestPodsThatShareANameAreOneServer(t *testing.T) {
+	for shared, life := range map[string]time.Duration{
+		"hooks.shop.svc": time.Hour + 40*time.Minute,
+		// Any server may have these.
+		"localhost": 24 * time.Hour, "localhost.localdomain": 24 * time.Hour, "webhook": 24 * time.Hour, "10.0.0.7": 24 * time.Hour,
+	} {
+		tb := newTable()
+		replaceBy := func(pod string) *x509.Certificate {
+			ca := testcerts.NewCA(pod)
+			tb.seats = nil
+			tb.join(time.Hour, &version{[]*x509.Certificate{ca.X509}, &leaf{cert: ca.Leaf(pod+".shop.pod", shared)}})
+			return ca.X509
+		}
+		old := replaceBy("first")
+		tb.run(time.Hour)
+		replaceBy("second")
+		assert.Equal(t, life, tb.lifeOfCA(old), shared)
+	}
 }
 
 func TestAnAbsurdOverlapInTheRecordRemovesNothingEarly(t *testing.T) {

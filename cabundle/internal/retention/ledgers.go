@@ -1,18 +1,22 @@
 package retention
 
 import (
-	"cmp"
 	"crypto/x509"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/internal/trust"
 )
 
-// maxRemoved is how many removed CAs a ledger remembers, so that the return of
-// one is an objection, and is reported.
-const maxRemoved = 8
+const (
+	// maxRemoved is how many removed CAs a ledger remembers, so that the return of
+	// one is an objection, and is reported.
+	maxRemoved = 8
+	// maxNames keeps a certificate with very many from filling the record.
+	maxNames = 8
+)
 
 // ledgers are some of a record's, to be edited in place.
 type ledgers []*record.Ledger
@@ -34,7 +38,11 @@ func (r *Replica) open(stored *record.Record, o Object) book {
 	leaf := r.source.Chains[0][0]
 	for _, slot := range o.Slots {
 		if !slices.ContainsFunc(stored.Ledgers, func(l record.Ledger) bool { return r.owns(l, o) && (slot.Host == "" || slot.Host == l.Host) }) {
-			stored.Ledgers = append(stored.Ledgers, record.Ledger{Target: o.Name, Entry: slot.Name, Host: cmp.Or(slot.Host, namesOf(leaf)[0])})
+			l := record.Ledger{Target: o.Name, Entry: slot.Name, Host: slot.Host}
+			if l.Host == "" {
+				l.Host, l.Names = namesOf(leaf)[0], moreNamesOf(leaf)
+			}
+			stored.Ledgers = append(stored.Ledgers, l)
 		}
 	}
 	b := book{Record: stored}
@@ -69,8 +77,9 @@ func (b book) isAtRisk(id string) bool {
 
 // owns tells our ledgers from those of other servers that share the object.
 func (r *Replica) owns(l record.Ledger, o Object) bool {
+	sharesName := r.names[l.Host] || slices.ContainsFunc(l.Names, func(name string) bool { return r.names[name] })
 	return l.Target == o.Name && l.Host != "" && !slices.Contains(o.OtherEntries, l.Entry) &&
-		(r.names[l.Host] || slices.ContainsFunc(o.Slots, func(slot Slot) bool { return slot.Host == l.Host }))
+		(sharesName || slices.ContainsFunc(o.Slots, func(slot Slot) bool { return slot.Host == l.Host }))
 }
 
 // namesOf returns what tells one server from another. It is never empty.
@@ -79,6 +88,17 @@ func namesOf(leaf *x509.Certificate) []string {
 		return names
 	}
 	return []string{"subject:" + leaf.Subject.String()}
+}
+
+// moreNamesOf leaves out what unrelated servers may have in common: short names,
+// those of the loopback, and addresses, which pass from pod to pod.
+func moreNamesOf(leaf *x509.Certificate) (names []string) {
+	for i, name := range leaf.DNSNames {
+		if i > 0 && len(names) < maxNames && strings.Contains(name, ".") && !strings.HasPrefix(name, "localhost.") {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // entries returns those for the CA with the fingerprint id. They are valid until the next list.
