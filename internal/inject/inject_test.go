@@ -26,6 +26,7 @@ func TestMerge(t *testing.T) {
 	crl := theirs.Revoke(theirs.Leaf("listed")).PEM()
 	for name, c := range map[string]struct{ have, want []byte }{
 		"a CRL":                   {slices.Concat(theirs.CertPEM(), crl), slices.Concat(ours.CertPEM(), theirs.CertPEM(), crl)},
+		"a damaged CRL":           {slices.Concat(theirs.CertPEM(), crl[:99]), slices.Concat(ours.CertPEM(), theirs.CertPEM(), crl[:99], []byte("\n"))},
 		"a placeholder":           {[]byte("\n"), ours.CertPEM()},
 		"in any order, with text": {slices.Concat([]byte("# note\n"), theirs.CertPEM(), ours.CertPEM()), nil},
 		"an obsolete CA":          {slices.Concat(retired.CertPEM(), theirs.CertPEM(), ours.CertPEM()), slices.Concat(ours.CertPEM(), theirs.CertPEM())},

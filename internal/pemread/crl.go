@@ -6,6 +6,7 @@ import (
 	"encoding/asn1"
 	"encoding/pem"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -47,20 +48,20 @@ func ReadTrust(in Input) (Trust, error) {
 	return t, nil
 }
 
-// SalvageCRLs returns the revocation lists of data as PEM, even those that Go
-// cannot apply. Whoever rewrites a bundle without them un-revokes their peers.
+// SalvageCRLs returns the revocation lists of data as PEM, even those that are
+// damaged or that Go cannot apply. Whoever rewrites a bundle without them
+// un-revokes their peers.
 func SalvageCRLs(data []byte) (crls []byte) {
 	for b := range split(data, decode(data)) {
-		if b.der != nil && b.isCRL() {
+		switch {
+		case !b.isCRL():
+		case b.der != nil:
 			crls = append(crls, pem.EncodeToMemory(&pem.Block{Type: labelCRL, Bytes: b.der})...)
+		default:
+			crls = append(crls, strings.TrimSpace(b.text)+"\n"...)
 		}
 	}
 	return crls
-}
-
-// HasCRL says whether data has a revocation list, even a damaged one.
-func HasCRL(data []byte) bool {
-	return slices.ContainsFunc(slices.Collect(split(data, decode(data))), block.isCRL)
 }
 
 // isCRL goes by the content too, so that a wrong label un-revokes nobody.

@@ -37,7 +37,7 @@ func pemBlocks(text string) iter.Seq[block] {
 				b.line = line
 				commentedOut := b.problem != "" && comment.MatchString(lead)
 				if lead != "" {
-					b = block{label: b.label, line: line, problem: problemLead}
+					b = block{label: b.label, text: lead + " " + b.text, line: line, problem: problemLead}
 				}
 				if !commentedOut && !yield(b) || b.cut {
 					return
@@ -75,8 +75,8 @@ func spaceReplacer(escapedNewline string) *strings.Replacer {
 // pemBlock decodes what follows a BEGIN marker, and returns what follows its END.
 func pemBlock(piece string, last bool) (b block, outside string) {
 	label, _, _ := strings.Cut(firstLine(piece), dashes)
-	b.label = label
 	body, outside, ended := strings.Cut(strings.TrimPrefix(piece, label+dashes), endMarker+label+dashes)
+	b.label, b.text = label, beginMarker+strings.TrimSuffix(piece, outside)
 	if ended {
 		if decoded, _ := pem.Decode([]byte(beginMarker + label + dashes + "\n" + strings.TrimSpace(body) + "\n" + endMarker + label + dashes)); decoded != nil {
 			b.der, b.hasHeaders = decoded.Bytes, len(decoded.Headers) > 0
@@ -108,7 +108,7 @@ func pemBlock(piece string, last bool) (b block, outside string) {
 // strayBlock finds a part of a block in the text outside blocks, which ends at endLine.
 func strayBlock(outside string, endLine int, last bool) (block, bool) {
 	if at := remains.FindStringIndex(strings.TrimRight(outside, "\n")); at != nil {
-		b := block{problem: problemUnmarked, damaged: true, line: endLine - strings.Count(outside[at[0]:], "\n")}
+		b := block{text: outside, problem: problemUnmarked, damaged: true, line: endLine - strings.Count(outside[at[0]:], "\n")}
 		if strings.Contains(outside, endCRL) && !strings.Contains(outside, endCertificate) {
 			b.label = labelCRL
 		}

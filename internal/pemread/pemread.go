@@ -49,6 +49,8 @@ type block struct {
 	label      string
 	der        []byte
 	hasHeaders bool
+	// text is what a PEM block was read from.
+	text string
 	// problem says why the block cannot be used, and caveat why it is used
 	// only with a warning.
 	problem, caveat string

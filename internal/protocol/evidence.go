@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"net"
 	"regexp"
 	"slices"
 	"unicode/utf8"
@@ -81,14 +80,12 @@ func (c *Config) foreignContent(s *Stored, known evidence) string {
 func (c *Config) isForUs(cert *x509.Certificate) bool {
 	hosts := hostsOf(cert)
 	return c.generationOf(cert.Issuer) > 0 || slices.ContainsFunc(append([]Subject{c.Main}, c.Extras...), func(s Subject) bool {
-		onlyLoopback := !slices.ContainsFunc(s.Hosts, func(host string) bool { return !isLoopback(host) })
-		counts := func(name string) bool { return name != "" && (onlyLoopback || !isLoopback(name)) }
+		onlyLoopback := !slices.ContainsFunc(s.Hosts, func(host string) bool { return !trust.IsLoopback(host) })
+		counts := func(name string) bool { return name != "" && (onlyLoopback || !trust.IsLoopback(name)) }
 		return counts(s.CommonName) && s.CommonName == cert.Subject.CommonName ||
 			slices.ContainsFunc(s.Hosts, func(host string) bool { return counts(host) && slices.Contains(hosts, host) })
 	})
 }
-
-func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 // signsForUs looks under every key, since cert-controller can be told to use another.
 func (c *Config) signsForUs(ca *x509.Certificate, data map[string][]byte) bool {

@@ -90,6 +90,7 @@ func (c *Config) readMain(secret *corev1.Secret, before map[string][]byte) *Stor
 	if secret == nil {
 		return stored
 	}
+	stored.crlPEM = pemread.SalvageCRLs(secret.Data[keyCAs])
 	// The version comes first, since a newer record may not fit our type.
 	var header struct {
 		Version int `json:"version"`
@@ -114,7 +115,7 @@ func (c *Config) readState(stored *Stored) {
 	if json.Unmarshal(secret.Data[keyRecord], &rec) != nil {
 		rec = record{}
 	}
-	stored.history, stored.crlPEM = rec.History, pemread.SalvageCRLs(secret.Data[keyCAs])
+	stored.history = rec.History
 	stored.named = slices.DeleteFunc(append([]string{rec.Signer, rec.Next}, rec.Previous...), func(id string) bool { return id == "" })
 	if json.Unmarshal(secret.Data[keyLedger], &stored.ledger) != nil {
 		stored.ledger = ledger{} // The CAs in doubt stay.

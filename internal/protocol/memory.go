@@ -70,6 +70,7 @@ const (
 	orphanSuperseded factKind = "orphanSuperseded"
 	targetsVerify    factKind = "targetsVerify"
 	nameMissing      factKind = "nameMissing"
+	caDropped        factKind = "caDropped"
 )
 
 // lasted says whether f is true, and has been for at least that long.
@@ -145,6 +146,11 @@ func (d *decision) facts() []fact {
 	if leaf := d.offeredLeaf(); d.isUnrelated(leaf) && d.targetsVerify(leaf) {
 		facts = append(facts, verifyFact(leaf))
 	}
+	if dropped := d.droppedCAs(); len(dropped) > 0 && d.followsBundle() {
+		for _, ca := range dropped {
+			facts = append(facts, droppedFact(ca))
+		}
+	}
 	for i, extra := range d.view.Extras {
 		if extra.ReadErr == nil && extra.Object == nil {
 			facts = append(facts, fact{kind: extraAbsent, in: d.extraName(i)})
@@ -193,6 +199,8 @@ func (d *decision) unchangedFact() fact {
 }
 
 func publishedFact(ca *x509.Certificate) fact { return fact{kind: caPublished, of: fingerprint(ca)} }
+
+func droppedFact(ca *x509.Certificate) fact { return fact{kind: caDropped, of: fingerprint(ca)} }
 
 func heldFact(ca *x509.Certificate, in string) fact {
 	return fact{kind: caHeld, of: fingerprint(ca), in: in}

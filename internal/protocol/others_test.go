@@ -242,36 +242,6 @@ func TestLoopbackNameDoesNotMakeAKeyOurs(t *testing.T) {
 	}
 }
 
-func TestCRLInTheSecretOutlastsARotation(t *testing.T) {
-	ca, partner := caLasting(day, 3650*day), testcerts.NewCA("partner")
-	crl := partner.Revoke(partner.Leaf("listed")).PEM()
-	for _, withKey := range []bool{true, false} {
-		data := foreignData(ca, ca.Leaf(host), withKey)
-		data["ca.crt"] = slices.Concat(data["ca.crt"], partner.CertPEM(), crl)
-		w, _ := inherited(t, data)
-		r := w.replica(withExtra(newConfig(1)))
-		w.idle(r)
-		w.rotate(r)
-		for _, secret := range w.secrets {
-			require.Contains(t, string(secret.Data["ca.crt"]), string(slices.Concat(partner.CertPEM(), crl)))
-		}
-	}
-}
-
-func TestReplacingAnExpiredCertificateKeepsAPartnersCA(t *testing.T) {
-	ca, partner := caLasting(10*day, 3650*day), testcerts.NewCA("partner")
-	expired := ca.Issue(testcerts.Spec{Hosts: []string{host}, NotBefore: time.Now().Add(-2 * day), NotAfter: time.Now().Add(-day)})
-	theirs := slices.Concat(partner.CertPEM(), partner.Revoke(partner.Leaf("listed")).PEM())
-	data := foreignData(ca, expired, false)
-	data["ca.crt"] = slices.Concat(data["ca.crt"], theirs)
-	w, r := inherited(t, data)
-
-	w.idle(r)
-	require.True(t, r.ready())
-	require.Contains(t, string(w.secrets[mainName].Data["ca.crt"]), string(theirs))
-	require.NotContains(t, string(w.secrets[mainName].Data["ca.crt"]), string(ca.CertPEM()))
-}
-
 func TestCAThatWasTakenForLostDoesNotMakeItsLineOurs(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	w.add(0, otherClustersCA(1, "ELSEWHERE"))

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"slices"
 
-	"github.com/livecert/livecert/internal/pemread"
 	"github.com/livecert/livecert/internal/target"
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -83,24 +82,39 @@ func (d *decision) targetsVerify(leaf *KeyPair) bool {
 func (d *decision) serve() Served {
 	served := d.memory.served
 	switch leaf := d.offeredLeaf(); {
-	case leaf == nil:
-	case d.isUnrelated(leaf) && !d.mayServeUnrelated(leaf):
-		mine := filter(served.CAs, func(ca *x509.Certificate) bool { return anchors(ca, served.Leaf.Chain) })
-		served.CAs, served.CRLs = trust.Union(d.view.Main.CAs, mine), d.crlsToServe()
-	default:
+	case leaf != nil && (!d.isUnrelated(leaf) || d.mayServeUnrelated(leaf)):
 		if !d.namesWereReset() {
 			served.Leaf = leaf
 		}
 		served.CAs, served.CRLs = d.view.Main.CAs, d.crlsToServe()
 		served.Extras = d.extrasToServe()
+	case d.followsBundle():
+		kept := filter(d.droppedCAs(), func(ca *x509.Certificate) bool { return !d.memory.lasted(droppedFact(ca), trust.Grace) })
+		served.CAs, served.CRLs = trust.Union(d.view.Main.CAs, kept), d.crlsToServe()
 	}
 	return served
+}
+
+// followsBundle says whether ca.crt decides whom we trust, whatever becomes of the
+// pair beside it. It does not in a Secret that is a stranger's, or about to be restored.
+func (d *decision) followsBundle() bool {
+	main := d.view.Main
+	stands := d.state != nil || main.Refusal != nil && !main.foreign
+	return d.memory.served.Leaf != nil && (stands && len(main.CAs) > 0 || d.offeredLeaf() != nil)
+}
+
+// droppedCAs are trusted, and verify what we serve, but have left ca.crt.
+func (d *decision) droppedCAs() []*x509.Certificate {
+	served := d.memory.served
+	return filter(served.CAs, func(ca *x509.Certificate) bool {
+		return !contains(d.view.Main.CAs, ca) && anchors(ca, served.Leaf.Chain)
+	})
 }
 
 // crlsToServe includes what is damaged or emptied, which must un-revoke nobody.
 func (d *decision) crlsToServe() map[string][]byte {
 	data, crls := d.view.Main.Object.Data, map[string][]byte{}
-	if pemread.HasCRL(data[keyCAs]) {
+	if len(d.view.Main.crlPEM) > 0 {
 		crls[keyCAs] = data[keyCAs]
 	}
 	_, had := d.memory.served.CRLs[keyCRLs]

@@ -6,7 +6,9 @@ package trust
 import (
 	"cmp"
 	"crypto/x509"
+	"net"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,6 +53,12 @@ func (e Entry) usesSystemRoots() bool {
 // Covers says whether leaf is meant for host. Every leaf is for an empty one.
 func Covers(leaf *x509.Certificate, host string) bool {
 	return host == "" || leaf.VerifyHostname(host) == nil
+}
+
+// IsLoopback is true of a host that leads back to whichever machine dials it.
+func IsLoopback(host string) bool {
+	ip := net.ParseIP(host)
+	return ip.IsLoopback() || ip.IsUnspecified() || strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
 }
 
 // Anchors returns the last certificate of each path.

@@ -12,13 +12,8 @@ import (
 	"github.com/livecert/livecert/internal/trust"
 )
 
-const (
-	// dropNotice is how long what may be deliberate in a renewal is warned of.
-	dropNotice = 24 * time.Hour
-	// caGrace is how long a dropped CA stays trusted for a pair that is on its
-	// way. It outlasts the kubelet's refresh of a second volume.
-	caGrace = 3 * time.Minute
-)
+// dropNotice is how long what may be deliberate in a renewal is warned of.
+const dropNotice = 24 * time.Hour
 
 // A slot is the place of one of the source's pairs.
 type slot struct {
@@ -138,7 +133,7 @@ func (sl *slot) keepsCA(stuck bool, trusted []*x509.Certificate, r *engine.Revie
 		return false
 	}
 	if sl.caKeptUntil.IsZero() {
-		sl.caKeptUntil = r.Now.Add(caGrace)
+		sl.caKeptUntil = r.Now.Add(trust.Grace)
 	}
 	if r.Passed(sl.caKeptUntil) {
 		return false

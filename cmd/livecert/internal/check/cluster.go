@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // workers bounds the requests and handshakes that are under way.
@@ -44,7 +45,7 @@ func connect(ctx context.Context, o options, dial dialFunc) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.onLoopback = isLoopback(address.Hostname())
+	c.onLoopback = trust.IsLoopback(address.Hostname())
 	if c.objects, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}

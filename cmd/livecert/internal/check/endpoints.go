@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/trust"
 )
 
 // A server is what an entry calls. For a URL, service is zero.
@@ -32,17 +32,11 @@ func serverOf(e entry) server {
 	if e.Service != nil {
 		return server{e.Host, strconv.Itoa(int(e.Service.Port)), *e.Service, e.aggregated}
 	}
-	s := server{host: e.Host, port: "443", http2: isLoopback(e.Host)}
+	s := server{host: e.Host, port: "443", http2: trust.IsLoopback(e.Host)}
 	if parsed, err := url.Parse(e.URL); err == nil {
 		s.port = cmp.Or(parsed.Port(), s.port)
 	}
 	return s
-}
-
-// isLoopback is true of a host that leads back to whichever machine dials it.
-func isLoopback(host string) bool {
-	ip := net.ParseIP(host)
-	return ip.IsLoopback() || ip.IsUnspecified() || strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
 }
 
 func (s server) String() string { return net.JoinHostPort(s.host, s.port) }
@@ -141,7 +135,7 @@ func (c *cluster) resolve(ctx context.Context, s server) resolution {
 func (c *cluster) outside(s server, host, redirect string) resolution {
 	r := resolution{endpoints: []endpoint{{serverName: s.host, http2: s.http2, address: host, port: s.port}}, redirect: redirect}
 	switch {
-	case !isLoopback(host):
+	case !trust.IsLoopback(host):
 	case c.onLoopback:
 		r.notes = []string{"It is local to the control plane, which was taken to be this machine, since the kubeconfig's server is on loopback."}
 	default:
