@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	testcerts "github.com/livecert/livecert/internal/testing/certs"
@@ -141,6 +142,30 @@ func TestAWaitThatIsOnScheduleNeedsNoTimeout(t *testing.T) {
 	require.False(t, w.isStuck())
 	w.state.Rotation.Overdue = time.Now()
 	require.True(t, w.isStuck())
+}
+
+func TestWhatHeldAnEarlierPhaseUpIsNotRepeated(t *testing.T) {
+	s := newScene(t, brief, time.Hour)
+	s.replica(s.cluster.Config)
+	_, state, err := s.connect().request(t.Context(), rotator.RotateAnnotation)
+	require.NoError(t, err)
+	s.awaitStatus(func(r report) bool { return r.Generation == 2 })
+	for _, reason := range []provider.Reason{provider.ReasonRotationWaiting, provider.ReasonTargetFailed} {
+		s.create(&corev1.Event{
+			ObjectMeta: s.meta(strings.ToLower(string(reason))), Source: corev1.EventSource{Component: "livecert"},
+			InvolvedObject: corev1.ObjectReference{Kind: "Secret", Namespace: s.namespace, Name: theSecret},
+			Type:           corev1.EventTypeWarning, Reason: string(reason), LastTimestamp: metav1.NewTime(time.Now().Add(-time.Minute)),
+		})
+	}
+
+	out := &run{}
+	w := newWaiter(s.connect(), rotator.RotateAnnotation, state, s.patience, command.Invocation{Stdout: out})
+	w.take(change{secret: s.secret(theSecret)})
+	w.changed, w.state.Rotation.At = time.Time{}, time.Time{}
+	_, err = w.look(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, out.text(), "TargetFailed")
+	require.NotContains(t, out.text(), "RotationWaiting")
 }
 
 func (s *scene) connect() *cluster {

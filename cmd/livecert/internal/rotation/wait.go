@@ -239,7 +239,9 @@ func (w *waiter) look(ctx context.Context) (done bool, err error) {
 		w.say("waiting", w.obstacle())
 		events, _ := w.events(ctx) // They only explain.
 		for _, e := range events {
-			if e.Type == corev1.EventTypeWarning && !e.Time.Before(w.began) {
+			// What held an earlier phase up has given way.
+			over := e.Reason == string(provider.ReasonRotationWaiting) && e.Time.Before(w.state.Since)
+			if e.Type == corev1.EventTypeWarning && !e.Time.Before(w.began) && !over {
 				w.say("warning", e.Reason+": "+e.Message)
 			}
 		}

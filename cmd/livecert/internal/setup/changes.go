@@ -196,6 +196,10 @@ func notes(m manifests, s *server, mode mode) (all []string) {
 			}
 		}
 	}
+	if s.secret.isShippedEmpty() && len(jobsNaming(m, s)) == 0 {
+		note("If the program fills the Secret itself, as with cert-controller, that code writes the CA bundles too. " +
+			"Replace it, as livecert's docs/migrate-cert-controller.md shows.")
+	}
 	if mode == rotator {
 		return append(all, rotatorNotes(m, s)...)
 	}

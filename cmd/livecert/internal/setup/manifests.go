@@ -144,6 +144,9 @@ func (r *reader) readFile(path string) error {
 	if strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) == "kustomization" {
 		return fmt.Errorf("%s: %w", path, errKustomize)
 	}
+	if filepath.Ext(path) == ".tgz" { // As Helm packages a chart.
+		return fmt.Errorf("%s: %w", path, errTemplate)
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return err

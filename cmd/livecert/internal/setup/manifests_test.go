@@ -75,6 +75,9 @@ func TestManifestsAsPeopleHaveThem(t *testing.T) {
 		run(t, "", "--mode=rotator", "-f", dir).requireRefusal(t, "kustomize build")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "Chart.yaml"), []byte("name: shop"), 0o600))
 		run(t, "", "--mode=rotator", "-f", dir).requireRefusal(t, "helm template")
+		packaged := filepath.Join(dir, "shop-1.0.0.tgz")
+		require.NoError(t, os.WriteFile(packaged, []byte("\x1f\x8b\x08\x00"), 0o600))
+		run(t, "", "--mode=rotator", "-f", packaged).requireRefusal(t, "helm template")
 	})
 }
 

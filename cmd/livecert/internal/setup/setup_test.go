@@ -182,6 +182,7 @@ func TestNotes(t *testing.T) {
 		"automountServiceAccountToken":             {sample(t, "chart") + "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: server}\nautomountServiceAccountToken: false", "--mode guard"},
 		"use --mode inject":                        {sample(t, "chart"), "--mode guard"},
 		"Leaving genCA":                            {sample(t, "chart"), "--mode rotator"},
+		"cert-controller":                          {sample(t, "chart") + secretManifest("shop-webhook-tls", ""), "--mode inject"},
 		"hand it over":                             {sample(t, "scaffold"), "--mode rotator"},
 		"set Keys":                                 {sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, items: [{key: cert, path: tls.crt}]}"), "--mode inject"},
 		"Add shop-webhook-service.shop-system.svc": {sample(t, "scaffold", "[shop-webhook-service.shop-system.svc]", "[SERVICE_NAME.SERVICE_NAMESPACE.svc]"), "--mode guard"},
