@@ -1,14 +1,12 @@
 package setup
 
 import (
-	"crypto/x509"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/trust"
 )
@@ -18,6 +16,8 @@ var injectorRequests = []string{
 	"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca",
 	"service.beta.openshift.io/inject-cabundle", "service.alpha.openshift.io/inject-cabundle",
 }
+
+var metricsFlag = regexp.MustCompile(`^-[^= ]*metrics`)
 
 // A removal is something to take out of the manifests.
 type removal struct {
@@ -39,6 +39,9 @@ func removals(m manifests, s *server, mode mode) []removal {
 
 func volumeRemovals(s *server, mode mode) (all []removal) {
 	for _, mount := range s.mountsOf(s.secret.name) {
+		if mount.otherUse(s.secret) != "" {
+			continue
+		}
 		r := removal{What: fmt.Sprintf("the volume %s of %s, with its mounts", trust.Quote(mount.volume), mount.workload)}
 		if mount.shared {
 			r.What = fmt.Sprintf("the Secret among the sources of the volume %s of %s", trust.Quote(mount.volume), mount.workload)
@@ -46,7 +49,7 @@ func volumeRemovals(s *server, mode mode) (all []removal) {
 			r.What += " and the arguments that point there: " + trust.List(args, trust.Quote)
 		}
 		r.Why = "a pod cannot start before that Secret is filled, and it is now the pod that fills it"
-		if mode != rotator || mount.optional || s.secret.isShippedEmpty() && len(mount.items) == 0 {
+		if mode != rotator || !mount.blocks(s.secret) {
 			r.Why, r.Optional = "the certificate is now read through the API", true
 		}
 		if s.isScaffold() {
@@ -55,6 +58,24 @@ func volumeRemovals(s *server, mode mode) (all []removal) {
 		all = append(all, r)
 	}
 	return all
+}
+
+// blocks says whether a pod has to wait until the Secret is filled.
+func (m mount) blocks(s secret) bool { return !m.optional && (!s.isShippedEmpty() || len(m.items) > 0) }
+
+// otherUse says what the volume is for besides the webhook server, if anything.
+func (m mount) otherUse(s secret) string {
+	forMetrics := slices.DeleteFunc(m.arguments(), func(arg string) bool { return !metricsFlag.MatchString(arg) })
+	switch _, others := s.keys(); {
+	case len(m.containers) > 1:
+		return "the containers " + trust.List(m.containers, trust.Quote) + " share it"
+	case len(forMetrics) > 0:
+		return trust.Quote(forMetrics[0]) + " points there"
+	case len(others) > 0:
+		return "it also has " + trust.List(others, trust.Quote)
+	default:
+		return ""
+	}
 }
 
 // arguments returns those that name a path in the volume.
@@ -151,8 +172,12 @@ func issuerRemovals(m manifests, s *server) (all []removal) {
 			}
 		}
 	}
-	if s.secret.shipped != nil && !s.secret.isShippedEmpty() {
-		all = append(all, removal{What: s.secret.shipped.String(), Why: "applying it again would overwrite the rotator's certificate"})
+	if own, others := s.secret.keys(); len(own) > 0 {
+		what := s.secret.shipped.String()
+		if len(others) > 0 {
+			what = fmt.Sprintf("the keys %s of %s", trust.List(own, trust.Quote), what)
+		}
+		all = append(all, removal{What: what, Why: "applying it again would overwrite the rotator's certificate"})
 	}
 	for _, job := range jobsNaming(m, s) {
 		all = append(all, removal{What: job.String() + ", if it makes or injects the certificate", Why: "it names the Secret, and would undo the rotator's writes"})
@@ -172,90 +197,4 @@ func valuesOf(job *object) (values []string) {
 		values = append(values, strings.Split(strings.ReplaceAll(valueOf(arg), "$(POD_NAMESPACE)", job.namespace), ",")...)
 	}
 	return values
-}
-
-// notes say what else stands between the manifests and a server that works.
-func notes(m manifests, s *server, mode mode) (all []string) {
-	note := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
-	for _, w := range s.workloads {
-		if w.account() == "default" {
-			note("%s runs as the ServiceAccount \"default\", so every such pod in the namespace would get these rights. Give it one of its own, and run setup again.", w)
-		}
-		if !hasToken(m, w) {
-			note("%s gets no token for the API server. Set automountServiceAccountToken to true in its pod.", w)
-		}
-	}
-	for _, t := range s.targets {
-		hasCA := slices.ContainsFunc(t.own, func(e entry) bool { return e.hasCA })
-		if mode == guard && len(t.injectors()) == 0 && !hasCA && len(jobsNaming(m, s)) == 0 {
-			note("Nothing in the manifests fills the CA bundle of %s. Unless something else does, use --mode inject.", t)
-		}
-		for _, e := range t.own {
-			if e.MayIntercept(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: s.secret.name}}, nil) {
-				note("Writes to the Secret may need %s, which cannot answer before that Secret is filled. Exclude it with namespaceSelector or objectSelector.", t.describe(e))
-			}
-		}
-	}
-	if s.secret.isShippedEmpty() && len(jobsNaming(m, s)) == 0 {
-		note("If the program fills the Secret itself, as with cert-controller, that code writes the CA bundles too. " +
-			"Replace it, as livecert's docs/migrate-cert-controller.md shows.")
-	}
-	if mode == rotator {
-		return append(all, rotatorNotes(m, s)...)
-	}
-	return append(all, issuerNotes(m, s, mode)...)
-}
-
-func hasToken(m manifests, w workload) bool {
-	byAccount := true
-	if account := m.named("ServiceAccount", w.namespace, w.account()); account != nil {
-		byAccount = account.Object["automountServiceAccountToken"] != false
-	}
-	projected := slices.ContainsFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p corev1.VolumeProjection) bool { return p.ServiceAccountToken != nil })
-	})
-	return projected || ptr.Deref(w.pod.Spec.AutomountServiceAccountToken, byAccount)
-}
-
-const liveBundleNote = "Where this is installed already, Helm removes a Secret or a caBundle that a chart no longer has before any new pod runs, and calls then fail. " +
-	"Follow \"Leaving genCA\" in livecert's docs/helm.md."
-
-func rotatorNotes(m manifests, s *server) (all []string) {
-	if slices.ContainsFunc(certificatesIn(m, s.namespace), func(c certificate) bool { return c.secret == s.secret.name }) {
-		all = append(all, "Where cert-manager has issued the Secret already, hand it over: delete the Certificate with --cascade=orphan, "+
-			"then remove the annotation cert-manager.io/certificate-name from the Secret.")
-	}
-	if len(s.secret.data()) > 0 || slices.ContainsFunc(s.targets, (*share).hasBundle) {
-		all = append(all, liveBundleNote)
-	}
-	if s.secret.isShippedEmpty() {
-		all = append(all, "The manifests ship the Secret empty, so the rules leave out create. If it is deleted, it is restored only once you apply it again.")
-	}
-	return all
-}
-
-func issuerNotes(m manifests, s *server, mode mode) (all []string) {
-	for _, c := range certificatesIn(m, s.namespace) {
-		for _, host := range s.hosts() {
-			if c.secret == s.secret.name && (&x509.Certificate{DNSNames: c.dnsNames}).VerifyHostname(host) != nil {
-				all = append(all, fmt.Sprintf("%s lacks the name that the API server verifies. Add %s to its dnsNames.", c, host))
-			}
-		}
-	}
-	data := s.secret.data()
-	for _, mount := range s.mountsOf(s.secret.name) {
-		for _, item := range mount.items {
-			data[item.Key] = nil
-		}
-	}
-	if _, usual := data[corev1.TLSCertKey]; !usual && len(data)+len(jobsNaming(m, s)) > 0 {
-		all = append(all, "The Secret may not use the keys tls.crt, tls.key and ca.crt. If it has others, set Keys in secret.Options.")
-	}
-	if mode == inject {
-		all = append(all, "The CA is taken from the Secret's ca.crt, unless the certificate is self-signed.")
-		if slices.ContainsFunc(s.targets, (*share).hasBundle) {
-			all = append(all, liveBundleNote)
-		}
-	}
-	return all
 }

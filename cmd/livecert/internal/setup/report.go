@@ -42,6 +42,16 @@ func (r report) roles() string {
 	return out.String()
 }
 
+func (r report) notes() string {
+	var out strings.Builder
+	for _, p := range r.Servers {
+		for _, note := range p.Notes {
+			command.Wrap(&out, "Note: ", note)
+		}
+	}
+	return out.String()
+}
+
 func (r report) omissions() string {
 	var out strings.Builder
 	for _, why := range r.LeftOut {

@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,6 +50,18 @@ func (s secret) data() map[string][]byte {
 	return data
 }
 
+// keys sorts those that the manifests give it into the ones that a rotator writes, and the rest.
+func (s secret) keys() (own, others []string) {
+	for _, key := range slices.Sorted(maps.Keys(s.data())) {
+		if slices.Contains([]string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey, "ca.crt", "ca.key"}, key) {
+			own = append(own, key)
+		} else {
+			others = append(others, key)
+		}
+	}
+	return own, others
+}
+
 // isShippedEmpty is true of a Secret that is there only for the rotator to fill.
 func (s secret) isShippedEmpty() bool { return s.shipped != nil && len(s.data()) == 0 }
 
@@ -60,7 +73,8 @@ type mount struct {
 	items          []corev1.KeyToPath
 	// shared is set for a projected volume with other sources.
 	shared bool
-	paths  []string
+	// containers mount it, at paths.
+	containers, paths []string
 }
 
 func (s *server) mounts() (mounts []mount) {
@@ -70,7 +84,7 @@ func (s *server) mounts() (mounts []mount) {
 			for _, container := range w.containers() {
 				for _, mounted := range container.VolumeMounts {
 					if mounted.Name == volume.Name {
-						m.paths = appendNew(m.paths, mounted.MountPath)
+						m.containers, m.paths = appendNew(m.containers, container.Name), appendNew(m.paths, mounted.MountPath)
 					}
 				}
 			}

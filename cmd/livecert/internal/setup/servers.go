@@ -53,28 +53,41 @@ func (w workload) declares(port intstr.IntOrString) bool {
 	})
 }
 
-// findServers groups the entries by the pods that they reach. It says why it
-// leaves one out, unless that calls another Service than only.
-func findServers(m manifests, only string) (servers []*server, leftOut []string, err error) {
+// omissions say why entries were left out.
+type omissions struct {
+	causes []string
+	// matter is set if the API server may call one of them.
+	matter bool
+}
+
+func (o *omissions) add(c *caller, e entry, gap unreached) {
+	if versions, _ := decode[[]any](c.object, "spec", "versions"); len(versions) == 1 {
+		gap += ". Or ignore it: it is never called while the CRD has only one version"
+	} else {
+		o.matter = true
+	}
+	o.causes = append(o.causes, fmt.Sprintf("%s %s", c.describe(e), gap))
+}
+
+// findServers groups the entries by the pods that they reach. If only is set, it
+// is about the pods behind that Service alone.
+func findServers(m manifests, only string) (servers []*server, leftOut omissions, err error) {
 	callers, err := findCallers(m)
 	if err != nil {
-		return nil, nil, err
+		return nil, leftOut, err
 	}
 	for _, c := range callers {
 		for _, e := range c.entries {
-			if only != "" && (e.Service == nil || e.Service.Name != only) {
-				continue
-			}
 			var gap unreached
 			service, workloads, err := follow(m, e.Service)
-			if errors.As(err, &gap) {
-				if versions, _ := decode[[]any](c.object, "spec", "versions"); len(versions) == 1 {
-					gap += ". Or ignore it: it is never called while the CRD has only one version"
-				}
-				leftOut = append(leftOut, fmt.Sprintf("%s %s", c.describe(e), gap))
+			switch {
+			case err != nil && only != "" && (e.Service == nil || e.Service.Name != only):
 				continue
-			} else if err != nil {
-				return nil, nil, err
+			case errors.As(err, &gap):
+				leftOut.add(c, e, gap)
+				continue
+			case err != nil:
+				return nil, leftOut, err
 			}
 			i := slices.IndexFunc(servers, func(s *server) bool {
 				return slices.EqualFunc(s.workloads, workloads, func(a, b workload) bool { return a.object == b.object })
@@ -85,13 +98,14 @@ func findServers(m manifests, only string) (servers []*server, leftOut []string,
 			servers[i].add(service, c, e)
 		}
 	}
+	servers = slices.DeleteFunc(servers, func(s *server) bool { return only != "" && !slices.Contains(s.serviceNames(), only) })
 	switch {
-	case len(servers)+len(leftOut) > 0:
+	case len(servers)+len(leftOut.causes) > 0:
 		return servers, leftOut, nil
 	case only != "":
-		return nil, nil, fmt.Errorf("no webhook, CRD conversion or APIService calls a Service named %s", trust.Quote(only))
+		return nil, leftOut, fmt.Errorf("no webhook, CRD conversion or APIService calls a Service named %s", trust.Quote(only))
 	default:
-		return nil, nil, errors.New(`the manifests have no webhook, CRD conversion or APIService: enable them, or in a kubebuilder project run "kubebuilder create webhook" and "make manifests"`)
+		return nil, leftOut, errors.New(`the manifests have no webhook, CRD conversion or APIService: enable them, or in a kubebuilder project run "kubebuilder create webhook" and "make manifests"`)
 	}
 }
 

@@ -107,11 +107,11 @@ func (o *options) run(stdin io.Reader, in command.Invocation) (int, error) {
 	case err != nil:
 		return 0, err
 	case len(servers) == 0:
-		return 0, fmt.Errorf("there is nothing to set up: %s", strings.Join(leftOut, "; "))
+		return 0, fmt.Errorf("there is nothing to set up: %s", strings.Join(leftOut.causes, "; "))
 	case len(servers) > 1 && o.secret != "":
 		return 0, fmt.Errorf("the manifests have %d servers: say with --service which one --secret is for", len(servers))
 	}
-	r := report{Mode: o.mode, LeftOut: leftOut}
+	r := report{Mode: o.mode, LeftOut: leftOut.causes}
 	for _, s := range servers {
 		p, err := o.plan(m, s)
 		if err != nil {
@@ -131,9 +131,9 @@ func (o *options) run(stdin io.Reader, in command.Invocation) (int, error) {
 		text = command.Printable(command.JSON(r))
 	case "yaml":
 		text = r.roles()
-		_, _ = io.WriteString(in.Stderr, r.omissions())
+		_, _ = io.WriteString(in.Stderr, r.notes()+r.omissions())
 	}
-	if _, err := io.WriteString(in.Stdout, text); err != nil || len(leftOut) == 0 {
+	if _, err := io.WriteString(in.Stdout, text); err != nil || !leftOut.matter {
 		return command.ExitOK, err
 	}
 	return command.ExitProblem, nil

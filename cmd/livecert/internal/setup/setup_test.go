@@ -168,12 +168,12 @@ func TestAPlaceholderFillsNoBundle(t *testing.T) {
 }
 
 func TestAConversionThatIsNeverCalledIsCalledHarmless(t *testing.T) {
-	leftOut := func(versions string) string {
-		return strings.Join(reportOf(t, sample(t, "scaffold", "  conversion:\n", "  versions: "+versions+"\n  conversion:\n",
-			"{name: shop-webhook-service, namespace: shop-system, path: /convert}", "{name: webhook-service, namespace: system}"), "--mode rotator").LeftOut, "\n")
+	for versions, code := range map[string]int{"[{name: v1}]": command.ExitOK, "[{name: v1}, {name: v2}]": command.ExitProblem} {
+		out := pipe(t, sample(t, "scaffold", "  conversion:\n", "  versions: "+versions+"\n  conversion:\n",
+			"{name: shop-webhook-service, namespace: shop-system, path: /convert}", "{name: webhook-service, namespace: system}"), "--mode rotator -o json")
+		require.Equal(t, code, out.code)
+		require.Equal(t, code == command.ExitOK, strings.Contains(out.stdout, "only one version"))
 	}
-	require.Contains(t, leftOut("[{name: v1}]"), "only one version")
-	require.NotContains(t, leftOut("[{name: v1}, {name: v2}]"), "only one version")
 }
 
 func TestNotes(t *testing.T) {
