@@ -45,7 +45,7 @@ func (s *scene) actAsDocumented() {
 }
 
 func TestRotateWaitsUntilTheOldCAIsGone(t *testing.T) {
-	for flags, overlap := range map[string]time.Duration{"--wait": brief, "--wait --emergency": time.Hour} {
+	for flags, overlap := range map[string]time.Duration{"--wait": brief, "--wait --emergency -A": time.Hour} {
 		t.Run(flags, func(t *testing.T) {
 			s := newScene(t, brief, overlap)
 			s.replica(s.cluster.Config)
@@ -55,6 +55,8 @@ func TestRotateWaitsUntilTheOldCAIsGone(t *testing.T) {
 			r := s.start("rotate " + theSecret + " " + flags)
 			require.Contains(t, r.exits(command.ExitOK), "objects found: 2")
 			require.Equal(t, "requested staged promoted steady done", r.labels())
+			require.Equal(t, !strings.Contains(flags, "-A"), strings.Contains(r.text(), "other namespaces"))
+			require.NotContains(t, r.text(), "adopted")
 			require.NotContains(t, string(s.webhooks().Webhooks[0].ClientConfig.CABundle), string(old))
 			require.Equal(t, "ok", s.status().Status)
 		})

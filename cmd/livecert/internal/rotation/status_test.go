@@ -157,7 +157,7 @@ func TestAnAdoptedCAThatOthersRelyOnIsNoConcern(t *testing.T) {
 	out := s.start("status " + theSecret)
 	require.NotContains(t, out.exits(command.ExitOK), foreign.Name)
 	require.Contains(t, out.raw(), `"company\x1b[2J\nStatus: ok"`)
-	s.start("rotate --wait " + theSecret).exits(command.ExitOK)
+	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitOK), "was adopted, so it stays")
 	require.NoError(t, s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(shared), shared))
 	require.Contains(t, shared.Data["ca.crt"], string(ca.CertPEM()))
 	require.Equal(t, "ok", s.status().Status)

@@ -265,6 +265,7 @@ func (w *waiter) lookAtBundles(ctx context.Context) (done bool, err error) {
 	case len(w.keepers) > 0:
 	case len(failures) == 0:
 		w.say("done", fmt.Sprintf("the old CA is gone from the bundles (objects found: %d)", len(holders)))
+		w.sayWhereItMayRemain()
 		return true, nil
 	case !slices.ContainsFunc(failures, mayPass):
 		return false, fmt.Errorf("the old CA is gone from the Secret, but not every bundle can be read: %w", errors.Join(failures...))
@@ -273,4 +274,17 @@ func (w *waiter) lookAtBundles(ctx context.Context) (done bool, err error) {
 		w.say("warning", inject.Reportable(err).Error())
 	}
 	return false, nil
+}
+
+func (w *waiter) sayWhereItMayRemain() {
+	if w.allNamespaces {
+		w.say("note", "Field targets were not searched")
+	} else {
+		w.say("note", "Field targets were not searched, nor ConfigMaps in other namespaces, which -A includes")
+	}
+	for _, ca := range w.old {
+		if !w.state.Issued(ca) && w.key != protocol.RotateEmergencyAnnotation {
+			w.say("note", shortName(ca)+" was adopted, so it stays in any shared bundle that had it before: remove it there once nobody needs it")
+		}
+	}
 }
