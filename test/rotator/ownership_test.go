@@ -54,6 +54,24 @@ func TestAnotherIssuersSecretIsServedUntilItIsHandedOver(t *testing.T) {
 	}
 }
 
+func TestADroppedCAIsOutWhileAnotherIssuersPairIsBroken(t *testing.T) {
+	s := parallelScene(t)
+	ca, partner := testcerts.NewCA("theirs"), testcerts.NewCA("partner")
+	secret := &corev1.Secret{ObjectMeta: s.meta(secretName), Data: secretData(ca, ca.Leaf(s.host()))}
+	secret.Annotations, secret.Data["ca.crt"] = map[string]string{"cert-manager.io/certificate-name": "hook"}, testcerts.Bundle(ca, partner)
+	s.create(secret)
+	s.setBundle(ca.CertPEM())
+	r := s.startReady(1)
+	require.True(t, holds(r.Snapshot().CAs, partner.X509))
+
+	s.editSecret(func(secret *corev1.Secret) {
+		secret.Data["ca.crt"], secret.Data["tls.crt"] = ca.CertPEM(), ca.Leaf(s.host()).CertPEM()
+	})
+	await(t, "the partner's CA to go", func() bool { return !holds(r.Snapshot().CAs, partner.X509) })
+	s.admit()
+	s.requireNoFailure(1)
+}
+
 // A parent operator may control the Secrets and leave the filling to us, and
 // service-ca leaves its mark on one that it has let go.
 func TestMarksDoNotCountOnOurOwnCertificates(t *testing.T) {
