@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
+	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/kubewatch"
 	"github.com/livecert/livecert/internal/target"
@@ -90,10 +91,7 @@ func (c *clients) run(ctx context.Context, running *sync.WaitGroup) {
 		c.engine.Refresh()
 		// A burst of events over many objects shares a few steps. With a few objects
 		// this is no delay, which matters behind an injector that replaces CAs.
-		select {
-		case <-time.After(min(2*time.Since(began), maxRest)):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, min(2*time.Since(began), maxRest))
 	}
 }
 

@@ -2,7 +2,10 @@
 // would bring Kubernetes into packages that any Go server should be able to use.
 package backoff
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Delay doubles from First up to Max.
 type Delay struct {
@@ -19,3 +22,15 @@ func (d *Delay) Next() time.Duration {
 
 // Reset starts again from First.
 func (d *Delay) Reset() { d.last = 0 }
+
+// Sleep waits for d, or until ctx ends. It reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	// Timers that are due at once crash the race detector in a synctest bubble.
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}

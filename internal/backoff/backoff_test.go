@@ -1,7 +1,10 @@
 package backoff_test
 
 import (
+	"context"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -17,4 +20,31 @@ func TestDelayDoublesUpToMaxAndResets(t *testing.T) {
 		}
 		delay.Reset()
 	}
+}
+
+func TestSleepEndsWithTheTimeOrTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		assert.True(t, backoff.Sleep(ctx, time.Second))
+		assert.Equal(t, time.Second, time.Since(began))
+		assert.False(t, backoff.Sleep(ctx, time.Hour))
+		assert.Equal(t, time.Minute, time.Since(began))
+		assert.False(t, backoff.Sleep(ctx, 0))
+	})
+}
+
+func TestManySleepForNoTimeTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sleepers sync.WaitGroup
+		for range 100 {
+			sleepers.Go(func() {
+				for range 2000 {
+					assert.True(t, backoff.Sleep(t.Context(), 0))
+				}
+			})
+		}
+		sleepers.Wait()
+	})
 }

@@ -65,9 +65,7 @@ func (a *Access) Run(ctx context.Context) {
 		if a.reviewAll(ctx) {
 			pause = reviewInterval
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pause) {
 			return
 		}
 	}

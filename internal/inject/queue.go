@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/target"
 )
 
@@ -52,7 +53,8 @@ func (w *Writer) enqueue(ctx context.Context, key queueKey, l *limiter) {
 		delay := time.Duration(q.senders) * stagger
 		q.senders++
 		w.sending.Go(func() {
-			for sleep(ctx, delay); ; {
+			backoff.Sleep(ctx, delay)
+			for {
 				l, write := w.take(ctx, key)
 				if l == nil {
 					return
@@ -118,13 +120,6 @@ func (w *Writer) Rest(ctx context.Context, took time.Duration) {
 	}
 	w.mu.Unlock()
 	if queued > 0 {
-		sleep(ctx, min(restFactor*took, maxRest))
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+		backoff.Sleep(ctx, min(restFactor*took, maxRest))
 	}
 }

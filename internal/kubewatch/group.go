@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -74,7 +75,7 @@ func (g *Group) Run(ctx context.Context, n provider.Notifier) {
 	for _, run := range g.runs {
 		running.Go(func() { run(ctx) })
 	}
-	if sleep(ctx, stragglerLimit) {
+	if backoff.Sleep(ctx, stragglerLimit) {
 		g.stopHoldingBack()
 	}
 	<-ctx.Done()

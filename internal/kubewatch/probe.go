@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -21,7 +22,7 @@ const catchUp = 3 * time.Second
 func (s *session[T]) probe(ctx context.Context) {
 	w := s.watcher
 	var err error
-	for sleep(ctx, max(wait.Jitter(w.cfg.ProbeInterval, 0.1), retryAfter(err))) && w.probes.Wait(ctx) == nil {
+	for backoff.Sleep(ctx, max(wait.Jitter(w.cfg.ProbeInterval, 0.1), retryAfter(err))) && w.probes.Wait(ctx) == nil {
 		changes := w.changes.Load()
 		var behind bool
 		switch behind, err = s.isBehind(ctx); {
@@ -30,7 +31,7 @@ func (s *session[T]) probe(ctx context.Context) {
 			s.end(err)
 		case err != nil:
 			w.setHealth(w.describe("list", err))
-		case behind && sleep(ctx, catchUp) && w.changes.Load() == changes:
+		case behind && backoff.Sleep(ctx, catchUp) && w.changes.Load() == changes:
 			s.fail("watch", because(provider.ErrWatchClosed, errStalled))
 		default:
 			w.setHealth(nil)

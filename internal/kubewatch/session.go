@@ -177,12 +177,3 @@ func whyClosed(req *request, opts metav1.ListOptions) error {
 	}
 	return nil
 }
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

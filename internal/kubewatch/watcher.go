@@ -184,7 +184,7 @@ func (w *Watcher[T]) Run(ctx context.Context) {
 		}
 		// Time spent failing counts as waiting, or timeouts and pauses would add up.
 		pause := wait.Jitter(retry.Next(), retryJitter) - time.Since(began)
-		if !sleep(ctx, max(pause, wait.Jitter(retryAfter(err), 0.1))) {
+		if !backoff.Sleep(ctx, max(pause, wait.Jitter(retryAfter(err), 0.1))) {
 			return
 		}
 	}

@@ -153,10 +153,7 @@ func (c *cluster) watch(ctx context.Context, version string, changes chan<- chan
 		} else if ctx.Err() == nil {
 			send(change{err: fmt.Errorf("watch secret %s: %w", c.secret, inject.Reportable(err)), denied: version != "" && apierrors.IsForbidden(err)})
 		}
-		select {
-		case <-time.After(retry.Next()):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, retry.Next())
 	}
 }
 
