@@ -150,15 +150,11 @@ func targetRemovals(s *server, mode mode) (all []removal) {
 // issuerRemovals lists whatever else fills the Secret.
 func issuerRemovals(m manifests, s *server) (all []removal) {
 	const taken = "the rotator does not write a Secret that another issuer manages"
-	certificates := certificatesIn(m, s.namespace)
-	for _, c := range certificates {
-		if c.secret != s.secret.name {
-			continue
-		}
+	for _, c := range certificatesOf(m, s) {
 		r := removal{What: c.String(), Why: taken}
 		switch {
 		case !s.isScaffold():
-		case slices.ContainsFunc(certificates, func(other certificate) bool { return other.secret != c.secret && len(s.mountsOf(other.secret)) > 0 }):
+		case slices.ContainsFunc(certificatesIn(m, s.namespace), func(other certificate) bool { return other.secret != c.secret && len(s.mountsOf(other.secret)) > 0 }):
 			r.How = `Delete certificate-webhook.yaml from config/certmanager/kustomization.yaml, and from config/default/kustomization.yaml every replacement that names "serving-cert".`
 		default:
 			r.How = `In config/default/kustomization.yaml, delete the line "- ../certmanager", and "replacements:" with all that is under it.`

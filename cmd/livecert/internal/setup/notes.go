@@ -85,7 +85,7 @@ const liveBundleNote = "Where this is installed already, Helm removes a Secret o
 	"Follow \"Leaving genCA\" in livecert's docs/helm.md."
 
 func rotatorNotes(m manifests, s *server) (all []string) {
-	if slices.ContainsFunc(certificatesIn(m, s.namespace), func(c certificate) bool { return c.secret == s.secret.name }) {
+	if len(certificatesOf(m, s)) > 0 {
 		all = append(all, "Where cert-manager has issued the Secret already, hand it over: delete the Certificate with --cascade=orphan, "+
 			"then remove the annotation cert-manager.io/certificate-name from the Secret.")
 	}
@@ -111,10 +111,8 @@ func otherNames(m manifests, s *server) (others []string) {
 	if chain := pemread.Salvage(s.secret.data()[corev1.TLSCertKey]); len(chain) > 0 {
 		names = chain[0].DNSNames
 	}
-	for _, c := range certificatesIn(m, s.namespace) {
-		if c.secret == s.secret.name {
-			names = slices.Concat(names, c.dnsNames)
-		}
+	for _, c := range certificatesOf(m, s) {
+		names = slices.Concat(names, c.dnsNames)
 	}
 	for _, name := range names {
 		isUsual := slices.ContainsFunc(s.hosts(), func(host string) bool { return strings.HasPrefix(host+".cluster.local.", name+".") })
@@ -127,9 +125,9 @@ func otherNames(m manifests, s *server) (others []string) {
 }
 
 func issuerNotes(m manifests, s *server, mode mode) (all []string) {
-	for _, c := range certificatesIn(m, s.namespace) {
+	for _, c := range certificatesOf(m, s) {
 		for _, host := range s.hosts() {
-			if c.secret == s.secret.name && (&x509.Certificate{DNSNames: c.dnsNames}).VerifyHostname(host) != nil {
+			if (&x509.Certificate{DNSNames: c.dnsNames}).VerifyHostname(host) != nil {
 				all = append(all, fmt.Sprintf("%s lacks the name that the API server verifies. Add %s to its dnsNames.", c, host))
 			}
 		}

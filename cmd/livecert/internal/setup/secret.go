@@ -129,6 +129,11 @@ func certificatesIn(m manifests, namespace string) (found []certificate) {
 	return found
 }
 
+// certificatesOf returns those that fill the server's Secret.
+func certificatesOf(m manifests, s *server) []certificate {
+	return slices.DeleteFunc(certificatesIn(m, s.namespace), func(c certificate) bool { return c.secret != s.secret.name })
+}
+
 // findSecret needs evidence that a Secret is this server's, since the rotator
 // overwrites what it is given. To be the only one that is mounted is not enough.
 func findSecret(m manifests, s *server, mode mode, given string) (secret, error) {
