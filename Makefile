@@ -45,7 +45,7 @@ test-quick: ## Run those that need no API server, with fewer seeds
 VERSIONED := k8s.io/client-go|prometheus/client_golang|fsnotify
 .PHONY: test-newest
 test-newest: ## Repeat those that could differ, on the newest supported dependencies
-	packages="$$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(VERSIONED)' | sed -n 's/^\([^ ]*\)\.test .*/\1/p' | grep -v /internal/protocol)"; \
+	packages="$$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(VERSIONED)' | sed -n 's/^\([^ ]*\)\.test .*/\1/p' | grep -v /internal/rotation)"; \
 	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $$packages
 
 .PHONY: test-nested
@@ -115,7 +115,7 @@ check-install: ## Install the last commit into a scratch module, by git and by z
 
 .PHONY: fuzz
 fuzz: ## Fuzz the certificate reader for FUZZTIME
-	go test -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 1x ./internal/pemread
+	go test -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 1x ./internal/pki/pemread
 
 .PHONY: soak
 soak: ## Reload 10,000 times under handshake load and faults
@@ -123,7 +123,7 @@ soak: ## Reload 10,000 times under handshake load and faults
 
 .PHONY: simulate
 simulate: ## Simulate the rotator and Inject with SEEDS random schedules
-	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./internal/protocol ./cabundle/... | \
+	LIVECERT_SIMULATION_SEEDS=$(SEEDS) go test -count=1 -timeout 0 -run '^TestSimulation' -v ./internal/rotation ./cabundle/... | \
 		grep -vE '^=== |--- PASS: .*/seed'
 
 .PHONY: bench

@@ -11,7 +11,7 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/livecert/livecert/internal/registry"
+	"github.com/livecert/livecert/internal/engine/registry"
 	"github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 )

@@ -6,7 +6,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/livecert/livecert/internal/registry"
+	"github.com/livecert/livecert/internal/engine/registry"
 )
 
 // claims has the names in use on each manager. AddReadyzCheck would silently

@@ -16,7 +16,7 @@ import (
 
 	"github.com/livecert/livecert/bench/internal/rig"
 	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider/file"
 )
 

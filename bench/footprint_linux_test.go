@@ -13,7 +13,7 @@ import (
 
 	"github.com/livecert/livecert/bench/internal/rig"
 	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 // BenchmarkFootprint builds a program around each entry point, runs it until it

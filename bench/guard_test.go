@@ -9,7 +9,7 @@ import (
 
 	"github.com/livecert/livecert/bench/internal/rig"
 	"github.com/livecert/livecert/cabundle"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 

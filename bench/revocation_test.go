@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testtls "github.com/livecert/livecert/internal/testing/tls"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testtls"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )

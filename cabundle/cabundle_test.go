@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
+	"github.com/livecert/livecert/internal/kube/podnamespace/podnamespacetest"
 )
 
 func TestNewRefuses(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/logging"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/provider"
 )
 

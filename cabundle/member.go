@@ -9,8 +9,8 @@ import (
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // An object is one that the injector follows, with its latest plan.

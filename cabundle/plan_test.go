@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/livecert/livecert/cabundle/internal/retention"
-	"github.com/livecert/livecert/internal/target"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 func TestOnlyAnObjectThatChangedIsPlannedAgain(t *testing.T) {

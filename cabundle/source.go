@@ -11,9 +11,9 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 )
 

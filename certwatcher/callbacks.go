@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/livecert/livecert/internal/serial"
+	"github.com/livecert/livecert/internal/engine/serial"
 )
 
 // callbacks delivers new certificates to the one registered callback.

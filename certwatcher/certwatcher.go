@@ -24,7 +24,7 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/livecert/livecert/certwatcher/metrics"
-	"github.com/livecert/livecert/internal/registry"
+	"github.com/livecert/livecert/internal/engine/registry"
 	livemetrics "github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/livecert/livecert/certwatcher"
 	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 const (

@@ -3,7 +3,7 @@
 # unless CHANGELOG.md gives its upgrade step.
 set -euo pipefail
 
-released=2b78a24b6bb3
+released=c3d2a5a78d65
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scratch="$(mktemp -d)"

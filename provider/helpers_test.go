@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/internal/testing/conformance"
-	testtls "github.com/livecert/livecert/internal/testing/tls"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testtls"
 	"github.com/livecert/livecert/provider"
 )
 

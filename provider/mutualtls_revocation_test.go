@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testtls "github.com/livecert/livecert/internal/testing/tls"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testtls"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // The ranks under [SelectOptions.TrustedBy]. Lower is better.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/revocation"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/revocation"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A peerVerifier returns the chains by which the peer of a handshake is trusted.

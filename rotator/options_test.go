@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
+	"github.com/livecert/livecert/internal/kube/podnamespace/podnamespacetest"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -19,10 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/livecert/livecert/internal/podnamespace"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/podnamespace"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 const (
@@ -33,9 +33,9 @@ const (
 )
 
 // config checks the options and fills in their defaults.
-func (o Options) config() (*protocol.Config, error) {
-	c := &protocol.Config{Labels: maps.Clone(o.Labels), Annotations: maps.Clone(o.Annotations), Owner: o.Owner.DeepCopy(), ReadyAfter: trust.Moment}
-	for _, set := range []func(*protocol.Config) error{o.setSubjects, o.setTargets, o.setDurations, o.setKeyType, checkMetadata} {
+func (o Options) config() (*rotation.Config, error) {
+	c := &rotation.Config{Labels: maps.Clone(o.Labels), Annotations: maps.Clone(o.Annotations), Owner: o.Owner.DeepCopy(), ReadyAfter: trust.Moment}
+	for _, set := range []func(*rotation.Config) error{o.setSubjects, o.setTargets, o.setDurations, o.setKeyType, checkMetadata} {
 		if err := set(c); err != nil {
 			return nil, err
 		}
@@ -43,7 +43,7 @@ func (o Options) config() (*protocol.Config, error) {
 	return c, nil
 }
 
-func (o Options) setSubjects(c *protocol.Config) (err error) {
+func (o Options) setSubjects(c *rotation.Config) (err error) {
 	if o.Secret.Namespace, err = podnamespace.Resolve(o.Secret.Namespace); err != nil {
 		return fmt.Errorf("the option Secret.Namespace %w", err)
 	}
@@ -70,19 +70,19 @@ func (o Options) setSubjects(c *protocol.Config) (err error) {
 
 var errNoNames = errors.New("set Service, DNSNames or IPAddresses")
 
-func (c Certificate) subject(defaultNamespace string) (protocol.Subject, error) {
+func (c Certificate) subject(defaultNamespace string) (rotation.Subject, error) {
 	c.Secret.Namespace = cmp.Or(c.Secret.Namespace, defaultNamespace)
 	if err := cmp.Or(
 		invalid("Secret.Namespace", c.Secret.Namespace, validation.IsDNS1123Label),
 		invalid("Secret.Name", c.Secret.Name, validation.IsDNS1123Subdomain),
 	); err != nil {
-		return protocol.Subject{}, err
+		return rotation.Subject{}, err
 	}
 	hosts, err := c.hosts()
 	if err != nil {
-		return protocol.Subject{}, err
+		return rotation.Subject{}, err
 	}
-	s := protocol.Subject{
+	s := rotation.Subject{
 		Secret: c.Secret, Hosts: hosts, Usages: slices.Clone(c.Usages),
 		CommonName: c.CommonName, Organizations: slices.Clone(c.Organizations),
 	}
@@ -161,7 +161,7 @@ func invalid(option, value string, check func(string) []string) error {
 	return nil
 }
 
-func (o Options) setTargets(c *protocol.Config) (err error) {
+func (o Options) setTargets(c *rotation.Config) (err error) {
 	for i, t := range o.Targets {
 		if c.Targets, err = target.Append(c.Targets, target.Spec(t)); err != nil {
 			return fmt.Errorf("in Targets[%d]: %w", i, err)
@@ -170,7 +170,7 @@ func (o Options) setTargets(c *protocol.Config) (err error) {
 	return nil
 }
 
-func (o Options) setDurations(c *protocol.Config) error {
+func (o Options) setDurations(c *rotation.Config) error {
 	c.CALifetime, c.LeafLifetime, c.Settle, c.Overlap = o.CALifetime, o.LeafLifetime, o.Settle, o.Overlap
 	c.DefaultDurations()
 	switch {
@@ -190,7 +190,7 @@ func (o Options) setDurations(c *protocol.Config) error {
 	}
 }
 
-func (o Options) setKeyType(c *protocol.Config) error {
+func (o Options) setKeyType(c *rotation.Config) error {
 	switch o.KeyType {
 	case "":
 	case ECDSAP256:
@@ -208,7 +208,7 @@ func (o Options) setKeyType(c *protocol.Config) error {
 }
 
 // checkMetadata finds now what would otherwise make every write fail.
-func checkMetadata(c *protocol.Config) error {
+func checkMetadata(c *rotation.Config) error {
 	problems := metavalidation.ValidateLabels(c.Labels, field.NewPath("Labels"))
 	problems = append(problems, apivalidation.ValidateAnnotations(c.Annotations, field.NewPath("Annotations"))...)
 	if c.Owner != nil {

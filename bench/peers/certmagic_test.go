@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/livecert/livecert/bench/internal/rig"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 // BenchmarkSNI adds a column to its namesake in the parent directory.

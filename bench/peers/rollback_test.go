@@ -16,7 +16,7 @@ import (
 
 	"github.com/livecert/livecert/bench/internal/rig"
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/livecert/livecert/internal/engine/certpath"
 	"github.com/livecert/livecert/internal/engine/selector"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A Cert is a certificate, with all that steps have decided about it. It travels

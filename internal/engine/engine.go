@@ -15,7 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
 
-	"github.com/livecert/livecert/internal/serial"
+	"github.com/livecert/livecert/internal/engine/serial"
 )
 
 // stopLimit is how long Start waits for code that ignores its context.

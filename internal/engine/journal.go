@@ -11,8 +11,8 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/livecert/livecert/internal/logging"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A journal logs what is new in a provider. The engine's lock guards it.

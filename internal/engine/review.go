@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine/certpath"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A Review collects the conditions that hold at one moment, and finds the next

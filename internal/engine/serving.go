@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine/selector"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // fewNames is how many names are quicker to compare than to look up.

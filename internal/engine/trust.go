@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/livecert/livecert/internal/revocation"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/revocation"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // maxCANames is the room for the names of CAs in a CertificateRequest, which

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // This file has what handshakes show about the program around a provider.

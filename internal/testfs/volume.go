@@ -11,7 +11,7 @@ import (
 	"runtime"
 	"time"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 // The names of the files in a volume of a TLS Secret.

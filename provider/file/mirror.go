@@ -12,8 +12,8 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/livecert/livecert/internal/logging"
-	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/volume"
 )

@@ -15,8 +15,8 @@ import (
 	upstream "sigs.k8s.io/controller-runtime/pkg/certwatcher"
 
 	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )

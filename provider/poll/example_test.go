@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/testfs"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/poll"
 )

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/livecert/livecert/internal/podnamespace"
+	"github.com/livecert/livecert/internal/kube/podnamespace"
 )
 
 // Options says which Secrets to serve. Only Names is required.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 )
 

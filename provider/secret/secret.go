@@ -26,7 +26,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/kubewatch"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
 

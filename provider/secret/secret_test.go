@@ -10,7 +10,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
+	"github.com/livecert/livecert/internal/kube/podnamespace/podnamespacetest"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 )

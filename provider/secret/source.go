@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/kubewatch"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -25,7 +25,7 @@ import (
 
 	"github.com/livecert/livecert"
 	"github.com/livecert/livecert/cabundle"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/rotator"

@@ -4,7 +4,7 @@ import (
 	"os/exec"
 	"testing"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 

@@ -21,8 +21,8 @@ import (
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )

@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 )
 
 var suite testcluster.Suite

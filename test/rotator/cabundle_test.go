@@ -12,10 +12,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/livecert/livecert/cabundle"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/conformance"
-	testtls "github.com/livecert/livecert/internal/testing/tls"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
+	"github.com/livecert/livecert/internal/testing/testtls"
 	"github.com/livecert/livecert/provider"
 )
 

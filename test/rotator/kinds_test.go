@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
-	"github.com/livecert/livecert/internal/target"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

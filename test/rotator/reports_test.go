@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/livecert/livecert/cabundle"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"

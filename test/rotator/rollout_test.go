@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/rotator"

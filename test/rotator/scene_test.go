@@ -20,9 +20,9 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/livecert/livecert/cabundle"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/internal/testing/fleet"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
 	"github.com/livecert/livecert/internal/testing/fleet"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/livecert/livecert/internal/podnamespace/podnamespacetest"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/podnamespace/podnamespacetest"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -24,9 +24,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/conformance"
 	"github.com/livecert/livecert/internal/testing/fleet"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator"
 )

@@ -20,10 +20,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/target"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/testing/crowd"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 

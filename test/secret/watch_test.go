@@ -13,8 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 	"github.com/livecert/livecert/test/internal/rig"
@@ -48,7 +48,7 @@ func (p proxied) renew(t *testing.T) *testcerts.Cert {
 	return leaf
 }
 
-// How soon recovery comes is asserted in virtual time, in internal/kubewatch.
+// How soon recovery comes is asserted in virtual time, in internal/kube/kubewatch.
 func TestOutagesSurfaceAndClear(t *testing.T) {
 	t.Parallel()
 	reject := func(err *apierrors.StatusError, verbs ...string) func(*testcluster.Proxy) {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/internal/testing/cachange"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 )
 
 // The real cainjector is quick, so its watch of Secrets is made late. It adds to

@@ -16,7 +16,7 @@ import (
 
 	"github.com/livecert/livecert/bench/internal/rig"
 	"github.com/livecert/livecert/bench/peers/internal/upstream"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 )
 
 const (

@@ -22,8 +22,8 @@ import (
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
 	"github.com/livecert/livecert/internal/testing/fleet"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/secret"
 )

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 

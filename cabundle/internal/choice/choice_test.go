@@ -13,8 +13,8 @@ import (
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/internal/engine"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 

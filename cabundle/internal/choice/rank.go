@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A grade says how sure it is that every API server accepts a chain. Lower is better.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/cabundle/internal/record"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 const (

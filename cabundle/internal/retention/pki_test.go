@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 // The servers. The worker's certificates have only a URI.

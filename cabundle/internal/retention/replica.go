@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/cabundle/internal/record"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A Clock is one moment on a replica's two clocks.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine/selector"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // The limits of crypto/tls and crypto/rsa.

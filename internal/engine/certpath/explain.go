@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // Problem completes a sentence on why the leaf is not fit. It is empty if it is.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/provider/secret"

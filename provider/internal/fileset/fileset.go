@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/pathwalk"
 )

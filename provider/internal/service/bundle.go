@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/revocation"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/revocation"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A Bundle is a provider.Blob of CAs.

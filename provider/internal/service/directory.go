@@ -9,8 +9,8 @@ import (
 	"regexp"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // maxDirectoryWarnings bounds the warnings about one directory.

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/pemread"
+	"github.com/livecert/livecert/internal/pki/pemread"
 )
 
 // A Blob is a provider.Blob.

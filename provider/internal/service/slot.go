@@ -9,7 +9,7 @@ import (
 
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/engine/selector"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // dropNotice is how long what may be deliberate in a renewal is warned of.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/revocation"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/revocation"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // parsedTrust is what the bundles of a source say together. It is not modified

@@ -13,8 +13,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // api is the rotator's connection to the API server.

@@ -13,9 +13,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -25,7 +25,7 @@ type events struct {
 	log      logr.Logger
 	secret   types.NamespacedName
 	// standing are the findings that have had their Event.
-	standing map[protocol.FindingID]bool
+	standing map[rotation.FindingID]bool
 }
 
 // newEvents records until ctx ends.
@@ -48,16 +48,16 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 }
 
 // wrote may be called from any goroutine.
-func (e *events) wrote(secret *corev1.Secret, notice protocol.Notice) {
+func (e *events) wrote(secret *corev1.Secret, notice rotation.Notice) {
 	e.log.Info(notice.Message, "reason", string(notice.Reason), "secret", e.secret.String())
 	e.record(secret, corev1.EventTypeNormal, string(notice.Reason), notice.Message)
 }
 
 // findings makes an Event for each that is new. The provider's loop logs them.
 func (e *events) findings(secret *corev1.Secret, findings []provider.Condition) {
-	standing := make(map[protocol.FindingID]bool, len(findings))
+	standing := make(map[rotation.FindingID]bool, len(findings))
 	for _, finding := range findings {
-		id := protocol.IDOf(finding)
+		id := rotation.IDOf(finding)
 		if !standing[id] && !e.standing[id] {
 			e.record(secret, corev1.EventTypeWarning, string(finding.Reason), finding.Message)
 		}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/inject"
+	"github.com/livecert/livecert/internal/kube/inject"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/livecert/livecert/internal/kubewatch"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 const (
@@ -30,7 +30,7 @@ var errLate = errors.New("the API server has not answered yet")
 // An observer does the reading. Everything in the View was read live, or follows
 // in a selector's watch on what was, so it never goes back in time, and its order is known.
 type observer struct {
-	config *protocol.Config
+	config *rotation.Config
 	api    *api
 
 	watches kubewatch.Group
@@ -54,7 +54,7 @@ type observer struct {
 type secretObject struct {
 	*object
 	name   types.NamespacedName
-	stored *protocol.Stored
+	stored *rotation.Stored
 	writer *secretWriter
 }
 
@@ -74,7 +74,7 @@ type targetObject struct {
 	followed []*target.Revision
 }
 
-func newObserver(config *protocol.Config, api *api) *observer {
+func newObserver(config *rotation.Config, api *api) *observer {
 	o := &observer{config: config, api: api, wake: make(chan struct{}, 1), targetNamed: map[string]*targetObject{}}
 	o.main = o.watchSecret(config.Main.Secret, config.ReadMain)
 	for _, subject := range config.Extras {
@@ -89,7 +89,7 @@ func newObserver(config *protocol.Config, api *api) *observer {
 	return o
 }
 
-func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Secret) *protocol.Stored) *secretObject {
+func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Secret) *rotation.Stored) *secretObject {
 	s := &secretObject{name: name, stored: parse(nil), writer: newSecretWriter(o.config, o.api)}
 	s.object = newObject(func(ctx context.Context) reading {
 		secret, err := o.api.getSecret(ctx, name)
@@ -192,7 +192,7 @@ func (o *observer) refresh(ctx context.Context) {
 	if now.Before(o.main.retryAt) {
 		return
 	}
-	if o.skew.Abs() > protocol.Backdate && now.Sub(o.main.last.began) > skewRecheck {
+	if o.skew.Abs() > rotation.Backdate && now.Sub(o.main.last.began) > skewRecheck {
 		o.main.stale = true
 	}
 	var followed bool

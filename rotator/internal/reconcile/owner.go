@@ -17,16 +17,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 // A secretWriter stores one Secret. Its rule for owner references: one is added
 // only for an owner that is alive and to a Secret that holds nothing of others',
 // and no write fails for the sake of one.
 type secretWriter struct {
-	config *protocol.Config
+	config *rotation.Config
 	api    *api
 
 	mu sync.Mutex
@@ -39,7 +39,7 @@ type secretWriter struct {
 	blindCreates *rate.Limiter
 }
 
-func newSecretWriter(config *protocol.Config, api *api) *secretWriter {
+func newSecretWriter(config *rotation.Config, api *api) *secretWriter {
 	return &secretWriter{
 		config: config, api: api,
 		retry:        backoff.Delay{First: time.Second, Max: 5 * time.Minute},
@@ -50,7 +50,7 @@ func newSecretWriter(config *protocol.Config, api *api) *secretWriter {
 // put creates or updates secret. isFirstFill says that it has none of our data yet.
 func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (*corev1.Secret, error) {
 	if secret.ResourceVersion == "" {
-		if protocol.CheckOwnable(secret) == nil {
+		if rotation.CheckOwnable(secret) == nil {
 			secret = w.config.WithOwner(secret)
 		}
 		return w.create(ctx, secret)
@@ -100,7 +100,7 @@ func (w *secretWriter) update(ctx context.Context, secret *corev1.Secret) (*core
 // Later, the reference may be missing because the owner was deleted with
 // --cascade=orphan, and to put it back would have the Secret deleted.
 func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (stored *corev1.Secret, err error) {
-	if err = protocol.CheckOwnable(secret); err == nil {
+	if err = rotation.CheckOwnable(secret); err == nil {
 		err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
 	}
 	if err == nil || isFirstFill && apierrors.IsForbidden(err) {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -32,18 +32,18 @@ type reconciler struct {
 	access *inject.Access
 	events *events
 	// publish gets what to serve and to report, after every decision.
-	publish func(protocol.Served, protocol.Plan)
+	publish func(rotation.Served, rotation.Plan)
 
-	memory  protocol.Memory
+	memory  rotation.Memory
 	started time.Time
 	// steps are the latest that the CAs have taken. To come back to one, as when
 	// an old copy of the Secret keeps being applied, is a fight and not progress.
-	steps []protocol.Progress
+	steps []rotation.Progress
 	// planned is the write to the CA's Secret that waits for its reads, if any.
 	planned plannedWrite
 }
 
-func newReconciler(config *protocol.Config, api *api, events *events, publish func(protocol.Served, protocol.Plan)) *reconciler {
+func newReconciler(config *rotation.Config, api *api, events *events, publish func(rotation.Served, rotation.Plan)) *reconciler {
 	o := newObserver(config, api)
 	return &reconciler{
 		observer: o, events: events, publish: publish,
@@ -52,9 +52,9 @@ func newReconciler(config *protocol.Config, api *api, events *events, publish fu
 	}
 }
 
-func writePermissions(config *protocol.Config) []target.Permission {
+func writePermissions(config *rotation.Config) []target.Permission {
 	var needs []target.Need
-	for _, subject := range slices.Concat([]protocol.Subject{config.Main}, config.Extras) {
+	for _, subject := range slices.Concat([]rotation.Subject{config.Main}, config.Extras) {
 		needs = append(needs, target.SecretNeeds(subject.Secret, target.Kept)...)
 	}
 	for _, spec := range config.Targets {
@@ -94,7 +94,7 @@ func (r *reconciler) reconcile(ctx context.Context) (busy bool) {
 	}
 	r.noteProgress()
 	view, now := r.view(), time.Now()
-	plan := protocol.Decide(r.config, view, &r.memory, protocol.Time{Wall: now.Round(0), Mono: now.Sub(r.started)})
+	plan := rotation.Decide(r.config, view, &r.memory, rotation.Time{Wall: now.Round(0), Mono: now.Sub(r.started)})
 	plan.Findings = append(plan.Findings, r.warnings()...)
 	r.publish(r.memory.Served(), plan)
 	r.events.findings(view.Main.Object, plan.Findings)
@@ -103,26 +103,26 @@ func (r *reconciler) reconcile(ctx context.Context) (busy bool) {
 }
 
 func (r *reconciler) noteProgress() {
-	if step := r.main.stored.Progress(); step != (protocol.Progress{}) && !slices.Contains(r.steps, step) {
+	if step := r.main.stored.Progress(); step != (rotation.Progress{}) && !slices.Contains(r.steps, step) {
 		r.steps = append(r.steps[max(0, len(r.steps)-maxSteps):], step)
 		r.writer.Progress()
 	}
 }
 
-func (r *reconciler) view() *protocol.View {
-	secretView := func(s *secretObject) protocol.SecretView {
-		return protocol.SecretView{Stored: s.stored, Access: protocol.Access{ReadErr: s.last.err, WriteErr: r.writer.Err(s.String())}}
+func (r *reconciler) view() *rotation.View {
+	secretView := func(s *secretObject) rotation.SecretView {
+		return rotation.SecretView{Stored: s.stored, Access: rotation.Access{ReadErr: s.last.err, WriteErr: r.writer.Err(s.String())}}
 	}
-	view := &protocol.View{Main: secretView(r.main), Skew: r.skew, NamespaceLabels: r.namespaceLabels}
+	view := &rotation.View{Main: secretView(r.main), Skew: r.skew, NamespaceLabels: r.namespaceLabels}
 	for _, extra := range r.extras {
 		view.Extras = append(view.Extras, secretView(extra))
 	}
 	for _, m := range r.members() {
-		access := protocol.Access{ReadErr: m.ReadErr, WriteErr: r.writer.Err(m.Spec.String())}
+		access := rotation.Access{ReadErr: m.ReadErr, WriteErr: r.writer.Err(m.Spec.String())}
 		if access.WriteErr == nil && m.Spec.Optional() && r.writer.Waiting(m.Spec.String()) > r.lateAfter() {
 			access.WriteErr = errLate // So that it holds up no rotation.
 		}
-		view.Targets = append(view.Targets, protocol.TargetView{Spec: m.Spec, Object: m.Object, Access: access})
+		view.Targets = append(view.Targets, rotation.TargetView{Spec: m.Spec, Object: m.Object, Access: access})
 	}
 	return view
 }

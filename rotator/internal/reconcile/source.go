@@ -15,15 +15,15 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/logging"
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/protocol"
+	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
 // source presents the reconciler's results to the provider's reload loop.
 type source struct {
-	config *protocol.Config
+	config *rotation.Config
 	api    *api
 	log    logr.Logger
 
@@ -33,7 +33,7 @@ type source struct {
 }
 
 // NewSource returns the source of one replica. It makes no request before Watch.
-func NewSource(cfg *rest.Config, config *protocol.Config, log logr.Logger) (provider.Source, error) {
+func NewSource(cfg *rest.Config, config *rotation.Config, log logr.Logger) (provider.Source, error) {
 	api, err := newAPI(cfg)
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 	if log.IsZero() {
 		log = logging.Default(logr.FromContextOrDiscard(ctx))
 	}
-	r := newReconciler(s.config, s.api, newEvents(ctx, s.api, s.config.Main.Secret, log), func(served protocol.Served, plan protocol.Plan) {
+	r := newReconciler(s.config, s.api, newEvents(ctx, s.api, s.config.Main.Secret, log), func(served rotation.Served, plan rotation.Plan) {
 		if s.update(s.contentOf(served, plan)) {
 			n.Changed()
 		}
@@ -76,7 +76,7 @@ type healthOnly struct{ provider.Notifier }
 
 func (healthOnly) Changed() {}
 
-func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.Content {
+func (s *source) contentOf(served rotation.Served, plan rotation.Plan) provider.Content {
 	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts, Conditions: plan.Findings}
 	if served.NotReady != nil {
 		content.NotReady = errors.Join(served.NotReady, engine.LoadErr(content.Conditions)) // Most waits have a cause.
@@ -100,7 +100,7 @@ func (s *source) contentOf(served protocol.Served, plan protocol.Plan) provider.
 	return content
 }
 
-func pairOf(secret types.NamespacedName, pair *protocol.KeyPair) provider.Pair {
+func pairOf(secret types.NamespacedName, pair *rotation.KeyPair) provider.Pair {
 	return provider.Pair{Cert: blobOf(secret, "tls.crt", pair.CertPEM), Key: blobOf(secret, "tls.key", pair.KeyPEM)}
 }
 

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 // A plannedWrite says since when a write has been planned on that version.
@@ -18,7 +18,7 @@ type plannedWrite struct {
 // write starts those of a plan's writes that are due. A watch may lag, so none
 // goes out on the word of a read from before it was planned. All rest on the
 // CA's Secret, and a write to that Secret rests on every other object too.
-func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protocol.Plan, round time.Time) {
+func (r *reconciler) write(ctx context.Context, view *rotation.View, plan rotation.Plan, round time.Time) {
 	if !r.isDue(r.main, plan.Main) {
 		r.planned = plannedWrite{}
 	} else {
@@ -27,7 +27,7 @@ func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protoc
 		}
 		if r.othersReadSince(r.planned.since, restsOnWaits(plan.Main)) && r.readSince(round, r.main.object) {
 			r.planned = plannedWrite{}
-			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded && plan.Main.Reason != protocol.ReasonRestored)
+			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded && plan.Main.Reason != rotation.ReasonRestored)
 		}
 	}
 	r.addOwner(ctx, r.main, plan.Main)
@@ -50,11 +50,11 @@ func (r *reconciler) write(ctx context.Context, view *protocol.View, plan protoc
 }
 
 // restsOnWaits is true of the writes that a failed read would set back.
-func restsOnWaits(w *protocol.SecretWrite) bool {
-	return w.Reason == protocol.ReasonPromoted || w.Reason == protocol.ReasonPruned || w.Reason == protocol.ReasonCheckpoint
+func restsOnWaits(w *rotation.SecretWrite) bool {
+	return w.Reason == rotation.ReasonPromoted || w.Reason == rotation.ReasonPruned || w.Reason == rotation.ReasonCheckpoint
 }
 
-func (r *reconciler) isDue(s *secretObject, w *protocol.SecretWrite) bool {
+func (r *reconciler) isDue(s *secretObject, w *rotation.SecretWrite) bool {
 	if w == nil {
 		r.writer.Idle(s.String())
 		return false
@@ -62,12 +62,12 @@ func (r *reconciler) isDue(s *secretObject, w *protocol.SecretWrite) bool {
 	return r.writer.Due(s.String(), s.last.version)
 }
 
-func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *protocol.SecretWrite, isFirstFill bool) {
+func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *rotation.SecretWrite, isFirstFill bool) {
 	secret, err := w.Build()
-	isCheckpoint := w.Reason == protocol.ReasonCheckpoint
+	isCheckpoint := w.Reason == rotation.ReasonCheckpoint
 	r.start(ctx, s.object, inject.Write{
 		Object: s.String(), Version: s.last.version,
-		Routine: isCheckpoint || w.Reason == protocol.ReasonIssued, BestEffort: isCheckpoint,
+		Routine: isCheckpoint || w.Reason == rotation.ReasonIssued, BestEffort: isCheckpoint,
 		Rivals: target.SecretRivals(s.stored.Object, secret),
 		Send: func(ctx context.Context) error {
 			if err != nil {
@@ -83,7 +83,7 @@ func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *protocol
 }
 
 // addOwner gives the owner reference a write of its own, if none is planned.
-func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *protocol.SecretWrite) {
+func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *rotation.SecretWrite) {
 	if planned != nil || !r.lacksOwner(s) || !s.writer.mayTryOwner() || !r.writer.Due(s.String(), s.last.version) {
 		return
 	}
@@ -93,7 +93,7 @@ func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *pro
 		Send: func(ctx context.Context) error {
 			stored, err := s.writer.updateWithOwner(ctx, secret, false)
 			if err == nil {
-				r.events.wrote(stored, protocol.Notice{Reason: protocol.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
+				r.events.wrote(stored, rotation.Notice{Reason: rotation.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
 			}
 			return err
 		},
@@ -107,7 +107,7 @@ func (r *reconciler) lacksOwner(s *secretObject) bool {
 	return isManaged(r.main) && r.main.stored.Recorded && isManaged(s) && r.config.LacksOwner(s.stored.Object)
 }
 
-func (r *reconciler) patchTarget(ctx context.Context, m target.Member, w *protocol.BundleWrite) {
+func (r *reconciler) patchTarget(ctx context.Context, m target.Member, w *rotation.BundleWrite) {
 	secret, t := r.main.stored.Object, r.targetNamed[m.Spec.Target()]
 	write := inject.PatchWrite(r.api.targets, m, target.Patch{Changes: w.Changes}, func() { r.events.wrote(secret, w.Notice) })
 	if !t.spec.HasSelector() {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // callsAPIServer is true of a webhook that the API server calls with its own

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // hopeless returns why a bundle can verify no certificate, which takes no handshake to know.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A server is what an entry calls. For a URL, service is zero.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // files are the paths to check, and the host to check them for.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 func write(t *testing.T, parts ...[]byte) string {

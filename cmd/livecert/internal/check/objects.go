@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // pageSize is small because a CRD with its schema can have a megabyte.

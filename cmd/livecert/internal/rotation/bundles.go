@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 // searched are the kinds in which bundles are looked for. Only the replicas know their targets.
@@ -27,7 +27,7 @@ type holder struct {
 }
 
 // holders returns what it could find, and why that may not be all.
-func (c *cluster) holders(ctx context.Context, in *protocol.Inspection) (found []holder, failures []error) {
+func (c *cluster) holders(ctx context.Context, in *rotation.Inspection) (found []holder, failures []error) {
 	for _, kind := range searched {
 		namespace := metav1.NamespaceAll
 		if kind == target.ConfigMap && !c.allNamespaces {
@@ -69,7 +69,7 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) (specs []target.Spe
 // concerns is true of a bundle with one of the Secret's CAs, and of one whose
 // callers get its certificate, since that may have been wiped. An adopted CA may
 // sign for other servers too, so in their entries it counts for nothing.
-func concerns(in *protocol.Inspection, spec target.Spec, slot target.Slot) bool {
+func concerns(in *rotation.Inspection, spec target.Spec, slot target.Slot) bool {
 	if slot.Host != "" && in.Leaf != nil && in.Leaf.Cert().VerifyHostname(slot.Host) == nil {
 		return true
 	}
@@ -87,7 +87,7 @@ func (h holder) lacks(ca *x509.Certificate) bool {
 }
 
 // stale returns the CAs that it still has, although the rotator is to remove them there.
-func (h holder) stale(in *protocol.Inspection) (cas []*x509.Certificate) {
+func (h holder) stale(in *rotation.Inspection) (cas []*x509.Certificate) {
 	for _, slot := range h.slots {
 		for _, ca := range slot.Recovered {
 			if in.MustGo(ca, h.spec, slot) && !holds(cas, ca) {

@@ -22,8 +22,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 // location is the flags and the argument that both commands have.
@@ -86,7 +86,7 @@ func (l *location) connect(ctx context.Context, args []string) (_ *cluster, err 
 }
 
 // inspect fails for a Secret that is not a rotator's.
-func (c *cluster) inspect(ctx context.Context, now time.Time) (*corev1.Secret, *protocol.Inspection, error) {
+func (c *cluster) inspect(ctx context.Context, now time.Time) (*corev1.Secret, *rotation.Inspection, error) {
 	secret, err := c.typed.CoreV1().Secrets(c.secret.Namespace).Get(ctx, c.secret.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, nil, fmt.Errorf("get secret %s: %w", c.secret, err)
@@ -95,10 +95,10 @@ func (c *cluster) inspect(ctx context.Context, now time.Time) (*corev1.Secret, *
 	return secret, in, err
 }
 
-func (c *cluster) read(secret *corev1.Secret, now time.Time) (*protocol.Inspection, error) {
-	in, err := protocol.Inspect(secret, now)
+func (c *cluster) read(secret *corev1.Secret, now time.Time) (*rotation.Inspection, error) {
+	in, err := rotation.Inspect(secret, now)
 	switch {
-	case errors.Is(err, protocol.ErrDamaged):
+	case errors.Is(err, rotation.ErrDamaged):
 		return nil, fmt.Errorf("secret %s is damaged: %w", c.secret, err)
 	case err != nil:
 		return nil, fmt.Errorf("the rotator keeps no CA in secret %s: %w", c.secret, err)

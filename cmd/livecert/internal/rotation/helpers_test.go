@@ -23,7 +23,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/rotator"
 )
 

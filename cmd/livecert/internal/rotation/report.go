@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -106,7 +106,7 @@ type targetState struct {
 	Keeps []string `json:"keeps,omitempty"`
 }
 
-func newReport(secret *corev1.Secret, in *protocol.Inspection, holders []holder, events []event, now time.Time) *report {
+func newReport(secret *corev1.Secret, in *rotation.Inspection, holders []holder, events []event, now time.Time) *report {
 	r := &report{
 		Secret: secret.Namespace + "/" + secret.Name, Phase: in.Phase(), Since: in.Since, Generation: in.Generation, Emergency: in.Emergency,
 		Settle: in.Settle.String(), Overlap: in.Overlap.String(), Assumed: in.Assumed, now: now,
@@ -122,8 +122,8 @@ func newReport(secret *corev1.Secret, in *protocol.Inspection, holders []holder,
 	return r
 }
 
-func isQueued(in *protocol.Inspection, key string) bool {
-	return key == protocol.RotateAnnotation && in.Phase() != provider.PhaseSteady
+func isQueued(in *rotation.Inspection, key string) bool {
+	return key == rotation.RotateAnnotation && in.Phase() != provider.PhaseSteady
 }
 
 // annotatedAt returns the last write of whoever set the annotation, or zero.
@@ -137,11 +137,11 @@ func annotatedAt(secret *corev1.Secret, key string) time.Time {
 	return time.Time{}
 }
 
-func (r *report) addCertificates(in *protocol.Inspection) {
+func (r *report) addCertificates(in *rotation.Inspection) {
 	add := func(role string, certs ...*x509.Certificate) {
 		for _, cert := range certs {
 			r.Certificates = append(r.Certificates, certificate{
-				Role: role, SHA256: protocol.Fingerprint(cert), Subject: cert.Subject.String(), Issuer: cert.Issuer.String(),
+				Role: role, SHA256: rotation.Fingerprint(cert), Subject: cert.Subject.String(), Issuer: cert.Issuer.String(),
 				Names: trust.AltNames(cert), NotBefore: cert.NotBefore, NotAfter: cert.NotAfter, shortName: shortName(cert),
 			})
 		}
@@ -171,16 +171,16 @@ func shortName(cert *x509.Certificate) string {
 	return trust.Quote(cert.Subject.CommonName)
 }
 
-func (r *report) addTarget(in *protocol.Inspection, h holder) {
+func (r *report) addTarget(in *rotation.Inspection, h holder) {
 	t := targetState{Object: h.spec.String()}
 	var faults []string
 	for _, ca := range in.Published() {
 		if h.lacks(ca) {
-			t.Lacks, faults = append(t.Lacks, protocol.Fingerprint(ca)), append(faults, "lacks "+shortName(ca))
+			t.Lacks, faults = append(t.Lacks, rotation.Fingerprint(ca)), append(faults, "lacks "+shortName(ca))
 		}
 	}
 	for _, ca := range h.stale(in) {
-		t.Keeps, faults = append(t.Keeps, protocol.Fingerprint(ca)), append(faults, "still trusts the retired "+shortName(ca))
+		t.Keeps, faults = append(t.Keeps, rotation.Fingerprint(ca)), append(faults, "still trusts the retired "+shortName(ca))
 	}
 	if t.Behind = faults != nil; t.Behind {
 		r.Problems = append(r.Problems, t.Object+" "+strings.Join(faults, ", and "))
@@ -197,17 +197,17 @@ func (r *report) behind() (names []string) {
 	return names
 }
 
-func (r *report) addSteps(in *protocol.Inspection, events []event) {
+func (r *report) addSteps(in *rotation.Inspection, events []event) {
 	// A request that can start comes before whatever was due.
 	if i := slices.IndexFunc(r.Requests, func(q request) bool { return !q.Queued }); i >= 0 {
 		q, at := r.Requests[i], r.now
 		if !q.Since.IsZero() {
 			at = q.Since
 		}
-		if q.Annotation == protocol.RotateAnnotation && in.Since.After(at) {
+		if q.Annotation == rotation.RotateAnnotation && in.Since.After(at) {
 			at = in.Since
 		}
-		r.addStep(stage, protocol.Due{At: at, Overdue: at.Add(requestLimit)}, "a replica to take up the request")
+		r.addStep(stage, rotation.Due{At: at, Overdue: at.Add(requestLimit)}, "a replica to take up the request")
 	} else {
 		r.addStep(after(in.Phase()), in.Rotation, r.waitsFor(in, events)...)
 	}
@@ -217,7 +217,7 @@ func (r *report) addSteps(in *protocol.Inspection, events []event) {
 	slices.SortStableFunc(r.Next, func(a, b step) int { return a.At.Compare(b.At) })
 }
 
-func (r *report) addStep(what action, due protocol.Due, waitsFor ...string) {
+func (r *report) addStep(what action, due rotation.Due, waitsFor ...string) {
 	s := step{Step: what, At: due.At.UTC(), Overdue: r.now.After(due.Overdue), WaitsFor: waitsFor}
 	if s.Overdue {
 		r.Problems = append(r.Problems, fmt.Sprintf("overdue: the rotator was to %s at %s. See that a replica is running, and what it logs", what.describe(), trust.Date(s.At)))
@@ -225,7 +225,7 @@ func (r *report) addStep(what action, due protocol.Due, waitsFor ...string) {
 	r.Next = append(r.Next, s)
 }
 
-func (r *report) waitsFor(in *protocol.Inspection, events []event) (waits []string) {
+func (r *report) waitsFor(in *rotation.Inspection, events []event) (waits []string) {
 	wait := in.Rotation.At.Sub(in.Since)
 	switch in.Phase() {
 	case provider.PhaseStaged:
@@ -250,7 +250,7 @@ func (r *report) waitsFor(in *protocol.Inspection, events []event) (waits []stri
 // finish adds what holds for a damaged Secret too. Any of failures may be nil.
 func (r *report) finish(secret *corev1.Secret, events []event, failures ...error) {
 	r.Events = events[max(0, len(events)-recentEvents):]
-	r.UnknownAnnotations = protocol.UnknownAnnotations(secret.Annotations)
+	r.UnknownAnnotations = rotation.UnknownAnnotations(secret.Annotations)
 	for _, err := range failures {
 		if err != nil {
 			r.Unchecked = append(r.Unchecked, err.Error())

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 const rotateUsage = `Usage:
@@ -76,9 +76,9 @@ func (o *rotateOptions) run(ctx context.Context, in command.Invocation) (int, er
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	key, what := protocol.RotateAnnotation, "a rotation"
+	key, what := rotation.RotateAnnotation, "a rotation"
 	if o.emergency {
-		key, what = protocol.RotateEmergencyAnnotation, "an emergency rotation"
+		key, what = rotation.RotateEmergencyAnnotation, "an emergency rotation"
 	}
 	secret, state, err := c.request(ctx, key)
 	if err != nil {
@@ -87,7 +87,7 @@ func (o *rotateOptions) run(ctx context.Context, in command.Invocation) (int, er
 
 	w := newWaiter(c, key, state, o.patience, in)
 	w.say("requested", fmt.Sprintf("%s of secret %s", what, c.secret))
-	for _, unknown := range protocol.UnknownAnnotations(secret.Annotations) {
+	for _, unknown := range rotation.UnknownAnnotations(secret.Annotations) {
 		w.say("warning", unknownAnnotation(unknown))
 	}
 	if isQueued(state, key) {
@@ -102,7 +102,7 @@ func (o *rotateOptions) run(ctx context.Context, in command.Invocation) (int, er
 
 // request annotates only the version of the Secret that it found to be the
 // rotator's, and returns the Secret as it was then stored.
-func (c *cluster) request(ctx context.Context, key string) (secret *corev1.Secret, state *protocol.Inspection, err error) {
+func (c *cluster) request(ctx context.Context, key string) (secret *corev1.Secret, state *rotation.Inspection, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		now := time.Now()
 		if secret, _, err = c.inspect(ctx, now); err != nil {

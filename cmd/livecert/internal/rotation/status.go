@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 const statusUsage = `Usage:
@@ -64,7 +64,7 @@ func (c *cluster) report(ctx context.Context, now func() time.Time) (r *report, 
 	for range attempts {
 		secret, in, err := c.inspect(ctx, now())
 		switch {
-		case errors.Is(err, protocol.ErrDamaged):
+		case errors.Is(err, rotation.ErrDamaged):
 			r = &report{Secret: c.secret.String(), Problems: []string{err.Error()}, now: now()}
 			events, err := c.events(ctx)
 			r.finish(secret, events, err)

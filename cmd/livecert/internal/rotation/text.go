@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation"
 )
 
 func (r *report) text() string {
@@ -122,5 +122,5 @@ func (r *report) writeVerdict(out *strings.Builder) {
 
 func unknownAnnotation(key string) string {
 	return fmt.Sprintf("the annotation %s is unknown, and has no effect; a rotation is asked for with %s or %s",
-		trust.Quote(key), protocol.RotateAnnotation, protocol.RotateEmergencyAnnotation)
+		trust.Quote(key), rotation.RotateAnnotation, rotation.RotateEmergencyAnnotation)
 }

@@ -19,9 +19,9 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/inject"
-	"github.com/livecert/livecert/internal/protocol"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -46,7 +46,7 @@ type waiter struct {
 	began time.Time
 
 	// state is the last sound one, whose phase was first seen at changed.
-	state     *protocol.Inspection
+	state     *rotation.Inspection
 	changed   time.Time
 	withdrawn bool
 	// keepers had an old CA at the last look.
@@ -57,7 +57,7 @@ type waiter struct {
 	said      map[string]bool
 }
 
-func newWaiter(c *cluster, key string, state *protocol.Inspection, p patience, in command.Invocation) *waiter {
+func newWaiter(c *cluster, key string, state *rotation.Inspection, p patience, in command.Invocation) *waiter {
 	return &waiter{
 		cluster: c, patience: p, invocation: in, key: key, old: state.Published(), generation: state.Generation,
 		state: state, changed: time.Now(), listDelay: backoff.Delay{First: 2 * tick, Max: 15 * time.Second}, said: map[string]bool{},
@@ -159,7 +159,7 @@ func (c *cluster) watch(ctx context.Context, version string, changes chan<- chan
 
 func (w *waiter) take(c change) {
 	now, last := time.Now(), w.state
-	var state *protocol.Inspection
+	var state *rotation.Inspection
 	if c.err == nil {
 		state, c.err = w.read(c.secret, now)
 	}
@@ -280,7 +280,7 @@ func (w *waiter) sayWhereItMayRemain() {
 		w.say("note", "Field targets were not searched, nor ConfigMaps in other namespaces, which -A includes")
 	}
 	for _, ca := range w.old {
-		if !w.state.Issued(ca) && w.key != protocol.RotateEmergencyAnnotation {
+		if !w.state.Issued(ca) && w.key != rotation.RotateEmergencyAnnotation {
 			w.say("note", shortName(ca)+" was adopted, so it stays in any shared bundle that had it before: remove it there once nobody needs it")
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/livecert/livecert/internal/target"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // A rule grants its verbs on the named objects, or on all if it names none.

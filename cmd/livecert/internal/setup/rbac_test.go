@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
-	testcerts "github.com/livecert/livecert/internal/testing/certs"
-	testcluster "github.com/livecert/livecert/internal/testing/cluster"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	secretprovider "github.com/livecert/livecert/provider/secret"
 	rotatorprovider "github.com/livecert/livecert/rotator"

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // serviceCARequests are the annotations by which a Service asks OpenShift for a certificate.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A server is one program, which may stand behind several Services.

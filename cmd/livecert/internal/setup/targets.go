@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/livecert/livecert/internal/pemread"
-	"github.com/livecert/livecert/internal/target"
-	"github.com/livecert/livecert/internal/trust"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // kinds are the objects through which the API server calls a Service, with

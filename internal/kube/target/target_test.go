@@ -1,0 +1,212 @@
+package target_test
+
+import (
+	"crypto/x509"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/livecert/livecert/internal/kube/podnamespace/podnamespacetest"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+)
+
+func parse(t *testing.T, spec target.Spec, manifest string) *target.Object {
+	t.Helper()
+	u := &unstructured.Unstructured{}
+	require.NoError(t, yaml.Unmarshal([]byte(manifest), &u.Object))
+	return spec.Parse(u)
+}
+
+func named(kind target.Kind) target.Spec { return target.Named(kind, "x") }
+
+func TestParseFindsHostAndBundle(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	bundle := "caBundle: " + base64.StdEncoding.EncodeToString(ca.CertPEM())
+	const service = "service: {namespace: shop, name: hook}, "
+	conversion := func(client string) string {
+		return "spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {" + client + bundle + "}}}}"
+	}
+	for _, c := range []struct {
+		spec           target.Spec
+		manifest, host string
+	}{
+		{named(target.ValidatingWebhook), "webhooks: [{clientConfig: {" + service + bundle + "}}]", "hook.shop.svc"},
+		{named(target.MutatingWebhook), `webhooks: [{reinvocationPolicy: Never, clientConfig: {url: "https://[::1]:9443/x", ` + bundle + "}}]", "::1"},
+		{named(target.CRD), conversion(service), "hook.shop.svc"},
+		{named(target.CRD), conversion(`url: "https://convert.test/x", `), "convert.test"},
+		{named(target.APIService), "spec: {" + service + bundle + "}", "hook.shop.svc"},
+		{named(target.Provider), `spec: {url: "https://hook.shop:8090", ` + bundle + "}", "hook.shop"},
+		{target.ConfigMapKey("shop", "x", "ca.crt"), fmt.Sprintf("data: {ca.crt: %q}", ca.CertPEM()), ""},
+	} {
+		t.Run(c.spec.String(), func(t *testing.T) {
+			object := parse(t, c.spec, c.manifest)
+			require.NoError(t, object.Unusable)
+			require.Len(t, object.Slots, 1)
+			assert.Equal(t, c.host, object.Slots[0].Host)
+			assert.Equal(t, []*x509.Certificate{ca.X509}, object.Slots[0].Trusted)
+		})
+	}
+}
+
+func TestParseSaysWhyThereIsNoPlace(t *testing.T) {
+	for want, c := range map[string]struct {
+		spec     target.Spec
+		manifest string
+	}{
+		"no webhook entries":    {named(target.ValidatingWebhook), "webhooks: []"},
+		"cannot be read":        {named(target.ValidatingWebhook), "webhooks: 3"},
+		"no conversion webhook": {named(target.CRD), "spec: {conversion: {strategy: None}}"},
+		"insecureSkipTLSVerify": {named(target.APIService), "spec: {insecureSkipTLSVerify: true, service: {name: hook}}"},
+		"served locally":        {named(target.APIService), "spec: {}"},
+		"is in binaryData":      {target.ConfigMapKey("shop", "x", "ca"), "binaryData: {ca: Cg==}"},
+	} {
+		slots, err := c.spec.Select(parse(t, c.spec, c.manifest), func(string) bool { return true })
+		require.ErrorContains(t, err, want)
+		assert.Empty(t, slots, want)
+	}
+}
+
+func TestProviderPlaceholderIsAnEmptyBundle(t *testing.T) {
+	object := parse(t, named(target.Provider), "spec: {caBundle: <fill me in>}")
+	require.Len(t, object.Slots, 1)
+	assert.Empty(t, object.Slots[0].Data)
+}
+
+func TestTrustedIsWhatTheAPIServerReads(t *testing.T) {
+	hidden, plain := testcerts.NewCA("after a byte order mark"), testcerts.NewCA("plain")
+	data := slices.Concat([]byte("\xef\xbb\xbf"), hidden.CertPEM(), plain.CertPEM())
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(data)
+	require.True(t, pool.Equal(testcerts.Pool(plain)))
+
+	slot := target.NewSlot("", "", data)
+	assert.Equal(t, []*x509.Certificate{plain.X509}, slot.Trusted)
+	assert.Equal(t, []*x509.Certificate{hidden.X509, plain.X509}, slot.Recovered)
+}
+
+func TestSelect(t *testing.T) {
+	spec := named(target.ValidatingWebhook)
+	object := parse(t, spec, `webhooks:
+- {name: a, clientConfig: {url: "https://ours"}}
+- {name: b, clientConfig: {url: "https://theirs"}}
+- {name: c, clientConfig: {url: "https://ours"}}`)
+	for name, c := range map[string]struct {
+		spec                   target.Spec
+		covered, want, wantErr string
+	}{
+		"by host":         {spec, "ours", "ac", ""},
+		"none covered":    {spec, "other", "", "which call ours, theirs:"},
+		"by name":         {spec.WithEntries([]string{"b"}), "ours", "b", ""},
+		"a missing name":  {spec.WithEntries([]string{"a", "z"}), "ours", "a", "no webhook entry named z"},
+		"all":             {spec.WithAllEntries(), "other", "abc", ""},
+		"the last choice": {spec.WithAllEntries().WithEntries([]string{"c"}), "ours", "c", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			slots, err := c.spec.Select(object, func(host string) bool { return host == c.covered })
+			if c.wantErr == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, c.wantErr)
+			}
+			var names string
+			for _, slot := range slots {
+				names += slot.Name
+			}
+			assert.Equal(t, c.want, names)
+		})
+	}
+}
+
+func TestMayIntercept(t *testing.T) {
+	rule := func(operation, group, resource, scope string) string {
+		return fmt.Sprintf("rules: [{operations: [%q], apiGroups: [%q], apiVersions: [v1], resources: [%q], scope: %q}]", operation, group, resource, scope)
+	}
+	onSecrets := rule("UPDATE", "", "secrets", "*")
+	const (
+		notOurNamespace = ", namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [shop]}]}"
+		onlyGuarded     = ", namespaceSelector: {matchLabels: {guarded: all}}"
+	)
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Labels: map[string]string{"app": "shop"}}}
+	for name, c := range map[string]struct {
+		entry           string
+		namespaceLabels map[string]string
+		want            bool
+	}{
+		"updates of Secrets":        {onSecrets, nil, true},
+		"everything":                {rule("*", "*", "*", "*"), nil, true},
+		"only deletions":            {rule("DELETE", "", "secrets", "*"), nil, false},
+		"another group":             {rule("*", "apps", "*", "*"), nil, false},
+		"another resource":          {rule("*", "", "pods", "*"), nil, false},
+		"only cluster scope":        {rule("*", "*", "*", "Cluster"), nil, false},
+		"failing open":              {onSecrets + ", failurePolicy: Ignore", nil, false},
+		"our labels":                {onSecrets + ", objectSelector: {matchLabels: {app: shop}}", nil, true},
+		"other labels":              {onSecrets + ", objectSelector: {matchLabels: {app: other}}", nil, false},
+		"namespace excluded":        {onSecrets + notOurNamespace, nil, false},
+		"namespace labels unknown":  {onSecrets + onlyGuarded, nil, true},
+		"namespace lacks the label": {onSecrets + onlyGuarded, map[string]string{"a": "b"}, false},
+		"namespace has the label":   {onSecrets + onlyGuarded, map[string]string{"guarded": "all"}, true},
+	} {
+		slot := parse(t, named(target.MutatingWebhook), "webhooks: [{"+c.entry+"}]").Slots[0]
+		assert.Equal(t, c.want, slot.MayIntercept(secret, c.namespaceLabels), name)
+	}
+}
+
+func TestIsAbsence(t *testing.T) {
+	secrets := corev1.Resource("secrets")
+	assert.True(t, target.IsAbsence(apierrors.NewNotFound(secrets, "x"), "x"))
+	assert.False(t, target.IsAbsence(apierrors.NewNotFound(corev1.Resource("namespaces"), "shop"), "x"))
+	assert.False(t, target.IsAbsence(apierrors.NewGenericServerResponse(http.StatusNotFound, http.MethodGet, secrets, "x", "a proxy's page", 0, true), "x"))
+	assert.False(t, target.IsAbsence(nil, "x"))
+}
+
+func TestParseFindsTheServer(t *testing.T) {
+	slots := parse(t, named(target.ValidatingWebhook), `webhooks:
+- {failurePolicy: Ignore, clientConfig: {service: {namespace: shop, name: hook}}}
+- {clientConfig: {url: "https://hook.test/x"}}`).Slots
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "hook", Port: 443}, slots[0].Service)
+	assert.Equal(t, []bool{true, false}, []bool{slots[0].FailOpen, slots[1].FailOpen})
+	assert.Equal(t, "https://hook.test/x", slots[1].URL)
+
+	slots = parse(t, named(target.APIService), "spec: {service: {namespace: shop, name: api, port: 8443}}").Slots
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "api", Port: 8443}, slots[0].Service)
+}
+
+func TestFieldPathMustFitTheObject(t *testing.T) {
+	const manifest = "spec: {port: 1, none: [], backends: [{tls: [{ca: Cg==}, {}]}, {}]}"
+	at := func(path string) *target.Object {
+		return parse(t, target.Field(target.ConfigMap.Resource(), "", "x", strings.Fields(path)), manifest)
+	}
+	for path, want := range map[string]string{
+		"spec port":        "spec.port is not a string",
+		"spec backends ca": `spec.backends has no fields (for a list, put "*" after it`,
+		"spec * ca":        "spec is not a list",
+		"spec none * ca":   "none in the list spec.none",
+		"spec absent * ca": "none in the list spec.absent",
+	} {
+		require.ErrorContains(t, at(path).Unusable, want)
+	}
+	slots := at("spec backends * tls * ca").Slots
+	require.Len(t, slots, 2)
+	assert.Equal(t, "\n", string(slots[0].Data))
+	assert.Equal(t, "spec.backends.0.tls.1.ca", slots[1].Name)
+}
+
+func TestConfigMapDefaultsToThePodsNamespace(t *testing.T) {
+	podnamespacetest.InPod(t, "shop")
+	specs, err := target.Append(nil, target.ConfigMapKey("", "trust", "ca.crt"))
+	require.NoError(t, err)
+	_, err = target.Append(specs, target.ConfigMapKey("shop", "trust", "ca.crt"))
+	require.EqualError(t, err, "ConfigMap/shop/trust/ca.crt is listed twice")
+}

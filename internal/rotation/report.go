@@ -1,0 +1,106 @@
+package rotation
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/provider"
+)
+
+func (d *decision) reportAccess(subject Subject, secret SecretView) {
+	switch {
+	case secret.ReadErr != nil:
+		d.problem(provider.ReasonSecretFailed, subject.name(), fmt.Errorf("get secret %s: %w", subject.Secret, secret.ReadErr))
+	case secret.Refusal != nil:
+		d.problem(provider.ReasonSecretRefused, subject.name(), fmt.Errorf("refusing to manage secret %s: %w", subject.Secret, secret.Refusal))
+	case secret.WriteErr != nil:
+		d.problem(writeReason(secret.WriteErr, provider.ReasonSecretFailed), subject.name(), fmt.Errorf("write secret %s: %w", subject.Secret, secret.WriteErr))
+	}
+}
+
+func writeReason(err error, otherwise provider.Reason) provider.Reason {
+	if errors.Is(err, inject.ErrFight) {
+		return provider.ReasonWriteFight
+	}
+	return otherwise
+}
+
+func (d *decision) reportPhase() {
+	d.plan.Status.Secret = d.Main.Secret.String()
+	s := d.knownState()
+	if s == nil {
+		return
+	}
+	d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
+	if began, due := d.schedule(s); s.Phase() != provider.PhaseSteady && d.now.Wall.After(due) && !d.view.skewed() {
+		d.plan.Status.Overdue = true
+		d.warn(provider.ReasonRotationOverdue, d.Main.name(), fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that a replica stays up",
+			began.UTC().Format(time.RFC3339), s.Phase()))
+	}
+}
+
+// schedule says when the rotation began, and when its phase should long be over.
+// It goes by dates, so that a replica that has just started can tell.
+func (d *decision) schedule(s *State) (began, due time.Time) {
+	newest, bridged := s.Signer, s.Cross != nil
+	if s.Next != nil {
+		newest, bridged = s.Next, d.willCrossSign(s)
+	}
+	waits := d.Settle
+	if !bridged && !s.Emergency {
+		waits += d.Overlap
+	}
+	if s.Next == nil {
+		waits += d.pruneWait(s)
+	}
+	began = later(newest.Cert().NotBefore.Add(Backdate), s.AdoptedAt)
+	// Restarts can cost each wait once, and then half of the time.
+	return began, began.Add(3*waits + overdue)
+}
+
+// knownState falls back on memory, so that metrics outlast an outage.
+func (d *decision) knownState() *State {
+	if d.state == nil && d.memory.stored != nil {
+		return d.memory.stored.State
+	}
+	return d.state
+}
+
+func (d *decision) reportTargets() {
+	for i, t := range d.targets {
+		d.plan.Status.Targets = append(d.plan.Status.Targets,
+			provider.TargetStatus{Name: t.Spec.String(), Optional: t.Spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
+		d.reportInterception(t)
+		if t.Object != nil && t.Object.TakenList != "" {
+			d.warn(provider.ReasonListTakenOver, t.Spec.String(), fmt.Sprintf("%s: %s", t.Spec, t.Object.TakenList))
+		}
+	}
+}
+
+func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
+	switch name := t.Spec.String(); {
+	case t.ReadErr != nil:
+		d.problem(provider.ReasonTargetFailed, name, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
+		return provider.TargetFailed
+	case t.Object == nil:
+		if !t.Spec.Optional() {
+			d.problem(provider.ReasonTargetMissing, name, t.Spec.Missing())
+		}
+		return provider.TargetMissing
+	case t.WriteErr != nil:
+		d.problem(writeReason(t.WriteErr, provider.ReasonTargetFailed), name, fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
+		return provider.TargetFailed
+	case t.unusable != nil && t.Spec.Optional():
+		d.warn(provider.ReasonTargetUnusable, name, fmt.Sprintf("optional target %s: %v", t.Spec, t.unusable))
+		return provider.TargetUnusable
+	case t.unusable != nil:
+		d.problem(provider.ReasonTargetUnusable, name, fmt.Errorf("%s: %w", t.Spec, t.unusable))
+		return provider.TargetUnusable
+	case write != nil || d.state == nil:
+		return provider.TargetPending
+	default:
+		return provider.TargetInjected
+	}
+}
