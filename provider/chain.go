@@ -54,7 +54,7 @@ func chainStep(children []*engine.Result, _ time.Time) (next engine.Result, _ ti
 			if ca := cert.Path.CA; child != caSource && ca != nil && slices.ContainsFunc(child.Trust.CAs, ca.Equal) {
 				cert.CAUnlisted = true
 			}
-			if cert.Standing.Unready {
+			if cert.Priority.Unready {
 				unready = append(unready, cert)
 			} else {
 				next.Certs = append(next.Certs, cert)

@@ -113,7 +113,7 @@ func rankByIssuer(certs []engine.Cert, issuers []Issuer) {
 		if preference < 0 {
 			preference = len(issuers)
 		}
-		certs[i].Standing.Preference = preference
+		certs[i].Priority.Preference = preference
 	}
 }
 
@@ -145,7 +145,7 @@ func (o SelectOptions) limitFallback(next *engine.Result) {
 		next.Conditions = append(next.Conditions, engine.Warning(ReasonNameNotCovered, "DefaultName", fmt.Sprintf("no server certificate covers DefaultName %q", o.DefaultName)))
 	}
 	for i, cert := range next.Certs {
-		s := &next.Certs[i].Standing
+		s := &next.Certs[i].Priority
 		s.Strict = s.Strict || o.Strict
 		switch {
 		case hasDefault:

@@ -37,8 +37,8 @@ func trusts(cas ...*testcerts.Cert) *engine.Result {
 // summary has each certificate's issuer, preference and tier, and then all else.
 func summary(r engine.Result) (lines []string) {
 	for _, c := range r.Certs {
-		line := fmt.Sprintf("%s %d/%d", c.Chain[0].Issuer.CommonName, c.Standing.Preference, c.Standing.Tier)
-		if c.Standing.SkipUnknownName {
+		line := fmt.Sprintf("%s %d/%d", c.Chain[0].Issuer.CommonName, c.Priority.Preference, c.Priority.Order)
+		if c.Priority.SkipUnknownName {
 			line += " named only"
 		}
 		lines = append(lines, line)
@@ -57,7 +57,7 @@ func summary(r engine.Result) (lines []string) {
 
 func TestPureSteps(t *testing.T) {
 	doubted := fromA
-	doubted.Standing.Unready = true
+	doubted.Priority.Unready = true
 	type children = []*engine.Result
 	for name, c := range map[string]struct {
 		step     engine.Step

@@ -38,10 +38,10 @@ func (t *trustedBy) step(children []*engine.Result, now time.Time) (engine.Resul
 		newest := versions[0]
 		switch {
 		case paths == nil:
-			newest.Standing.Preference = untrusted
+			newest.Priority.Preference = untrusted
 			next.Certs = append(next.Certs, newest)
 		case served > 0:
-			newest.Standing.Preference = awaitingTrust
+			newest.Priority.Preference = awaitingTrust
 			next.Certs = append(next.Certs, newest)
 			fallthrough
 		default:
@@ -49,10 +49,10 @@ func (t *trustedBy) step(children []*engine.Result, now time.Time) (engine.Resul
 			cert.Path = cert.Path.Along(paths, "TrustedBy")
 			next.Certs = append(next.Certs, cert)
 		}
-		if newest.Standing.Preference != trusted && !unread {
+		if newest.Priority.Preference != trusted && !unread {
 			next.Conditions = append(next.Conditions, engine.Warning(ReasonAwaitingTrust, newest.Source, newest.About("is not verified by the CAs of TrustedBy")))
 		}
-		return served, newest.Standing.Preference == trusted
+		return served, newest.Priority.Preference == trusted
 	})
 	return next, t.cache.Again()
 }

@@ -23,7 +23,7 @@ type Cert struct {
 	// Chain is TLS.Certificate, parsed.
 	Chain    []*x509.Certificate
 	Path     *certpath.Path
-	Standing selector.Standing
+	Priority selector.Priority
 	// StandIns has, for each role that its usage rules out, a predecessor to fill it.
 	StandIns [len(Roles)]*Cert
 	// SelfRenewing is set if its source has a schedule of its own, and reports on that.
@@ -93,16 +93,16 @@ func Retier(certs []Cert, first int) ([]Cert, int) {
 	compare := func(a, b rank) int { return cmp.Or(a.preference-b.preference, a.tier-b.tier) }
 	ranks := make([]rank, len(certs))
 	for i, cert := range certs {
-		ranks[i] = rank{cert.Standing.Preference, cert.Standing.Tier}
+		ranks[i] = rank{cert.Priority.Preference, cert.Priority.Order}
 	}
 	slices.SortFunc(ranks, compare)
 	ranks = slices.Compact(ranks)
 
 	certs = slices.Clone(certs)
 	for i := range certs {
-		s := &certs[i].Standing
-		position, _ := slices.BinarySearchFunc(ranks, rank{s.Preference, s.Tier}, compare)
-		s.Preference, s.Tier = 0, first+position
+		s := &certs[i].Priority
+		position, _ := slices.BinarySearchFunc(ranks, rank{s.Preference, s.Order}, compare)
+		s.Preference, s.Order = 0, first+position
 	}
 	return certs, first + len(ranks)
 }

@@ -20,7 +20,7 @@ func contentChange(a, b *state) change {
 		return changedContent
 	}
 	sameRank := func(x, y Cert) bool {
-		return x.TLS == y.TLS && x.Standing == y.Standing && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
+		return x.TLS == y.TLS && x.Priority == y.Priority && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
 	}
 	// The first handshake matters only to a sole certificate, and an index is costly.
 	if a.sole != nil && a.asked != b.asked || !slices.EqualFunc(a.offered, b.offered, sameRank) {

@@ -28,7 +28,7 @@ func (p *Predecessors) Choose(certs []Cert, now time.Time, choose func(versions 
 		versions := []Cert{newest}
 		for _, older := range past[name] {
 			if older.TLS != newest.TLS && !now.After(older.Chain[0].NotAfter) {
-				older.Standing = newest.Standing
+				older.Priority = newest.Priority
 				versions = append(versions, older)
 			}
 		}

@@ -39,15 +39,15 @@ func (s *state) castRoles(used roleSet, r *Review) {
 	s.offered, s.listed = nil, nil
 	for _, c := range s.Certs {
 		var standIns, inUse []Cert
-		needed, standing := used == roleSet{}, c.Standing
+		needed, standing := used == roleSet{}, c.Priority
 		for role, old := range c.StandIns {
 			if old == nil || r.Passed(old.Chain[0].NotAfter.Add(time.Nanosecond)) {
 				needed = needed || used[role]
 				continue
 			}
 			standIn := *old
-			standIn.Standing, standIn.Logger = keptFrom(standing, 1-role), c.Logger
-			c.Standing, standIns = keptFrom(c.Standing, role), append(standIns, standIn)
+			standIn.Priority, standIn.Logger = keptFrom(standing, 1-role), c.Logger
+			c.Priority, standIns = keptFrom(c.Priority, role), append(standIns, standIn)
 			if used[role] {
 				inUse = append(inUse, standIn)
 				r.Add(c.HeldBack("lacks the usage "+certpath.UsageName(Roles[role]), old))
@@ -61,7 +61,7 @@ func (s *state) castRoles(used roleSet, r *Review) {
 	}
 }
 
-func keptFrom(s selector.Standing, role int) selector.Standing {
+func keptFrom(s selector.Priority, role int) selector.Priority {
 	s.NotServer, s.NotClient = s.NotServer || role == server, s.NotClient || role == client
 	return s
 }

@@ -42,7 +42,7 @@ func newLookup(s *state) lookup {
 	candidates := make([]selector.Candidate, len(s.offered))
 	for i := range s.offered {
 		c := &s.offered[i]
-		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.Chain, Validity: c.Path.Validity(), Standing: c.Standing}
+		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.Chain, Validity: c.Path.Validity(), Priority: c.Priority}
 	}
 	l := lookup{index: selector.New(candidates, s.clock)}
 	if l.sole = l.index.Sole(); l.sole != nil && s.asked && len(l.sole.Leaf.DNSNames) <= fewNames {
@@ -130,7 +130,7 @@ func (p *Serving) Ready(*http.Request) error {
 		if cert.Path.Fitness(now) == selector.Unfit {
 			continue
 		}
-		if !cert.Standing.Unready {
+		if !cert.Priority.Unready {
 			return nil
 		}
 		someWork = true

@@ -152,8 +152,8 @@ func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, ag
 // is served because the targets do not take p yet.
 func (r *round) yields(p *pick, picks []pick) bool {
 	return p.waitsFor != nil && slices.ContainsFunc(picks, func(fallback pick) bool {
-		ours, theirs := p.cert.Standing, fallback.cert.Standing
-		return ours.Tier < theirs.Tier && ours.Preference > theirs.Preference && slices.ContainsFunc(r.entries, func(e entry) bool {
+		ours, theirs := p.cert.Priority, fallback.cert.Priority
+		return ours.Order < theirs.Order && ours.Preference > theirs.Preference && slices.ContainsFunc(r.entries, func(e entry) bool {
 			return trust.Covers(p.cert.Chain[0], e.Host) && trust.Covers(fallback.cert.Chain[0], e.Host)
 		})
 	})

@@ -115,7 +115,7 @@ func play(t *testing.T, rows ...row) *replica {
 			require.NoError(t, r.result.NotReady, "row %d", i)
 		} else if row.unready != "" {
 			require.ErrorContains(t, r.result.NotReady, row.unready, "row %d", i)
-			require.True(t, r.result.Certs[0].Standing.Unready, "row %d", i)
+			require.True(t, r.result.Certs[0].Priority.Unready, "row %d", i)
 		}
 	}
 	return r
@@ -287,7 +287,7 @@ func TestEachCertificateIsJudgedByTheEntriesForItsHost(t *testing.T) {
 	r.wait(trust.Moment)
 	require.NoError(t, r.result.NotReady)
 	assert.Empty(t, r.result.Conditions)
-	assert.Less(t, r.result.Certs[1].Standing.Preference, r.result.Certs[0].Standing.Preference)
+	assert.Less(t, r.result.Certs[1].Priority.Preference, r.result.Certs[0].Priority.Preference)
 }
 
 func TestDatesFollowTheTargetThatEndsFirst(t *testing.T) {
@@ -318,7 +318,7 @@ func TestPreferredCertificateYieldsToAFallbackWithAWarning(t *testing.T) {
 	conditions := func(preferred, fallback cert, list ...choice.Target) (got reasons) {
 		r := newReplica()
 		r.view = choice.View{Source: sourceOf(b, preferred, fallback), Targets: named(list)}
-		r.view.Source.Certs[1].Standing.Tier = 1
+		r.view.Source.Certs[1].Priority.Order = 1
 		r.step()
 		for _, c := range r.result.Conditions {
 			got = append(got, c.Reason)

@@ -35,7 +35,7 @@ func isUnfilled(e entry) bool { return len(e.Bundle.CAs()) == 0 }
 
 func (r *round) judge(picks []pick) (j judgement) {
 	ranked := slices.SortedStableFunc(slices.Values(picks), func(a, b pick) int {
-		return cmp.Or(a.cert.Standing.Preference-b.cert.Standing.Preference, a.cert.Standing.Tier-b.cert.Standing.Tier)
+		return cmp.Or(a.cert.Priority.Preference-b.cert.Priority.Preference, a.cert.Priority.Order-b.cert.Priority.Order)
 	})
 	entries := r.entries
 	for i := range r.Targets {
@@ -116,7 +116,7 @@ func (r *round) holdReadiness(next *engine.Result, picks []pick, j judgement) {
 	}
 	next.NotReady = engine.Join(next.NotReady, waiting)
 	for i, p := range picks {
-		if next.Certs[i].Standing.Unready = true; len(obstacles) == 0 {
+		if next.Certs[i].Priority.Unready = true; len(obstacles) == 0 {
 			r.arrivals.takeAsSettled(p.anchors)
 		}
 	}

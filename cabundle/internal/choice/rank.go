@@ -100,7 +100,7 @@ func (r *round) choose(versions []engine.Cert) pick {
 		best.cert.Path = best.cert.Path.Along(best.soonest, best.soonestIn)
 	}
 	// This ranks it among the source's other certificates.
-	switch rank := &best.cert.Standing.Preference; {
+	switch rank := &best.cert.Priority.Preference; {
 	case len(concerned) == 0:
 		*rank = int(refused) + len(r.Targets)
 	case best.rejected:

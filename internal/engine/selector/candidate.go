@@ -15,14 +15,14 @@ type Candidate struct {
 	// Chain is TLS.Certificate, parsed.
 	Chain    []*x509.Certificate
 	Validity Validity
-	Standing Standing
+	Priority Priority
 }
 
-// Standing is what a certificate's source, Chain and Select have decided about
+// Priority is what a certificate's source, Chain and Select have decided about
 // it. It travels with the certificate, so those decisions survive nesting.
-type Standing struct {
-	// Preference ranks the issuer and Tier the source. Lower is better.
-	Preference, Tier int
+type Priority struct {
+	// Preference ranks the issuer and Order the source. Lower is better.
+	Preference, Order int
 	// SkipUnknownName and SkipNoName keep it from clients that asked for a
 	// name that no certificate covers, or for no name.
 	SkipUnknownName, SkipNoName bool

@@ -39,7 +39,7 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 	for i := range candidates {
 		entries[i] = &entry{Candidate: &candidates[i], key: keyTypeOf(candidates[i].TLS), position: i}
 	}
-	slices.SortStableFunc(entries, byStanding)
+	slices.SortStableFunc(entries, byPriority)
 	x.clients = meantFor(x509.ExtKeyUsageClientAuth, entries)
 	x.mixedClients = slices.ContainsFunc(x.clients, func(e *entry) bool { return e.key != x.clients[0].key })
 	for _, e := range meantFor(x509.ExtKeyUsageServerAuth, entries) {
@@ -58,9 +58,9 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 // meantFor leaves out certificates that forbid usage, unless all of them do.
 func meantFor(usage x509.ExtKeyUsage, entries []*entry) []*entry {
 	meant := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool {
-		keptFrom := e.Standing.NotServer
+		keptFrom := e.Priority.NotServer
 		if usage == x509.ExtKeyUsageClientAuth {
-			keptFrom = e.Standing.NotClient
+			keptFrom = e.Priority.NotClient
 		}
 		return keptFrom || !Allows(e.TLS.Leaf, usage)
 	})
@@ -85,10 +85,10 @@ func (x *Index) add(e *entry) {
 		// Some clients send an address as the SNI, although RFC 6066 forbids it.
 		x.exact[addr.String()] = x.exact[addr.String()].with(e)
 	}
-	if !e.Standing.SkipUnknownName {
+	if !e.Priority.SkipUnknownName {
 		x.unknownName = x.unknownName.with(e)
 	}
-	if !e.Standing.SkipNoName {
+	if !e.Priority.SkipNoName {
 		x.noName = x.noName.with(e)
 	}
 	x.all = x.all.with(e)
@@ -213,7 +213,7 @@ func (x *Index) Served() map[*tls.Certificate]bool {
 	for _, e := range x.clients {
 		leaf := e.TLS.Leaf
 		forClients := len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 || !Allows(leaf, x509.ExtKeyUsageServerAuth)
-		if forClients && e.Validity.At(now) == best.fitness && e.Standing.Preference == best.Standing.Preference {
+		if forClients && e.Validity.At(now) == best.fitness && e.Priority.Preference == best.Priority.Preference {
 			served[e.TLS] = true
 		}
 	}

@@ -32,10 +32,10 @@ func (s score) beats(other score) bool {
 		return s.fitness > other.fitness
 	case s.accepted != other.accepted:
 		return s.accepted
-	case s.Standing.Preference != other.Standing.Preference:
-		return s.Standing.Preference < other.Standing.Preference
-	case s.Standing.Tier != other.Standing.Tier:
-		return s.Standing.Tier < other.Standing.Tier
+	case s.Priority.Preference != other.Priority.Preference:
+		return s.Priority.Preference < other.Priority.Preference
+	case s.Priority.Order != other.Priority.Order:
+		return s.Priority.Order < other.Priority.Order
 	case s.wildcard != other.wildcard:
 		return other.wildcard
 	default:
@@ -43,9 +43,9 @@ func (s score) beats(other score) bool {
 	}
 }
 
-// byStanding is the order of beats without the peer and the time. An index keeps
+// byPriority is the order of beats without the peer and the time. An index keeps
 // its entries in it, so that a handshake can stop at the first that is fit.
-func byStanding(a, b *entry) int {
+func byPriority(a, b *entry) int {
 	switch x, y := (score{entry: a}), (score{entry: b}); {
 	case x.beats(y):
 		return -1
@@ -168,7 +168,7 @@ func supportsKey(hello tls.ClientHelloInfo, cert *tls.Certificate) bool {
 // ForCertificateRequest returns the certificate that a client should send. It
 // is empty if strict mode allows none.
 func (x *Index) ForCertificateRequest(request *tls.CertificateRequestInfo) *tls.Certificate {
-	if len(x.clients) == 1 && !x.clients[0].Standing.Strict {
+	if len(x.clients) == 1 && !x.clients[0].Priority.Strict {
 		return x.clients[0].TLS
 	}
 	if request == nil {
@@ -179,7 +179,7 @@ func (x *Index) ForCertificateRequest(request *tls.CertificateRequestInfo) *tls.
 	var best score
 	for _, e := range x.clients {
 		s := score{entry: e, supported: true, fitness: e.Validity.At(now), accepted: e.issuedByAny(request.AcceptableCAs)}
-		if e.Standing.Strict && !s.accepted || !s.beats(best) {
+		if e.Priority.Strict && !s.accepted || !s.beats(best) {
 			continue
 		}
 		s.supported = !x.mixedClients || keys.SupportsCertificate(e.TLS) == nil
