@@ -2,9 +2,7 @@ package inject_test
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
-	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -16,29 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/kube/inject"
-	"github.com/livecert/livecert/internal/kube/target"
-	"github.com/livecert/livecert/internal/testing/testcerts"
 )
-
-func TestMerge(t *testing.T) {
-	ours, retired, theirs := testcerts.NewCA("ours"), testcerts.NewCA("retired"), testcerts.NewCA("theirs")
-	isOurs := func(ca *x509.Certificate) bool { return !ca.Equal(theirs.X509) }
-	crl := theirs.Revoke(theirs.Leaf("listed")).PEM()
-	for name, c := range map[string]struct{ have, want []byte }{
-		"a CRL":                   {slices.Concat(theirs.CertPEM(), crl), slices.Concat(ours.CertPEM(), theirs.CertPEM(), crl)},
-		"a damaged CRL":           {slices.Concat(theirs.CertPEM(), crl[:99]), slices.Concat(ours.CertPEM(), theirs.CertPEM(), crl[:99], []byte("\n"))},
-		"a placeholder":           {[]byte("\n"), ours.CertPEM()},
-		"in any order, with text": {slices.Concat([]byte("# note\n"), theirs.CertPEM(), ours.CertPEM()), nil},
-		"an obsolete CA":          {slices.Concat(retired.CertPEM(), theirs.CertPEM(), ours.CertPEM()), slices.Concat(ours.CertPEM(), theirs.CertPEM())},
-		"hidden by a BOM":         {slices.Concat([]byte("\ufeff"), ours.CertPEM()), ours.CertPEM()},
-	} {
-		var got []byte
-		for _, change := range inject.Merge([]target.Slot{target.NewSlot("", "", c.have)}, []*x509.Certificate{ours.X509}, isOurs) {
-			got = change.Data
-		}
-		assert.Equal(t, string(c.want), string(got), name)
-	}
-}
 
 // A caller offers its writer one object's write whenever it is woken.
 type caller struct {

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -93,7 +92,7 @@ func (c *Client) WatchConfig(s Spec) kubewatch.Config[*Revision] {
 			return c.watch(ctx, s, opts)
 		},
 		OnReplace: (*Revision).giveWayTo,
-		BuiltIn:   s.kind.builtIn(),
+		BuiltIn:   s.IsBuiltIn(),
 	}
 	if s.selector != nil {
 		cfg.Selector, _ = labels.Parse(*s.selector) // Append has checked it.
@@ -111,7 +110,7 @@ func (c *Client) Read(ctx context.Context, s Spec, known ...*Revision) ([]*Revis
 		return nil, ctx.Err()
 	}
 	revisions, err := c.read(ctx, s, known)
-	if apierrors.IsNotFound(err) && !s.kind.builtIn() || IsAbsence(err, s.name) && s.selector == nil {
+	if apierrors.IsNotFound(err) && !s.IsBuiltIn() || IsAbsence(err, s.name) && s.selector == nil {
 		return nil, nil
 	}
 	return revisions, err
@@ -151,11 +150,4 @@ func IsAbsence(err error, name string) bool {
 	var status apierrors.APIStatus
 	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
 		errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name == name
-}
-
-// A Permission is one verb on an object, or on all of a resource if Name is empty.
-type Permission struct {
-	Verb            string
-	Resource        schema.GroupResource
-	Namespace, Name string
 }

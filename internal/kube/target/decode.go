@@ -10,9 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 )
@@ -46,24 +44,14 @@ func metadataOnly() form {
 	}}
 }
 
-func (s Spec) decode(data []byte) (_ *Revision, err error) {
-	u := &unstructured.Unstructured{}
-	if s.kind == CRD {
-		var crd struct {
-			Metadata map[string]any `json:"metadata"`
-			Spec     struct {
-				Conversion map[string]any `json:"conversion"`
-			} `json:"spec"`
-		}
-		err = utiljson.Unmarshal(data, &crd)
-		u.Object = map[string]any{"metadata": crd.Metadata, "spec": map[string]any{"conversion": crd.Spec.Conversion}}
-	} else {
-		err = utiljson.Unmarshal(data, &u.Object)
-	}
+func (s Spec) decode(data []byte) (*Revision, error) {
+	o, err := s.Decode(data)
 	if err != nil {
 		return nil, err
 	}
-	return s.newRevision(u), nil
+	return &Revision{member: Member{Spec: o.Spec, Object: o}, ObjectMeta: metav1.ObjectMeta{
+		Namespace: o.Spec.namespace, Name: o.Spec.name, ResourceVersion: o.ResourceVersion, Labels: o.Labels,
+	}}, nil
 }
 
 func (s Spec) decodeResult(result rest.Result) (*Revision, error) {

@@ -10,9 +10,6 @@ import (
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 )
 
-// ErrUnread is a member's ReadErr until the API server has answered.
-var ErrUnread = errors.New("it has not been read yet")
-
 // A Member is one object of a target. A target with no objects, or that could
 // not be read, has one member with no Object, so that it is never overlooked.
 type Member struct {

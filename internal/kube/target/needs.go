@@ -2,8 +2,16 @@ package target
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
+
+// A Permission is one verb on an object, or on all of a resource if Name is empty.
+type Permission struct {
+	Verb            string
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
 
 // A Use is what a provider does with an object.
 type Use int
@@ -67,7 +75,7 @@ func (u Use) needs(object Permission) []Need {
 	return needs
 }
 
-// Needs returns what that use of the target's members takes.
+// Needs returns what that use of the target's objects takes.
 func (s Spec) Needs(u Use) []Need {
 	return u.needs(Permission{Resource: s.resource.GroupResource(), Namespace: s.namespace, Name: s.name})
 }

@@ -3,24 +3,28 @@ package target
 import (
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"net/url"
+	"maps"
+	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// Reasons for an object to be unusable.
+// Values of [Object.ReadErr] that are not the API server's.
+var (
+	// ErrUnread stands until the API server has answered for the first time.
+	ErrUnread = errors.New("it has not been read yet")
+	// ErrWrongScope is wrapped for a Field that lacks the namespace which its
+	// resource needs, or has one that it cannot have.
+	ErrWrongScope = errors.New("the namespace does not fit the resource")
+)
+
+// Values of [Object.Unusable] that callers tell apart.
 var (
 	// ErrNoWebhook is for an object that needs no bundle, since nobody is called through it.
 	ErrNoWebhook = errors.New("it has no place for a CA bundle")
@@ -28,37 +32,107 @@ var (
 	ErrInsecure = errors.New("spec.insecureSkipTLSVerify is set, which rules out a caBundle: remove it")
 )
 
-// An Object is what we use of one version of an object that holds bundles.
+// An Object is one version of an object that holds bundles. A target that has no
+// object, or that could not be read, is an Object too, so it is never overlooked.
+// Nobody modifies an Object once it has been handed out.
 type Object struct {
+	// Spec names this one object, even if a selector matched it. Its String is
+	// unique among a provider's objects.
+	Spec Spec
+	// ReadErr is set unless the object, or its absence, is known.
+	ReadErr error
+	// Exists says whether the object was found. The fields below are empty otherwise.
+	Exists bool
+
 	ResourceVersion string
-	// Annotations lacks kubectl's copy of the whole object. AnnotationBytes is the
-	// size of all of them, which the API server limits.
-	Annotations     map[string]string
+	Labels          map[string]string
+	// Annotations lacks kubectl's copy of the whole object.
+	Annotations map[string]string
+	// AnnotationBytes is the size of all the annotations, which the API server limits.
 	AnnotationBytes int
+
+	Bundles []Bundle
+	// Slots is the old name of Bundles.
+	Slots []Bundle
+	// Unusable says why no bundle can be stored in the object. An insecure
+	// APIService still has a Bundle, which says what it calls.
+	Unusable error
+
 	// LastWrites changes with the object, but not with its status, which for an
 	// APIService changes with each restart. It is empty without managed fields.
 	LastWrites string
 	// LastWriter is the field manager of the latest write that left a name.
 	LastWriter string
-	Slots      []Slot
-	// Unusable says why the object has no place for a bundle.
-	Unusable error
 	// TakenList warns that our write made us the manager of someone's whole list.
 	TakenList string
 
-	labels map[string]string
-	// sameSpec is set for the kinds that keep the bundle in a spec, beside a status.
-	sameSpec []operation
+	// specTests are the JSON patch operations that fail once the spec changes. They
+	// are set for the kinds that keep the bundle in a spec, beside a status.
+	specTests []operation
 	// latest is the newest resource version at which a watch has seen the object
 	// like this, or nil once it has seen it otherwise.
 	latest *atomic.Pointer[string]
 }
 
+// Absent returns the Object of a target that is known to have no object.
+func (s Spec) Absent() *Object { return &Object{Spec: s} }
+
+// Unread returns the Object of a target that could not be read.
+func (s Spec) Unread(err error) *Object { return &Object{Spec: s, ReadErr: err} }
+
+// Objects returns those of found that count as the target's, or else [Spec.Absent].
+func (s Spec) Objects(found []*Object) []*Object {
+	objects := make([]*Object, 0, len(found))
+	for _, o := range found {
+		// Operators label all their CRDs, though only some have a conversion webhook.
+		if s.HasSelector() && errors.Is(o.Unusable, ErrNoWebhook) {
+			continue
+		}
+		objects = append(objects, o)
+	}
+	if len(objects) == 0 {
+		return []*Object{s.Absent()}
+	}
+	return objects
+}
+
+// JoinObjects lists the objects of several targets. An object that is in more
+// than one belongs to the first.
+func JoinObjects(targets ...[]*Object) []*Object {
+	if len(targets) == 1 {
+		return targets[0]
+	}
+	var joined []*Object
+	seen := map[string]bool{}
+	for _, o := range slices.Concat(targets...) {
+		if name := o.Spec.String(); !seen[name] {
+			seen[name] = true
+			joined = append(joined, o)
+		}
+	}
+	return joined
+}
+
 // WrittenByUs says whether livecert was the last to write one of the object's fields.
 func (o *Object) WrittenByUs() bool { return strings.Contains(" "+o.LastWrites, " "+FieldManager+"@") }
 
-// A Slot is one bundle field.
-type Slot struct {
+// HasSpec says whether the bundles are in a spec, so that a change of the
+// object's status need not keep a patch from landing. See [Patch.IfSameSpec].
+func (o *Object) HasSpec() bool { return o.specTests != nil }
+
+// SameButForStatus says whether two versions of an object are known to differ in
+// their status at most.
+func (o *Object) SameButForStatus(other *Object) bool {
+	return o.HasSpec() &&
+		reflect.DeepEqual(o.specTests, other.specTests) &&
+		o.LastWrites == other.LastWrites &&
+		o.AnnotationBytes == other.AnnotationBytes &&
+		maps.Equal(o.Annotations, other.Annotations) &&
+		maps.Equal(o.Labels, other.Labels)
+}
+
+// A Bundle is one caBundle field, with what the object says about its callers.
+type Bundle struct {
 	// Name is that of a webhook entry, or the path to the item of a list. It is
 	// empty where an object has only one bundle.
 	Name string
@@ -66,10 +140,16 @@ type Slot struct {
 	// empty for a ConfigMap or a Field.
 	Host    string
 	Service *Service
-	URL     string
+	// ServicePath is the URL path that is called on Service.
+	ServicePath string
+	URL         string
 	// FailOpen is set for a webhook entry whose failures are ignored.
 	FailOpen bool
+	// NeverCalled says why the API server would never call this entry, in words
+	// that can follow "since". It is empty if it would, and where the callers are unknown.
+	NeverCalled string
 
+	// Data is the field's content, decoded from base64 where it is stored that way.
 	Data []byte
 	// Trusted are the CAs that the API server finds in Data.
 	Trusted []*x509.Certificate
@@ -78,7 +158,10 @@ type Slot struct {
 	// Managers are the field managers that own the bundle, other than ours.
 	Managers []string
 
-	field   field
+	// notABundle is set if the field holds something else, which a write would destroy.
+	notABundle error
+	field      field
+	// webhook is set for an entry of a webhook configuration.
 	webhook *admissionv1.ValidatingWebhook
 }
 
@@ -88,120 +171,20 @@ type Service struct {
 	Port            int32
 }
 
-// NewSlot returns a slot that holds data.
-func NewSlot(name, host string, data []byte) Slot {
+// NewBundle returns a bundle that holds data.
+func NewBundle(name, host string, data []byte) Bundle {
 	recovered := pemread.Salvage(data)
-	return Slot{Name: name, Host: host, Data: data, Trusted: strictlyParsed(data, recovered), Recovered: recovered}
+	return Bundle{Name: name, Host: host, Data: data, Trusted: readByAPIServer(data, recovered), Recovered: recovered}
 }
 
-// strictlyParsed picks from certs those that CertPool.AppendCertsFromPEM finds in data.
-func strictlyParsed(data []byte, certs []*x509.Certificate) []*x509.Certificate {
+// IsCalled says whether anybody may verify a server with the bundle.
+func (b Bundle) IsCalled() bool { return b.NeverCalled == "" }
+
+// readByAPIServer picks from certs those that CertPool.AppendCertsFromPEM finds in data.
+func readByAPIServer(data []byte, certs []*x509.Certificate) []*x509.Certificate {
 	found := map[string]bool{}
 	for _, der := range trust.StrictBlocks(data) {
 		found[string(der)] = true
 	}
-	return slices.DeleteFunc(slices.Clone(certs), func(cert *x509.Certificate) bool { return !found[string(cert.Raw)] })
-}
-
-// Parse finds the bundles in u.
-func (s Spec) Parse(u *unstructured.Unstructured) *Object {
-	version := u.GetResourceVersion()
-	o := &Object{ResourceVersion: version, Annotations: u.GetAnnotations(), labels: u.GetLabels(), latest: &atomic.Pointer[string]{}}
-	o.latest.Store(&version)
-	for key, value := range o.Annotations {
-		o.AnnotationBytes += len(key) + len(value)
-	}
-	delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
-	switch s.kind {
-	case ValidatingWebhook, MutatingWebhook:
-		o.Slots, o.Unusable = webhookSlots(u)
-	case CRD:
-		o.Slots, o.Unusable = conversionSlots(u)
-	case APIService:
-		o.Slots, o.Unusable = apiServiceSlots(u)
-	case Provider:
-		o.Slots, o.Unusable = clientSlots(u, "spec")
-	case ConfigMap:
-		o.Slots, o.Unusable = configMapSlots(u, s.path[1])
-	case anyResource:
-		o.Slots, o.Unusable = fieldSlots(u.Object, nil, s.path, s.plain)
-	}
-	if len(o.Slots) > 0 && o.Slots[0].field.path[0] == "spec" {
-		o.sameSpec = specTests(u)
-	}
-	o.readManagers(u.Object)
-	return o
-}
-
-func webhookSlots(u *unstructured.Unstructured) ([]Slot, error) {
-	// A mutating configuration has the same fields, and one more.
-	var config admissionv1.ValidatingWebhookConfiguration
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &config); err != nil {
-		return nil, fmt.Errorf("its webhooks cannot be read: %w", err)
-	}
-	if len(config.Webhooks) == 0 {
-		return nil, fmt.Errorf("%w: it has no webhook entries", ErrNoWebhook)
-	}
-	slots := make([]Slot, len(config.Webhooks))
-	for i := range config.Webhooks {
-		webhook := &config.Webhooks[i]
-		slot := NewSlot(webhook.Name, "", webhook.ClientConfig.CABundle)
-		slot.setServer(webhook.ClientConfig)
-		slot.FailOpen = ptr.Deref(webhook.FailurePolicy, admissionv1.Fail) == admissionv1.Ignore
-		slot.field, slot.webhook = field{path: []string{"webhooks", strconv.Itoa(i), "clientConfig", "caBundle"}}, webhook
-		slots[i] = slot
-	}
-	return slots, nil
-}
-
-func conversionSlots(u *unstructured.Unstructured) ([]Slot, error) {
-	if strategy, _, _ := unstructured.NestedString(u.Object, "spec", "conversion", "strategy"); strategy != "Webhook" {
-		return nil, fmt.Errorf("%w: it has no conversion webhook (spec.conversion.strategy is not Webhook)", ErrNoWebhook)
-	}
-	return clientSlots(u, "spec", "conversion", "webhook", "clientConfig")
-}
-
-func apiServiceSlots(u *unstructured.Unstructured) ([]Slot, error) {
-	if insecure, _, _ := unstructured.NestedBool(u.Object, "spec", "insecureSkipTLSVerify"); insecure {
-		return nil, ErrInsecure
-	}
-	if name, _, _ := unstructured.NestedString(u.Object, "spec", "service", "name"); name == "" {
-		return nil, fmt.Errorf("%w: it is served locally (spec.service is not set)", ErrNoWebhook)
-	}
-	return clientSlots(u, "spec")
-}
-
-// clientSlots reads the caBundle under path, and the service or url beside it.
-func clientSlots(u *unstructured.Unstructured, path ...string) ([]Slot, error) {
-	slots, err := fieldSlots(u.Object, nil, append(path, "caBundle"), false)
-	if err != nil {
-		return nil, err
-	}
-	fields, _, _ := unstructured.NestedMap(u.Object, path...)
-	delete(fields, "caBundle") // A Provider's may be a placeholder, which is no base64.
-	var client admissionv1.WebhookClientConfig
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &client); err != nil {
-		return nil, fmt.Errorf("%s cannot be read: %w", strings.Join(path, "."), err)
-	}
-	slots[0].setServer(client)
-	return slots, nil
-}
-
-func (s *Slot) setServer(client admissionv1.WebhookClientConfig) {
-	if service := client.Service; service != nil {
-		s.Service = &Service{Namespace: service.Namespace, Name: service.Name, Port: ptr.Deref(service.Port, 443)}
-		s.Host = service.Name + "." + service.Namespace + ".svc"
-		return
-	}
-	s.URL = ptr.Deref(client.URL, "")
-	if parsed, err := url.Parse(s.URL); err == nil {
-		s.Host = parsed.Hostname()
-	}
-}
-
-func configMapSlots(u *unstructured.Unstructured, key string) ([]Slot, error) {
-	if _, found, _ := unstructured.NestedString(u.Object, "binaryData", key); found {
-		return nil, fmt.Errorf("key %s is in binaryData: move it to data", key)
-	}
-	return fieldSlots(u.Object, nil, []string{"data", key}, true)
+	return trust.Filter(certs, func(cert *x509.Certificate) bool { return found[string(cert.Raw)] })
 }

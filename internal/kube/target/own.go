@@ -57,7 +57,7 @@ func (own Own) WhyDeferred(m Member, intercepting string) string {
 // convert. A conversion that fails shows as a 500, as a 429 from a watch cache
 // that cannot fill, or as no answer at all.
 func (own Own) Converting(m Member) bool {
-	if m.ReadErr == nil || errors.Is(m.ReadErr, ErrUnread) || errors.Is(m.ReadErr, errWrongScope) {
+	if m.ReadErr == nil || errors.Is(m.ReadErr, ErrUnread) || errors.Is(m.ReadErr, ErrWrongScope) {
 		return false
 	}
 	var status apierrors.APIStatus
@@ -74,7 +74,7 @@ func (own Own) Intercepting(m Member) string {
 	}
 	isEmpty := !slices.ContainsFunc(m.Object.Slots, func(slot Slot) bool { return len(slot.Trusted) > 0 })
 	for _, slot := range own.admitting {
-		if may, certain := slot.interceptsUpdate(m); may && (certain || isEmpty) {
+		if may, certain := slot.interceptsUpdate(Of(m)); may && (certain || isEmpty) {
 			return slot.Name
 		}
 	}

@@ -2,115 +2,78 @@ package target
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"reflect"
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // FieldManager owns every field that this module writes.
 const FieldManager = "livecert"
 
-// ErrChanged is wrapped by the error of a patch that lost a race: a read has
-// shown that the object is no longer the one that the patch was made for.
-var ErrChanged = errors.New("the object has changed")
-
-// A Patch is one write to a member.
+// A Patch is one write to an object. It is sent as a JSON patch, which touches no
+// other field and, unlike server-side apply, can never create the object.
 type Patch struct {
 	Changes []Change
 	// Annotations are set along with the bundles. An empty value removes its key.
 	Annotations map[string]string
 }
 
-// A Change is the new content of a slot.
+// A Change is the new content of a bundle.
 type Change struct {
-	Slot Slot
-	Data []byte
+	Bundle Bundle
+	Data   []byte
 }
 
 // Alters says whether p would make any difference to o.
 func (p Patch) Alters(o *Object) bool { return len(p.Changes) > 0 || len(p.annotate(o)) > 0 }
 
-// Patch applies p if the object is still as m has it, and fails with
-// [ErrChanged] if not. It uses a JSON patch, which touches no other field and,
-// unlike server-side apply, can never create the object.
-//
-// Changes outside an object's spec are no conflict. An unavailable APIService
-// can get a new status faster than we can read and write, until it has our CA.
-func (c *Client) Patch(ctx context.Context, m Member, p Patch) error {
-	version := m.Object.latestVersion()
-	err := c.patchIf(ctx, m, p, newOperation("replace", []string{"metadata", "resourceVersion"}, version))
-	isSame := func(now *Object) bool { return now.ResourceVersion == version }
-
-	if apierrors.IsConflict(err) && m.Object.sameSpec != nil {
-		isSame = func(now *Object) bool { return reflect.DeepEqual(p.tests(now), p.tests(m.Object)) }
-		if c.hasChanged(ctx, m.Spec, isSame) {
-			return m.changed()
-		}
-		err = c.patchIf(ctx, m, p, p.tests(m.Object)...)
-	}
-	// A failed test is "invalid" to the server. So is a patch for an entry that
-	// has since gone, because it applies a patch before it compares versions. And
-	// a webhook or a proxy can answer with any code, so only a read can tell.
-	if (apierrors.IsConflict(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err)) && c.hasChanged(ctx, m.Spec, isSame) {
-		return m.changed()
-	}
-	return err
+// IfVersion returns the JSON patch that applies p to o, on condition that the
+// stored object has that resource version.
+func (p Patch) IfVersion(o *Object, resourceVersion string) []byte {
+	return p.encode(o, newOperation("replace", []string{"metadata", "resourceVersion"}, resourceVersion))
 }
 
-// changed returns an error that is both ErrChanged and a conflict.
-func (m Member) changed() error {
-	return fmt.Errorf("%w: %w", ErrChanged, apierrors.NewConflict(m.Spec.resource.GroupResource(), m.Spec.name, errors.New("read it again")))
+// IfSameSpec returns the JSON patch that applies p to o, on condition that the
+// stored object has the same spec, and the same values for p's annotations. An
+// unavailable APIService can get a new status faster than we can read and write,
+// until it has our CA. It is only for an object of which [Object.HasSpec] is true.
+func (p Patch) IfSameSpec(o *Object) []byte { return p.encode(o, p.tests(o)...) }
+
+// StillApplies says whether the condition of IfSameSpec(was) holds for now.
+func (p Patch) StillApplies(was, now *Object) bool {
+	return reflect.DeepEqual(p.tests(was), p.tests(now))
 }
 
-// hasChanged is false if the object cannot be read.
-func (c *Client) hasChanged(ctx context.Context, s Spec, isSame func(*Object) bool) bool {
-	now, err := c.Read(ctx, s)
-	return err == nil && (len(now) == 0 || !isSame(now[0].member.Object))
-}
-
-func (c *Client) patchIf(ctx context.Context, m Member, p Patch, conditions ...operation) error {
-	ops := slices.Concat(conditions, p.annotate(m.Object))
+func (p Patch) encode(o *Object, conditions ...operation) []byte {
+	ops := slices.Concat(conditions, p.annotate(o))
 	for _, change := range p.Changes {
-		ops = append(ops, change.Slot.field.set(change.Data)...)
+		ops = append(ops, change.Bundle.field.set(change.Data)...)
 	}
 	body, _ := json.Marshal(ops) // Its parts are JSON already.
-	request := c.request(http.MethodPatch, m.Spec).Name(m.Spec.name).Param("fieldManager", FieldManager)
-	if m.Spec.kind == anyResource {
-		request.Param("fieldValidation", metav1.FieldValidationStrict) // Or a misspelt path is dropped in silence.
-	}
-	stored, err := m.Spec.decodeResult(request.SetHeader("Content-Type", string(types.JSONPatchType)).Body(body).Do(ctx))
-	if err != nil {
-		return err
-	}
-	return p.checkKept(stored.member.Object)
+	return body
 }
 
-// checkKept finds a change that the API server accepted, but did not store.
-func (p Patch) checkKept(stored *Object) error {
+// CheckKept takes the API server's answer to p, and fails if a change was
+// accepted but not stored.
+func (p Patch) CheckKept(stored *Object) error {
 	for _, change := range p.Changes {
-		path := change.Slot.field.path
-		isAsBefore := func(slot Slot) bool {
-			return slices.Equal(slot.field.path, path) && bytes.Equal(slot.Data, change.Slot.Data)
+		before := change.Bundle
+		isAsBefore := func(b Bundle) bool {
+			return slices.Equal(b.field.path, before.field.path) && bytes.Equal(b.Data, before.Data)
 		}
-		if bytes.Equal(change.Data, change.Slot.Data) || !slices.ContainsFunc(stored.Slots, isAsBefore) {
+		if bytes.Equal(change.Data, before.Data) || !slices.ContainsFunc(stored.Bundles, isAsBefore) {
 			continue
 		}
 		why := "a mutating webhook or policy undoes it, or the resource does not store that field: exempt the field, or choose another"
-		if path[0] == "status" {
+		if before.field.path[0] == "status" {
 			why = "status is a subresource, which only the object's controller writes: choose a field outside status"
 		}
-		return fmt.Errorf("the API server accepts the write to %s but drops it, because %s", strings.Join(path, "."), why)
+		return fmt.Errorf("the API server accepts the write to %s but drops it, because %s", before.field, why)
 	}
 	return nil
 }
@@ -119,15 +82,16 @@ func annotationPath(key ...string) []string {
 	return append([]string{"metadata", "annotations"}, key...)
 }
 
+// annotate returns the operations that give o the annotations of p.
 func (p Patch) annotate(o *Object) []operation {
 	var ops []operation
 	for _, key := range slices.Sorted(maps.Keys(p.Annotations)) {
-		value, op := p.Annotations[key], "add"
-		if value == "" {
-			op = "remove"
-		}
-		if value != o.Annotations[key] {
-			ops = append(ops, newOperation(op, annotationPath(key), value))
+		switch value := p.Annotations[key]; value {
+		case o.Annotations[key]:
+		case "":
+			ops = append(ops, newOperation("remove", annotationPath(key), value))
+		default:
+			ops = append(ops, newOperation("add", annotationPath(key), value))
 		}
 	}
 	if ops != nil && o.Annotations == nil {
@@ -139,7 +103,7 @@ func (p Patch) annotate(o *Object) []operation {
 // tests returns the operations that fail once anything that p rests on has
 // changed. A test for null passes where there is no such key.
 func (p Patch) tests(o *Object) []operation {
-	ops := slices.Clone(o.sameSpec)
+	ops := slices.Clone(o.specTests)
 	if p.Annotations != nil && o.Annotations == nil {
 		return append(ops, newOperation("test", annotationPath(), o.Annotations))
 	}

@@ -2,12 +2,9 @@ package target
 
 import (
 	"cmp"
-	"maps"
-	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -23,33 +20,16 @@ type Revision struct {
 // DeepCopyObject returns r, which is never modified once it has been handed out.
 func (r *Revision) DeepCopyObject() runtime.Object { return r }
 
-func (s Spec) newRevision(u *unstructured.Unstructured) *Revision {
-	member := Member{Spec: s, Object: s.Parse(u)}
-	if s.selector != nil {
-		member.Spec.namespace, member.Spec.name = u.GetNamespace(), u.GetName()
-		member.Spec.selector, member.Spec.matchedBy = nil, s.String()
-	}
-	member.Spec.id = member.Spec.String()
-	return &Revision{member: member, ObjectMeta: metav1.ObjectMeta{
-		Namespace: u.GetNamespace(), Name: u.GetName(), ResourceVersion: u.GetResourceVersion(), Labels: member.Object.labels,
-	}}
-}
-
 // giveWayTo hands r's Object on to next if at most the status has changed, and
 // marks it as outdated otherwise.
 func (r *Revision) giveWayTo(next *Revision) {
 	old := r.member.Object
-	if next != nil && (sameVersion(r, next) || old.sameButForStatus(next.member.Object)) {
+	if next != nil && (sameVersion(r, next) || old.SameButForStatus(next.member.Object)) {
 		old.latest.Store(next.member.Object.latest.Load())
 		next.member.Object = old
 	} else {
 		old.latest.Store(nil)
 	}
-}
-
-func (o *Object) sameButForStatus(other *Object) bool {
-	return o.sameSpec != nil && reflect.DeepEqual(o.sameSpec, other.sameSpec) && o.LastWrites == other.LastWrites &&
-		o.AnnotationBytes == other.AnnotationBytes && maps.Equal(o.Annotations, other.Annotations) && maps.Equal(o.labels, other.labels)
 }
 
 // Outdated says whether the watch that brought o has seen it change or go.

@@ -3,7 +3,6 @@ package target
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -11,13 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-var errWrongScope = errors.New("the namespace does not fit the resource")
-
 // checkScope refuses a Field that lacks the namespace its resource needs, or has
 // one that it cannot have. To both, the API server only says "not found". If
 // discovery does not tell, the request that follows will say what is wrong.
 func (c *Client) checkScope(ctx context.Context, s Spec) error {
-	if s.kind != anyResource || s.matchedBy != "" {
+	if s.kind != anyResource || s.selectedBy != "" {
 		return nil
 	}
 	if _, ok := c.scoped.Load(s.String()); ok {
@@ -30,9 +27,9 @@ func (c *Client) checkScope(ctx context.Context, s Spec) error {
 	switch i := slices.IndexFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == s.resource.Resource }); {
 	case i < 0:
 	case served.APIResources[i].Namespaced && s.namespace == "" && s.selector == nil:
-		return fmt.Errorf("%w: %s is namespaced, so give Field the object's namespace", errWrongScope, s.resource.GroupResource())
+		return fmt.Errorf("%w: %s is namespaced, so give Field the object's namespace", ErrWrongScope, s.resource.GroupResource())
 	case !served.APIResources[i].Namespaced && s.namespace != "":
-		return fmt.Errorf("%w: %s is cluster-scoped, so give Field an empty namespace", errWrongScope, s.resource.GroupResource())
+		return fmt.Errorf("%w: %s is cluster-scoped, so give Field an empty namespace", ErrWrongScope, s.resource.GroupResource())
 	default:
 		c.scoped.Store(s.String(), true)
 	}

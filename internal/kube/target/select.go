@@ -7,14 +7,31 @@ import (
 	"strings"
 )
 
-var errNotCovered = errors.New("the certificate covers none of its webhook entries")
+// Slot is the old name of Bundle.
+type Slot = Bundle
+
+// NewSlot is the old name of NewBundle.
+func NewSlot(name, host string, data []byte) Slot { return NewBundle(name, host, data) }
+
+// Of returns m as one Object.
+func Of(m Member) *Object {
+	if m.Object == nil || m.ReadErr != nil {
+		return m.Spec.Unread(m.ReadErr)
+	}
+	o := *m.Object
+	o.Spec, o.Exists = m.Spec, true
+	if o.Bundles == nil {
+		o.Bundles = o.Slots
+	}
+	return &o
+}
 
 // Select returns the slots of o that s means. Unless s says otherwise, those of
 // a webhook configuration, and of whatever a selector matched, are the ones whose
 // host is covered. The error says what s asked for in vain; there may be slots
 // beside it.
 func (s Spec) Select(o *Object, covered func(host string) bool) ([]Slot, error) {
-	byHost := s.kind.hasEntries() || s.matchedBy != ""
+	byHost := s.kind.hasEntries() || s.selectedBy != ""
 	if o.Unusable != nil || !byHost || s.allEntries {
 		return o.Slots, o.Unusable
 	}
@@ -53,19 +70,19 @@ func (s Spec) Select(o *Object, covered func(host string) bool) ([]Slot, error) 
 func ExcuseForeign(members []Member, covered func(host string) bool) []Member {
 	hasOurs, foreign := map[string]bool{}, []int(nil)
 	for i, m := range members {
-		if m.Spec.matchedBy == "" || m.Object == nil {
+		if m.Spec.selectedBy == "" || m.Object == nil {
 			continue
 		}
 		if _, err := m.Spec.Select(m.Object, covered); errors.Is(err, errNotCovered) {
 			foreign = append(foreign, i)
 		} else {
-			hasOurs[m.Spec.matchedBy] = true
+			hasOurs[m.Spec.selectedBy] = true
 		}
 	}
 	members = slices.Clone(members)
 	for _, i := range foreign {
 		spec := &members[i].Spec
-		spec.optional = spec.optional || hasOurs[spec.matchedBy]
+		spec.optional = spec.optional || hasOurs[spec.selectedBy]
 	}
 	return members
 }

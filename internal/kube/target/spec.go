@@ -1,21 +1,12 @@
-// Package target knows where Kubernetes objects keep their CA bundles, and how
-// to read, watch and patch them.
-//
-// A [Spec] stands for a set of objects, its members: the one with a name, or all
-// that match a label selector. Each [Member] has a [Slot] for each bundle.
 package target
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/livecert/livecert/internal/kube/podnamespace"
 )
 
 // A Kind is a type of object that holds CA bundles.
@@ -48,25 +39,23 @@ func (k Kind) Resource() schema.GroupVersionResource { return resources[k] }
 
 func (k Kind) hasEntries() bool { return k == ValidatingWebhook || k == MutatingWebhook }
 
-// builtIn says whether every cluster has the resource. Where it does not, a
-// missing resource is a missing object.
-func (k Kind) builtIn() bool { return k != Provider && k != anyResource }
-
-// A Spec names objects and the bundles in them. Its fields are unexported
+// A Spec is a target as the user gave it. It names one object, or all that match
+// a label selector, and says where their bundles are. Its fields are unexported
 // because cabundle.Target is defined as a Spec.
 type Spec struct {
 	kind            Kind
 	resource        schema.GroupVersionResource
 	namespace, name string
-	// selector, if set, stands in for name.
+	// selector is set in place of name.
 	selector *string
-	// matchedBy, in the spec of a selector's member, is the String of that target.
-	matchedBy string
-	// id is the String of a member's spec, which is asked for all the time.
+	// selectedBy is set in the spec of an object that a selector matched. It is
+	// the String of that selector's spec.
+	selectedBy string
+	// id caches String in the spec of an [Object], where it is asked for all the time.
 	id string
-	// path leads to the bundle of a ConfigMap or a Field. plain says that the
-	// bundle is PEM as it is, and not in base64.
-	path  []string
+	// path leads to the bundle of a ConfigMap or a Field.
+	path []string
+	// plain says that the bundle is PEM as it is, and not in base64.
 	plain bool
 
 	optional bool
@@ -110,31 +99,74 @@ func (s Spec) AsOptional() Spec {
 
 // WithEntries returns a copy of s that means the named webhook entries.
 func (s Spec) WithEntries(names []string) Spec {
-	s.entries, s.allEntries = append([]string{}, names...), false
+	s.entries = append([]string{}, names...) // Never nil, so that Append can refuse an empty list.
+	s.allEntries = false
 	return s
 }
 
 // WithAllEntries returns a copy of s that means every webhook entry.
 func (s Spec) WithAllEntries() Spec {
-	s.entries, s.allEntries = nil, true
+	s.entries = nil
+	s.allEntries = true
 	return s
 }
 
 // Optional says whether the object need not exist.
 func (s Spec) Optional() bool { return s.optional }
 
+// Kind returns the kind of the objects. That of every [Field] is the same.
+func (s Spec) Kind() Kind { return s.kind }
+
+// IsField says whether s was made by [Field].
+func (s Spec) IsField() bool { return s.kind == anyResource }
+
+// IsBuiltIn says whether every cluster has the resource. For any other, a
+// resource that is not installed counts as a missing object.
+func (s Spec) IsBuiltIn() bool { return s.kind != Provider && s.kind != anyResource }
+
 // Resource is where the API server keeps the objects.
 func (s Spec) Resource() schema.GroupVersionResource { return s.resource }
+
+// Namespace is empty for a cluster-scoped resource, and for a selector over all namespaces.
+func (s Spec) Namespace() string { return s.namespace }
+
+// Name is empty if s has a selector.
+func (s Spec) Name() string { return s.name }
 
 // HasSelector says whether s means all the objects with some labels.
 func (s Spec) HasSelector() bool { return s.selector != nil }
 
-// Target returns the String of the target that a member belongs to.
+// Selector returns the label selector of a spec that [Append] has accepted, or nil.
+func (s Spec) Selector() labels.Selector {
+	if s.selector == nil {
+		return nil
+	}
+	selector, _ := labels.Parse(*s.selector) // Append has checked it.
+	return selector
+}
+
+// IsSelected says whether s names one of the objects that a selector matched.
+func (s Spec) IsSelected() bool { return s.selectedBy != "" }
+
+// Target returns the String of the target that the user gave, which for a
+// selected object is the selector.
 func (s Spec) Target() string {
-	if s.matchedBy != "" {
-		return s.matchedBy
+	if s.IsSelected() {
+		return s.selectedBy
 	}
 	return s.String()
+}
+
+// forObject returns the spec of one object that s stands for.
+func (s Spec) forObject(namespace, name string) Spec {
+	if s.selector != nil {
+		s.selectedBy = s.String()
+		s.selector = nil
+		s.namespace = namespace
+		s.name = name
+	}
+	s.id = s.String()
+	return s
 }
 
 // String identifies the target in messages and metrics.
@@ -165,65 +197,4 @@ func (s Spec) Missing() error {
 		return fmt.Errorf("%s matches no object that has a place for a CA bundle", s)
 	}
 	return fmt.Errorf("%s does not exist", s)
-}
-
-// Append adds s to specs, with its default namespace filled in. It refuses a
-// spec that is there already, or that no object can match.
-func Append(specs []Spec, s Spec) (_ []Spec, err error) {
-	if s.kind == ConfigMap {
-		if s.namespace, err = podnamespace.Resolve(s.namespace); err != nil {
-			return nil, fmt.Errorf("%s: the namespace %w", s, err)
-		}
-	}
-	if s.kind == "" {
-		return nil, errors.New("the target is empty: make it with a function such as cabundle.ValidatingWebhook")
-	}
-	for _, check := range []func() error{s.checkObjects, s.checkBundles} {
-		if err := check(); err != nil {
-			return nil, fmt.Errorf("%s: %w", s, err)
-		}
-	}
-	if slices.ContainsFunc(specs, func(other Spec) bool { return other.String() == s.String() }) {
-		return nil, fmt.Errorf("%s is listed twice", s)
-	}
-	return append(specs, s), nil
-}
-
-func (s Spec) checkObjects() error {
-	if problems := validation.IsDNS1123Label(s.namespace); s.namespace != "" && len(problems) > 0 {
-		return fmt.Errorf("namespace %q: %s", s.namespace, problems[0])
-	}
-	switch {
-	case s.resource.Version == "" || len(validation.IsDNS1123Label(s.resource.Resource)) > 0:
-		return errors.New(`the resource needs a version and its plural name in lower case, such as "v1" and "secrets"`)
-	case s.selector == nil && (s.name == "" || s.name == "." || s.name == ".." || strings.ContainsAny(s.name, "/% ")):
-		return fmt.Errorf("%q is not an object's name", s.name)
-	case s.selector == nil:
-		return nil
-	case s.name != "":
-		return fmt.Errorf("with Matching, the name must be empty, not %q", s.name)
-	}
-	selector, err := labels.Parse(*s.selector)
-	if err == nil && selector.Empty() {
-		return errors.New("an empty selector would match every object")
-	}
-	return err
-}
-
-func (s Spec) checkBundles() error {
-	switch {
-	case (s.entries != nil || s.allEntries) && !s.kind.hasEntries():
-		return errors.New("only webhook configurations have entries")
-	case s.entries != nil && len(s.entries) == 0:
-		return errors.New("Entries needs at least one name") //nolint:staticcheck // It is a method's name.
-	case s.kind == ConfigMap:
-		if problems := validation.IsConfigMapKey(s.path[1]); len(problems) > 0 {
-			return fmt.Errorf("key %q: %s", s.path[1], problems[0])
-		}
-	case s.kind != anyResource && s.plain:
-		return errors.New("only a Field can hold plain PEM")
-	case s.kind == anyResource && (len(s.path) == 0 || slices.Contains(s.path, "") || strings.Contains(s.path[0], ".")):
-		return errors.New(`give the path as one argument for each field, such as "spec", "caBundle"`)
-	}
-	return nil
 }

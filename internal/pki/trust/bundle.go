@@ -3,7 +3,6 @@ package trust
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"slices"
 )
 
 // A Bundle is the CAs that a client trusts. The zero value is an empty bundle.
@@ -56,16 +55,4 @@ func NewPool(certs []*x509.Certificate) *x509.CertPool {
 		pool.AddCert(cert)
 	}
 	return pool
-}
-
-// Union keeps the order of first appearance, and drops repeats.
-func Union(lists ...[]*x509.Certificate) (all []*x509.Certificate) {
-	seen := map[string]bool{}
-	for _, cert := range slices.Concat(lists...) {
-		if !seen[string(cert.Raw)] {
-			seen[string(cert.Raw)] = true
-			all = append(all, cert)
-		}
-	}
-	return all
 }
