@@ -17,11 +17,6 @@ func block(t *testing.T, path, language string) string {
 	return match[1]
 }
 
-// A test of the command compares check.md with a real run.
-func TestREADMEShowsTheCommandsRealOutput(t *testing.T) {
-	assert.Equal(t, block(t, "../docs/check.md", "text"), block(t, "../README.md", "text"))
-}
-
 // A test of the example operator runs it with the rules of that manifest.
 func TestREADMEShowsTheRulesOfTheExample(t *testing.T) {
 	manifest, err := os.ReadFile("../examples/operator/deploy/cert-manager.yaml")

@@ -12,8 +12,8 @@ import (
 	"github.com/livecert/livecert/cmd/livecert/internal/setup"
 )
 
-var commands = []command.Command{setup.Command(os.Stdin), check.Command(), rotation.Status(), rotation.Rotate()}
-
 func main() {
-	os.Exit(command.Main(context.Background(), os.Args, os.Stdout, os.Stderr, commands...))
+	code := command.Main(context.Background(), os.Args, os.Stdout, os.Stderr,
+		setup.Command(os.Stdin), check.Command(), rotation.Status(), rotation.Rotate())
+	os.Exit(code)
 }

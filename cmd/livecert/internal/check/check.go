@@ -6,103 +6,119 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
-const usage = `Usage:
-  %[1]s check                  every admission webhook, CRD conversion and APIService
-  %[1]s check KIND[/NAME]...   such as validatingwebhookconfiguration/shop-hooks
-  %[1]s check KIND NAME...     such as crd orders.shop.example.com
-  %[1]s check --cert FILE [--key FILE] [--ca FILE] [--host NAME]   files, no cluster
+const help = `Say why the API server refuses a webhook's certificate, and what to do about it.
+
+It reads the caBundle of each admission webhook, CRD conversion and APIService as
+the API server does, and shakes hands with each ready endpoint, up to 32 at once.
+It judges certificates, and not the API server's route to them. It only reads.
 
 It exits with 1 for a problem, with 2 if there is none but something could not
-be checked or the usage is wrong, and otherwise with 0.
-`
+be checked or the usage is wrong, and otherwise with 0.`
+
+const example = `  livecert check                # every admission webhook, CRD conversion and APIService
+  livecert check -n shop        # those that call a Service in that namespace
+  livecert check validatingwebhookconfiguration/shop-hooks
+  livecert check crd orders.shop.example.com
+  livecert check --cert tls.crt --key tls.key --ca ca.crt --host hooks.shop.svc   # no cluster`
 
 type options struct {
 	connection command.Connection
 	timeout    time.Duration
 	direct     bool
 	files      files
-	output     string
-	objects    []selection
+	output     command.Format
 }
 
 type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Command returns the subcommand.
-func Command() command.Command { return dialing(new(net.Dialer).DialContext) }
+func Command() *cobra.Command {
+	return newCommand(new(net.Dialer).DialContext)
+}
 
-func dialing(dial dialFunc) command.Command {
-	return command.Command{
-		Name: "check", Summary: "Say why the API server refuses a webhook's certificate.", Usage: usage,
-		Bind: func(flags *pflag.FlagSet) command.Run {
-			var o options
-			o.bind(flags)
-			return func(ctx context.Context, in command.Invocation) (int, error) {
-				if err := o.complete(flags, in.Args); err != nil {
-					return 0, command.UsageError{Err: err}
-				}
-				return o.run(ctx, dial, in.Stdout)
+// newCommand takes the dialer for the endpoints that no port-forward leads to.
+func newCommand(dial dialFunc) *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:               "check [KIND[/NAME]... | KIND NAME... | --cert FILE]",
+		Short:             "Say why the API server refuses a webhook's certificate",
+		Long:              help,
+		Example:           example,
+		ValidArgsFunction: o.completeObjects,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.validate(cmd.Flags(), args); err != nil {
+				return command.UsageError{Err: err}
 			}
+			results, err := o.check(cmd.Context(), args, dial)
+			if err != nil {
+				return err
+			}
+			report := newReport(results)
+			report.namespace = o.connection.Namespace()
+			return o.output.Print(cmd.OutOrStdout(), report)
 		},
 	}
+	o.bind(cmd)
+	return cmd
 }
 
-func (o options) run(ctx context.Context, dial dialFunc, stdout io.Writer) (int, error) {
-	var results []result
-	if o.files.cert != "" {
-		results = []result{o.files.check(time.Now())}
-	} else {
-		cluster, err := connect(ctx, o, dial)
-		if err != nil {
-			return 0, err
-		}
-		results = cluster.check(ctx, o.objects)
-	}
-	report := newReport(results)
-	report.namespace = o.connection.Namespace
-	text := report.table
-	if o.output == "json" {
-		text = report.json
-	}
-	_, err := io.WriteString(stdout, command.Printable(text()))
-	return report.exitCode(), err
-}
-
-func (o *options) bind(flags *pflag.FlagSet) {
-	flags.StringVarP(&o.output, "output", "o", "table", "`format`: table or json")
-	o.connection.Bind(flags, "check only the entries that call a Service in this `namespace`")
-	flags.DurationVar(&o.timeout, "timeout", 10*time.Second, "limit for each request and each handshake, but not for logging in")
-	flags.BoolVar(&o.direct, "direct", false, "dial pods at their addresses instead of by port-forward")
+func (o *options) bind(cmd *cobra.Command) {
+	o.output.Bind(cmd)
+	flags := cmd.Flags()
+	flags.DurationVar(&o.timeout, "timeout", 10*time.Second, "limit for each handshake and each request, but not for logging in")
+	flags.BoolVar(&o.direct, "direct", false, "dial pods at their addresses instead of by port-forward; URLs and ExternalNames are always dialled directly")
 	flags.StringVar(&o.files.cert, "cert", "", "`file` with a certificate chain")
 	flags.StringVar(&o.files.key, "key", "", "`file` with its key, unless that is in the same file")
-	flags.StringVar(&o.files.ca, "ca", "", "`file` with the CAs that must verify it")
-	flags.StringVar(&o.files.host, "host", "", "`name` that it must be good for, such as hooks.shop.svc")
+	flags.StringVar(&o.files.ca, "ca", "", "`file` with the CAs that must verify it; otherwise the issuer is not verified")
+	flags.StringVar(&o.files.host, "host", "", "`name` that it must be good for, such as hooks.shop.svc; otherwise neither name nor usage is verified")
+	command.CompleteWithFiles(cmd, "cert", "key", "ca")
+	o.connection.Bind(cmd, "check only the entries that call a Service in this `namespace`; the context's does not apply", "--timeout")
 }
 
-func (o *options) complete(flags *pflag.FlagSet, args []string) (err error) {
-	given := func(names ...string) bool { return slices.ContainsFunc(names, flags.Changed) }
-	switch {
-	case o.output != "table" && o.output != "json":
-		return fmt.Errorf("unknown output format %q", o.output)
-	case o.timeout <= 0:
+func (o *options) validate(flags *pflag.FlagSet, args []string) error {
+	if o.timeout <= 0 {
 		return errors.New("--timeout must be positive")
-	case o.files.cert == "" && given("cert", "key", "ca", "host"):
-		return errors.New("checking files needs --cert with a file's name")
-	case o.files.key == "" && given("key"), o.files.ca == "" && given("ca"), o.files.host == "" && given("host"):
-		// An unset shell variable must not turn a check off.
-		return errors.New("--key, --ca and --host must not be empty")
-	case o.files.cert != "" && (len(args) > 0 || given("direct", "namespace")):
+	}
+	if o.files.cert == "" {
+		if slices.ContainsFunc([]string{"cert", "key", "ca", "host"}, flags.Changed) {
+			return errors.New("checking files needs --cert with a file's name")
+		}
+		return nil
+	}
+	// An unset shell variable must not turn a part of the check off.
+	for _, name := range []string{"key", "ca", "host"} {
+		if flags.Changed(name) && flags.Lookup(name).Value.String() == "" {
+			return fmt.Errorf("--%s must not be empty", name)
+		}
+	}
+	if len(args) > 0 || flags.Changed("direct") || flags.Changed("namespace") {
 		return errors.New("--cert checks files, so it takes neither objects nor --direct nor -n")
 	}
-	o.objects, err = parseSelections(args)
-	return err
+	return nil
+}
+
+// check judges the files if there are any, and otherwise the objects that args name.
+func (o *options) check(ctx context.Context, args []string, dial dialFunc) ([]result, error) {
+	if o.files.cert != "" {
+		return []result{o.files.check(time.Now())}, nil
+	}
+	selections, err := parseSelections(args)
+	if err != nil {
+		return nil, command.UsageError{Err: err}
+	}
+	cluster, err := connect(ctx, o, dial)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.check(ctx, selections), nil
 }

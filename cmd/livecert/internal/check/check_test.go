@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -15,7 +16,7 @@ func TestWrongUsage(t *testing.T) {
 		"":                         "no command",
 		"repair":                   `unknown command "repair"`,
 		"check --insecure":         "unknown flag",
-		"check -o yaml":            "unknown output format",
+		"check -o wide":            "unknown output format",
 		"check --timeout 0":        "must be positive",
 		"check --key tls.key":      "needs --cert",
 		"check --cert=":            "needs --cert",
@@ -60,11 +61,19 @@ func TestWordsAfterAKindAreNames(t *testing.T) {
 func TestFlagsMayPrecedeTheCommand(t *testing.T) {
 	out := runAs(t, "livecert", "-o", "json", "--cert", "check", "check")
 	require.Contains(t, out.stdout, `"object": "check"`)
+	require.Contains(t, runAs(t, "livecert", "--direct", "check").stderr, "no cluster is configured")
 }
 
-func TestLongNamesFit(t *testing.T) {
-	object := "validatingwebhookconfiguration/gatekeeper-validating-webhook-configuration"
-	table := newReport([]result{{Object: object}}).table()
-	requireFits(t, table)
-	require.Contains(t, table, object)
+func TestALongNameMovesNoColumn(t *testing.T) {
+	long := "validatingwebhookconfiguration/gatekeeper-validating-webhook-configuration"
+	lines := strings.Split(tableOf(newReport([]result{{Object: "crd/short"}, {Object: long}})), "\n")
+	column := strings.Index(lines[0], "OBJECT")
+	require.Equal(t, "crd/short", lines[1][column:])
+	require.Equal(t, long, lines[2][column:])
+}
+
+func tableOf(r report) string {
+	page := command.NewPage(io.Discard)
+	r.WriteTable(page)
+	return page.String()
 }

@@ -25,22 +25,23 @@ type cluster struct {
 	typed   kubernetes.Interface
 	dial    dialFunc
 	direct  bool
+
+	handshakeTimeout time.Duration
 	// namespace, if set, limits the check to entries that call a Service there.
 	namespace string
 	// onLoopback is set if the API server seems to share this machine's loopback.
 	onLoopback bool
 }
 
-func connect(ctx context.Context, o options, dial dialFunc) (*cluster, error) {
+func connect(ctx context.Context, o *options, dial dialFunc) (*cluster, error) {
 	config, err := o.connection.Config(ctx, o.timeout)
 	if errors.Is(err, command.ErrNoCluster) {
 		return nil, fmt.Errorf("%w, or check files with --cert", err)
 	} else if err != nil {
 		return nil, err
 	}
-	config.QPS = -1 // The number of workers limits the load, in place of a rate.
 
-	c := &cluster{config: config, dial: dial, direct: o.direct, namespace: o.connection.Namespace}
+	c := &cluster{config: config, dial: dial, direct: o.direct, namespace: o.connection.Namespace(), handshakeTimeout: o.timeout}
 	address, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err

@@ -298,7 +298,7 @@ func TestWhatCannotBeCheckedDoesNotStopTheRest(t *testing.T) {
 	require.Equal(t, []string{"unchecked no-webhook", "unchecked not-found", "unchecked unreachable", "unchecked not-found", "unchecked timeout"}, causes(r))
 	require.Equal(t, "pod/hooks-0", r.Entries[2].Endpoints[2].Name)
 	require.Equal(t, healthy, r.Entries[2].Endpoints[2].Status)
-	require.NotContains(t, command.Printable(r.table()), "\x1b")
+	require.NotContains(t, tableOf(r), "\x1b")
 }
 
 func TestUnreachableAPIServer(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
@@ -105,7 +106,7 @@ func (c *cluster) resolve(ctx context.Context, s server) resolution {
 		r.routeNotes = []string{"The Service's internalTrafficPolicy is Local, so its cluster IP leads only to pods on the caller's node. Whether the API server's has one was not seen."}
 	}
 	opts := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
-	err = eachItem(ctx, c.typed.DiscoveryV1().EndpointSlices(service.Namespace).List, opts, func(slice *discoveryv1.EndpointSlice) {
+	err = command.EachItem(ctx, c.typed.DiscoveryV1().EndpointSlices(service.Namespace).List, opts, func(slice *discoveryv1.EndpointSlice) {
 		// The API server calls a dual-stack Service by its first family.
 		if families := service.Spec.IPFamilies; len(families) == 0 || string(families[0]) == string(slice.AddressType) {
 			r.endpoints = append(r.endpoints, readyEndpoints(slice, service.Spec.Ports[port].Name, s)...)

@@ -32,7 +32,7 @@ func (c *cluster) probe(ctx context.Context, e endpoint) answer {
 }
 
 func (c *cluster) handshake(ctx context.Context, e endpoint) answer {
-	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.handshakeTimeout)
 	defer cancel()
 	var conn net.Conn
 	var err error

@@ -2,7 +2,6 @@ package check
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -135,7 +134,8 @@ func newReport(results []result) report {
 	return report{Status: results[0].Status, Entries: results}
 }
 
-func (r report) exitCode() int {
+// ExitCode implements [command.Report].
+func (r report) ExitCode() int {
 	switch r.Status {
 	case problem:
 		return command.ExitProblem
@@ -143,9 +143,4 @@ func (r report) exitCode() int {
 		return command.ExitUnknown
 	}
 	return command.ExitOK
-}
-
-func (r report) json() string {
-	encoded, _ := json.MarshalIndent(r, "", "  ") // Strings always encode, and so do a certificate's dates.
-	return string(encoded) + "\n"
 }

@@ -80,7 +80,7 @@ type output struct {
 func runAs(t testing.TB, args ...string) output {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	code := command.Main(t.Context(), args, &stdout, &stderr, dialing(standIn.dial))
+	code := command.Main(t.Context(), args, &stdout, &stderr, newCommand(standIn.dial))
 	return output{code, stdout.String(), stderr.String()}
 }
 

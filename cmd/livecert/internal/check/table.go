@@ -14,26 +14,34 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-const columns = "%-10s%-7s%-9s%-5s"
+var columns = command.Columns{len(unchecked), len("closed"), len("ACCEPTED"), len("364d")}
 
-func (r report) table() string {
-	if len(r.Entries) == 0 && r.namespace != "" {
-		return fmt.Sprintf("No admission webhook, CRD conversion or APIService calls a Service in %q.\n", r.namespace)
-	} else if len(r.Entries) == 0 {
-		return "No admission webhook, CRD conversion or APIService to check.\n"
-	}
-	var out strings.Builder
-	fmt.Fprintf(&out, columns+"OBJECT\n", "STATUS", "FAILS", "ACCEPTED", "LEFT")
-	counts := map[status]int{}
-	for rest := r.Entries; len(rest) > 0; {
-		// The entries of an object mostly share their fate, and then share a row.
-		first := rest[0]
-		var names []string
-		for len(rest) > 0 && alike(first, rest[0]) {
-			names, rest = append(names, rest[0].Entry), rest[1:]
+var findingLabels = map[status]string{problem: "Problem:", unchecked: "Unknown:", warning: "Warning:"}
+
+// WriteTable implements [command.Report].
+func (r report) WriteTable(page *command.Page) {
+	if len(r.Entries) == 0 {
+		if r.namespace == "" {
+			page.WriteString("No admission webhook, CRD conversion or APIService to check.\n")
+		} else {
+			fmt.Fprintf(page, "No admission webhook, CRD conversion or APIService calls a Service in %q.\n", r.namespace)
 		}
-		counts[first.Status] += len(names)
-		first.writeRow(&out, names)
+		return
+	}
+	page.Row(columns, "STATUS", "FAILS", "ACCEPTED", "LEFT", "OBJECT")
+	for _, row := range rowsOf(r.Entries) {
+		row.write(page)
+	}
+	if !strings.HasSuffix(page.String(), "\n\n") {
+		page.WriteString("\n")
+	}
+	page.WriteString(r.totals() + "\n")
+}
+
+func (r report) totals() string {
+	counts := map[status]int{}
+	for _, entry := range r.Entries {
+		counts[entry.Status]++
 	}
 	var totals []string
 	for _, s := range worstFirst {
@@ -41,57 +49,96 @@ func (r report) table() string {
 			totals = append(totals, fmt.Sprintf("%s: %d", s, counts[s]))
 		}
 	}
-	return strings.TrimRight(out.String(), "\n") + "\n\n" + strings.Join(totals, ", ") + "\n"
+	return strings.Join(totals, ", ")
 }
 
-func alike(a, b result) bool {
-	a.Entry = b.Entry
-	return reflect.DeepEqual(a, b)
+// A row stands for the entries of one object that have the same result, as most do.
+type row struct {
+	result
+	entries []string
 }
 
-func (r result) writeRow(out *strings.Builder, entries []string) {
-	var count int
-	var first time.Time
-	for _, e := range r.Endpoints {
-		if e.accepted() {
-			count, first = count+1, trust.Sooner(first, e.AcceptedUntil)
+func rowsOf(results []result) []row {
+	var rows []row
+	for _, r := range results {
+		name := r.Entry
+		r.Entry = ""
+		if len(rows) == 0 || !reflect.DeepEqual(rows[len(rows)-1].result, r) {
+			rows = append(rows, row{result: r})
+		}
+		if name != "" {
+			last := &rows[len(rows)-1]
+			last.entries = append(last.entries, name)
 		}
 	}
-	accepted, left, object := "-", "-", r.Object
-	if len(r.Endpoints) > 0 {
-		accepted = fmt.Sprintf("%d/%d", count, len(r.Endpoints))
+	return rows
+}
+
+func (r row) write(page *command.Page) {
+	object := r.Object
+	if len(r.entries) > 1 {
+		object += fmt.Sprintf(" (%d entries)", len(r.entries))
 	}
-	if !first.IsZero() {
-		left = duration.ShortHumanDuration(time.Until(first))
-	}
-	if len(entries) > 1 {
-		object += fmt.Sprintf(" (%d entries)", len(entries))
-	}
-	command.Wrap(out, fmt.Sprintf(columns, r.Status, cmp.Or(r.Fails, "-"), accepted, left), object)
+	page.Row(columns, string(r.Status), cmp.Or(r.Fails, "-"), r.acceptedCell(), r.leftCell(), object)
 	if r.Note != "" {
-		command.Wrap(out, "  ", r.Note)
+		page.Wrap("  ", r.Note)
 	}
-	if r.Entry != "" && (r.Status != healthy || r.Note != "") {
-		command.Wrap(out, "  Entry:   ", few(entries))
+	needsDetail := r.Status != healthy || r.Note != ""
+	if needsDetail && len(r.entries) > 0 {
+		page.Wrap(indented("Entry:"), few(r.entries))
 	}
 	if r.Status == healthy {
 		return
 	}
+	// Only the result of an entry says how it fails. For files, the server is the user's own --host.
 	if r.Fails != "" {
-		command.Wrap(out, "  Server:  ", r.Server)
+		page.Wrap(indented("Server:"), r.Server)
 	}
 	for _, f := range r.Findings {
-		label := map[status]string{problem: "  Problem: ", unchecked: "  Unknown: ", warning: "  Warning: "}[f.Status]
-		if len(f.Endpoints) > 0 {
-			f.Problem = few(f.Endpoints) + ": " + f.Problem
-		}
-		command.Wrap(out, label, f.Problem)
-		command.Wrap(out, "  Cure:    ", f.Cure)
+		f.write(page)
 	}
-	out.WriteString("\n")
+	page.WriteString("\n")
 }
 
-// few lists the first names. The JSON output has all.
+func (r row) acceptedCell() string {
+	if len(r.Endpoints) == 0 {
+		return "-"
+	}
+	accepted := 0
+	for _, e := range r.Endpoints {
+		if e.accepted() {
+			accepted++
+		}
+	}
+	return fmt.Sprintf("%d/%d", accepted, len(r.Endpoints))
+}
+
+// leftCell gives the time to the first expiry in any accepted chain.
+func (r row) leftCell() string {
+	var first time.Time
+	for _, e := range r.Endpoints {
+		first = trust.Sooner(first, e.AcceptedUntil)
+	}
+	if first.IsZero() {
+		return "-"
+	}
+	return duration.ShortHumanDuration(time.Until(first))
+}
+
+func (f finding) write(page *command.Page) {
+	text := f.Problem
+	if len(f.Endpoints) > 0 {
+		text = few(f.Endpoints) + ": " + text
+	}
+	page.Wrap(indented(findingLabels[f.Status]), text)
+	page.Wrap(indented("Cure:"), f.Cure)
+}
+
+func indented(label string) string {
+	return fmt.Sprintf("  %-9s", label)
+}
+
+// few lists the first few names, and counts the rest.
 func few(names []string) string {
 	const limit = 4
 	if len(names) > limit {

@@ -1,117 +1,131 @@
-// Package command has what livecert's subcommands share: dispatch, the flags
-// that choose a cluster, and text that is safe for a terminal.
+// Package command has what livecert's subcommands share: the root command, the
+// flags that choose a cluster, and output that is safe for a terminal.
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
-// The exit codes.
+// The exit codes that all subcommands have.
 const (
+	// ExitOK means that nothing is wrong.
 	ExitOK = iota
+	// ExitProblem means that the subcommand found a problem.
 	ExitProblem
 	// ExitUnknown is for wrong usage, and for what could not be found out or done.
 	ExitUnknown
 )
 
-// A Command is one subcommand.
-type Command struct {
-	// Summary is one sentence, which also opens the command's help.
-	Name, Summary string
-	// Usage stands between the summary and the flags. In it, %[1]s is the program's name.
-	Usage string
-	// Bind declares the flags, and returns what to run once they are parsed.
-	Bind func(*pflag.FlagSet) Run
-}
+// An ExitStatus ends the program with that exit code. It prints nothing, because
+// the subcommand's output already gives the cause. Any other error is printed,
+// and gives [ExitUnknown].
+type ExitStatus int
 
-// A Run returns the exit code, or else an error, which is printed and gives [ExitUnknown].
-type Run func(context.Context, Invocation) (int, error)
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-// An Invocation is what a command takes from its surroundings.
-type Invocation struct {
-	// Program is "livecert" or "kubectl livecert".
-	Program string
-	// Args are those after the command's name, without the flags.
-	Args           []string
-	Stdout, Stderr io.Writer
-}
-
-// A UsageError is printed with a pointer to the command's help.
+// A UsageError is printed with a pointer to the subcommand's help.
 type UsageError struct{ Err error }
 
 func (e UsageError) Error() string { return e.Err.Error() }
 
-// Main runs the command that args name, and returns the exit code. As in
+// Main runs the subcommand that args name, and returns the exit code. As in
 // os.Args, the program comes first.
-func Main(ctx context.Context, args []string, stdout, stderr io.Writer, commands ...Command) int {
-	in := Invocation{Program: "livecert", Args: args[1:], Stdout: stdout, Stderr: stderr}
-	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
-		in.Program = "kubectl livecert"
+func Main(ctx context.Context, args []string, stdout, stderr io.Writer, subcommands ...*cobra.Command) int {
+	root := newRoot(programName(args[0]), subcommands)
+	credentials := credentialsIn(args)
+	root.SetOut(newOutput(stdout, credentials))
+	root.SetErr(newOutput(stderr, credentials))
+	root.SetArgs(args[1:])
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return ExitOK
 	}
-	code, err := dispatch(ctx, in, commands)
-	if err != nil {
-		_, _ = fmt.Fprintln(stderr, "error:", Printable(err.Error()))
-		return ExitUnknown
+	var status ExitStatus
+	if errors.As(err, &status) {
+		return int(status)
 	}
-	return code
+	if errors.As(err, new(UsageError)) {
+		err = fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	}
+	root.PrintErrln("error:", Printable(err.Error()))
+	return ExitUnknown
 }
 
-func dispatch(ctx context.Context, in Invocation, commands []Command) (int, error) {
-	// Flags may precede the name, and only a command's own tell a value from a name.
-	var word string
-	var flagErr error
-	for _, c := range commands {
-		flags := pflag.NewFlagSet(c.Name, pflag.ContinueOnError)
-		flags.SetOutput(io.Discard)
-		flags.SortFlags = false
-		run := c.Bind(flags)
-		err := flags.Parse(in.Args)
-		if flags.Arg(0) == "help" && flags.Arg(1) == c.Name {
-			err = pflag.ErrHelp
-		} else if flags.Arg(0) != c.Name {
-			word, flagErr = cmp.Or(word, flags.Arg(0)), cmp.Or(flagErr, err)
-			continue
-		}
-
-		code := ExitOK
-		switch {
-		case errors.Is(err, pflag.ErrHelp):
-			_, err = fmt.Fprintf(in.Stdout, "%s\n\n%s\nFlags:\n%s", c.Summary, fmt.Sprintf(c.Usage, in.Program), flags.FlagUsagesWrapped(Width))
-		case err != nil:
-			err = UsageError{err}
-		default:
-			in.Args = flags.Args()[1:]
-			code, err = run(ctx, in)
-		}
-		if errors.As(err, new(UsageError)) {
-			err = fmt.Errorf("%w; see \"%s %s --help\"", err, in.Program, c.Name)
-		}
-		return code, err
+// programName returns what the user typed to start the program. kubectl runs a
+// program named kubectl-livecert as its plugin.
+func programName(path string) string {
+	if strings.HasPrefix(filepath.Base(path), "kubectl-") {
+		return "kubectl livecert"
 	}
-
-	switch {
-	case word == "help", word == "" && errors.Is(flagErr, pflag.ErrHelp):
-		_, err := io.WriteString(in.Stdout, overview(in.Program, commands))
-		return ExitOK, err
-	case word != "":
-		flagErr = fmt.Errorf("unknown command %q", word)
-	}
-	return ExitUnknown, fmt.Errorf("%w; see \"%s --help\"", cmp.Or(flagErr, errors.New("no command given")), in.Program)
+	return "livecert"
 }
 
-func overview(program string, commands []Command) string {
-	var out strings.Builder
-	out.WriteString("Usage:\n")
-	for _, c := range commands {
-		Wrap(&out, fmt.Sprintf("  %s %-8s", program, c.Name), c.Summary)
+func newRoot(program string, subcommands []*cobra.Command) *cobra.Command {
+	root := &cobra.Command{
+		Use:         "livecert",
+		Short:       "Look after the certificates of webhooks from outside their pods.",
+		Version:     version(),
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: program},
+		// Left to itself, cobra prints the help and exits with 0 when no
+		// subcommand is given, which a script would take for a passed check.
+		Args: cobra.ArbitraryArgs,
+		RunE: refuseMissingSubcommand,
+
+		SuggestionsMinimumDistance: 2,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
 	}
-	return fmt.Sprintf("%s\nFor a command's flags, run \"%s COMMAND --help\".\n", &out, program)
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return UsageError{err} })
+	root.SetUsageTemplate(usageTemplate)
+	for _, cmd := range subcommands {
+		cmd.Example = strings.ReplaceAll(cmd.Example, "livecert "+cmd.Name(), program+" "+cmd.Name())
+		cmd.Flags().SortFlags = false
+		declareSwitches(root, cmd)
+		root.AddCommand(cmd)
+	}
+	return root
+}
+
+func refuseMissingSubcommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return UsageError{errors.New("no command given")}
+	}
+	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
+		return UsageError{fmt.Errorf("unknown command %q (did you mean %q?)", args[0], similar[0])}
+	}
+	return UsageError{fmt.Errorf("unknown command %q", args[0])}
+}
+
+// declareSwitches tells root which flags of cmd take no value. Without that,
+// cobra would read "livecert --direct check" as --direct=check.
+func declareSwitches(root, cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.NoOptDefVal == "" || root.Flags().Lookup(flag.Name) != nil {
+			return
+		}
+		hidden := *flag
+		hidden.Hidden = true
+		root.Flags().AddFlag(&hidden)
+	})
+}
+
+// version returns the module's version, which the go command takes from the
+// tag or the commit that it builds.
+func version() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok || info.Main.Version == "" {
+		return "unknown"
+	}
+	return fmt.Sprintf("%s (%s)", info.Main.Version, info.GoVersion)
 }

@@ -2,16 +2,15 @@ package command
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
-// Width is the number of columns that output fits in.
-const Width = 100
-
-// Printable is the last step of all output, since certificates, objects and
-// servers supply text. Its escapes are valid in a JSON string.
+// Printable escapes what a terminal would obey instead of showing. All output
+// goes through it, since certificates, objects and servers supply text. Its
+// escapes are valid in a JSON string.
 func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -24,17 +23,51 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// Wrap writes text after prefix, and continues under its start. A long word
-// moves to the left and is never broken, so that names can be copied.
-func Wrap(out *strings.Builder, prefix, text string) {
-	line, space := prefix, ""
-	for word := range strings.FieldsSeq(text) {
+// A Page collects text that is wrapped to the width of a terminal.
+type Page struct {
+	strings.Builder
+	width int
+}
+
+// NewPage returns an empty page that is as wide as the terminal which w writes
+// to, or [Width] wide if w is no terminal. It writes nothing to w.
+func NewPage(w io.Writer) *Page {
+	return &Page{width: widthOf(w)}
+}
+
+// Wrap adds text after prefix, and continues it under its own start. A word that
+// is too long overflows, so that names stay in their column and can be copied.
+func (p *Page) Wrap(prefix, text string) {
+	indent := strings.Repeat(" ", utf8.RuneCountInString(prefix))
+	line := prefix
+	for i, word := range strings.Fields(text) {
 		word = Printable(word)
-		if utf8.RuneCountInString(line+space+word) > Width {
-			out.WriteString(strings.TrimRight(line, " ") + "\n")
-			line, space = strings.Repeat(" ", max(2, min(len(prefix), Width-utf8.RuneCountInString(word)))), ""
+		switch {
+		case i == 0:
+			line += word
+		case utf8.RuneCountInString(line+" "+word) <= p.width:
+			line += " " + word
+		default:
+			p.WriteString(line + "\n")
+			line = indent + word
 		}
-		line, space = line+space+word, " "
 	}
-	out.WriteString(line + "\n")
+	p.WriteString(strings.TrimRight(line, " ") + "\n")
+}
+
+// Columns are the widths of a table's columns, but for the last one, which takes
+// the rest of the page. Names belong in that one, so that their length moves nothing.
+type Columns []int
+
+// Row adds one row of a table. A cell that is too wide for its column is cut short.
+func (p *Page) Row(columns Columns, cells ...string) {
+	var prefix strings.Builder
+	for i, width := range columns {
+		cell := Printable(strings.Join(strings.Fields(cells[i]), " "))
+		if utf8.RuneCountInString(cell) > width {
+			cell = fmt.Sprintf("%.*s...", width-len("..."), cell)
+		}
+		fmt.Fprintf(&prefix, "%-*s  ", width, cell)
+	}
+	p.Wrap(prefix.String(), cells[len(columns)])
 }

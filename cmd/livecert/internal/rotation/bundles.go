@@ -17,46 +17,72 @@ import (
 	"github.com/livecert/livecert/internal/rotation"
 )
 
-// searched are the kinds in which bundles are looked for. Only the replicas know their targets.
-var searched = []target.Kind{target.MutatingWebhook, target.ValidatingWebhook, target.CRD, target.APIService, target.Provider, target.ConfigMap}
+// searchedKinds are those in which bundles are looked for. The command has to
+// search, because only the replicas know their targets.
+var searchedKinds = []target.Kind{target.MutatingWebhook, target.ValidatingWebhook, target.CRD, target.APIService, target.Provider, target.ConfigMap}
 
-// A holder is an object with those of its bundles that concern the Secret.
+// A holder is an object that calls the Secret's server, or holds one of its CAs.
 type holder struct {
-	spec  target.Spec
-	slots []target.Slot
+	spec target.Spec
+	// followers are the bundles that have to follow the Secret.
+	followers []target.Slot
+	// others are the bundles that merely hold a CA which the Secret has or had.
+	others []target.Slot
 }
 
-// holders returns what it could find, and why that may not be all.
-func (c *cluster) holders(ctx context.Context, in *rotation.Inspection) (found []holder, failures []error) {
-	for _, kind := range searched {
+// findHolders returns what it could find, and why that may not be all.
+func (c *cluster) findHolders(ctx context.Context, state *rotation.Inspection) (holders []holder, errs []error) {
+	for _, kind := range searchedKinds {
 		namespace := metav1.NamespaceAll
 		if kind == target.ConfigMap && !c.allNamespaces {
 			namespace = c.secret.Namespace
 		}
-		err := command.EachItem(ctx, c.objects.Resource(kind.Resource()).Namespace(namespace).List, metav1.ListOptions{}, func(u *unstructured.Unstructured) {
-			for _, spec := range specsOf(kind, u) {
-				if slots := slices.DeleteFunc(spec.Parse(u).Slots, func(slot target.Slot) bool { return !concerns(in, spec, slot) }); len(slots) > 0 {
-					found = append(found, holder{spec, slots})
-				}
-			}
+		list := c.dynamic.Resource(kind.Resource()).Namespace(namespace).List
+		err := command.EachItem(ctx, list, metav1.ListOptions{}, func(u *unstructured.Unstructured) {
+			holders = append(holders, holdersIn(kind, u, state)...)
 		})
-		if err != nil && (kind != target.Provider || c.mayHave(kind)) {
-			failures = append(failures, fmt.Errorf("list %s: %w", kind.Resource().Resource, err))
+		if err == nil {
+			continue
+		}
+		if kind == target.Provider && c.isNotInstalled(kind) {
+			continue
+		}
+		errs = append(errs, fmt.Errorf("list %s: %w", kind.Resource().Resource, err))
+	}
+	return holders, errs
+}
+
+// isNotInstalled asks discovery, because RBAC denies a list before the API server
+// looks whether the resource exists.
+func (c *cluster) isNotInstalled(kind target.Kind) bool {
+	_, err := c.typed.Discovery().ServerResourcesForGroupVersion(kind.Resource().GroupVersion().String())
+	return apierrors.IsNotFound(err)
+}
+
+// holdersIn returns at most one holder, or for a ConfigMap one for each key.
+func holdersIn(kind target.Kind, u *unstructured.Unstructured, state *rotation.Inspection) []holder {
+	var holders []holder
+	for _, spec := range specsOf(kind, u) {
+		h := holder{spec: spec}
+		for _, bundle := range spec.Parse(u).Slots {
+			if mustFollow(state, spec, bundle) {
+				h.followers = append(h.followers, bundle)
+			} else if slices.ContainsFunc(bundle.Recovered, state.Knows) {
+				h.others = append(h.others, bundle)
+			}
+		}
+		if len(h.followers) > 0 || len(h.others) > 0 {
+			holders = append(holders, h)
 		}
 	}
-	return found, failures
+	return holders
 }
 
-// mayHave asks discovery, since RBAC denies a list before anyone looks whether the resource exists.
-func (c *cluster) mayHave(kind target.Kind) bool {
-	_, err := c.typed.Discovery().ServerResourcesForGroupVersion(kind.Resource().GroupVersion().String())
-	return !apierrors.IsNotFound(err)
-}
-
-func specsOf(kind target.Kind, u *unstructured.Unstructured) (specs []target.Spec) {
+func specsOf(kind target.Kind, u *unstructured.Unstructured) []target.Spec {
 	if kind != target.ConfigMap {
 		return []target.Spec{target.Named(kind, u.GetName())}
 	}
+	var specs []target.Spec
 	data, _, _ := unstructured.NestedStringMap(u.Object, "data")
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		if strings.Contains(data[key], "CERTIFICATE") {
@@ -66,34 +92,82 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) (specs []target.Spe
 	return specs
 }
 
-// concerns is true of a bundle with one of the Secret's CAs, and of one whose
-// callers get its certificate, since that may have been wiped. An adopted CA may
-// sign for other servers too, so in their entries it counts for nothing.
-func concerns(in *rotation.Inspection, spec target.Spec, slot target.Slot) bool {
-	if slot.Host != "" && in.Leaf != nil && in.Leaf.Cert().VerifyHostname(slot.Host) == nil {
+// callsServer says whether a bundle belongs to an entry whose host the Secret's certificate covers.
+func callsServer(state *rotation.Inspection, bundle target.Slot) bool {
+	return bundle.Host != "" && state.Leaf != nil && state.Leaf.Cert().VerifyHostname(bundle.Host) == nil
+}
+
+// mustFollow says whether a bundle has to keep up with the Secret's CAs.
+func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Slot) bool {
+	// The host decides first, because the bundle may have been wiped.
+	if callsServer(state, bundle) {
 		return true
 	}
-	return slices.ContainsFunc(slot.Recovered, func(ca *x509.Certificate) bool {
-		return in.Knows(ca) && in.Issued(ca) || slot.Host == "" && holds(in.Published(), ca) || in.MustGo(ca, spec, slot)
-	})
+	for _, ca := range bundle.Recovered {
+		if state.MustGo(ca, spec, bundle) {
+			return true
+		}
+		if state.Knows(ca) && state.Issued(ca) {
+			return true
+		}
+		// An adopted CA may sign for other servers too, so in their entries it is no evidence.
+		if bundle.Host == "" && holds(state.Published(), ca) {
+			return true
+		}
+	}
+	return false
 }
 
 func holds(cas []*x509.Certificate, ca *x509.Certificate) bool {
 	return slices.ContainsFunc(cas, ca.Equal)
 }
 
-func (h holder) lacks(ca *x509.Certificate) bool {
-	return slices.ContainsFunc(h.slots, func(slot target.Slot) bool { return !holds(slot.Trusted, ca) })
+// missingCAs returns the CAs that the Secret publishes, and that a bundle of h lacks.
+func (h holder) missingCAs(state *rotation.Inspection) []*x509.Certificate {
+	var missing []*x509.Certificate
+	for _, ca := range state.Published() {
+		if slices.ContainsFunc(h.followers, func(bundle target.Slot) bool { return !holds(bundle.Trusted, ca) }) {
+			missing = append(missing, ca)
+		}
+	}
+	return missing
 }
 
-// stale returns the CAs that it still has, although the rotator is to remove them there.
-func (h holder) stale(in *rotation.Inspection) (cas []*x509.Certificate) {
-	for _, slot := range h.slots {
-		for _, ca := range slot.Recovered {
-			if in.MustGo(ca, h.spec, slot) && !holds(cas, ca) {
-				cas = append(cas, ca)
+// retiredCAs returns the CAs that h still has, although the rotator is to remove them there.
+func (h holder) retiredCAs(state *rotation.Inspection) []*x509.Certificate {
+	var retired []*x509.Certificate
+	for _, bundle := range h.followers {
+		for _, ca := range bundle.Recovered {
+			if state.MustGo(ca, h.spec, bundle) && !holds(retired, ca) {
+				retired = append(retired, ca)
 			}
 		}
 	}
-	return cas
+	return retired
+}
+
+// otherCAs returns the CAs from elsewhere that h trusts when it calls the server.
+// Whoever has the key of one can pose as the server, and no rotation changes that.
+func (h holder) otherCAs(state *rotation.Inspection) []*x509.Certificate {
+	var others []*x509.Certificate
+	for _, bundle := range h.followers {
+		for _, ca := range bundle.Trusted {
+			if callsServer(state, bundle) && !state.Knows(ca) && !holds(others, ca) {
+				others = append(others, ca)
+			}
+		}
+	}
+	return others
+}
+
+// objectsWith names the holders that have ca in any bundle.
+func objectsWith(holders []holder, ca *x509.Certificate) []string {
+	var objects []string
+	for _, h := range holders {
+		bundles := slices.Concat(h.followers, h.others)
+		if slices.ContainsFunc(bundles, func(bundle target.Slot) bool { return holds(bundle.Recovered, ca) }) {
+			objects = append(objects, h.spec.String())
+		}
+	}
+	return objects
 }

@@ -8,10 +8,12 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr/funcr"
+	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +31,9 @@ import (
 
 const (
 	theSecret = "webhook-tls"
-	brief     = 300 * time.Millisecond
+	// unusedGroup has no resources, so a webhook for it counts as called, and fails no request.
+	unusedGroup = "nothing.livecert.test"
+	brief       = 300 * time.Millisecond
 )
 
 var suite testcluster.Suite
@@ -43,19 +47,19 @@ type scene struct {
 	namespace  string
 	options    rotator.Options
 	kubeconfig string
-	patience   patience
-	// ahead moves the clock of status.
-	ahead time.Duration
+	intervals  intervals
+	// ahead moves the commands' clock by that many nanoseconds.
+	ahead atomic.Int64
 }
 
 func newScene(t *testing.T, settle, overlap time.Duration) *scene {
 	t.Parallel()
-	s := &scene{t: t, cluster: suite.Cluster(t), patience: patience{late: brief, stuck: 2 * time.Minute}}
+	s := &scene{t: t, cluster: suite.Cluster(t), intervals: intervals{poll: brief / 6, explain: brief, giveUp: 2 * time.Minute}}
 	var err error
 	s.namespace, err = s.cluster.Namespace(t.Context())
 	require.NoError(t, err)
 	hooks := testcluster.ValidatingWebhook(s.namespace, "hooks", 443, nil)
-	hooks.Webhooks[0].Rules = nil // No server runs.
+	hooks.Webhooks[0].Rules[0].APIGroups = []string{unusedGroup} // No server runs.
 	s.create(hooks)
 	s.create(&corev1.ConfigMap{ObjectMeta: s.meta("trust")})
 	s.options = rotator.Options{
@@ -172,8 +176,8 @@ func (s *scene) start(line string) *run {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	r := &run{s: s, interrupt: cancel, ended: make(chan struct{})}
 	args := append(strings.Fields("livecert "+line), "-n", s.namespace, "--kubeconfig", s.kubeconfig)
-	ahead := s.ahead
-	commands := []command.Command{statusAt(func() time.Time { return time.Now().Add(ahead) }), rotateWith(s.patience)}
+	now := func() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
+	commands := []*cobra.Command{newStatus(now), newRotate(now, s.intervals)}
 	go func() {
 		defer close(r.ended)
 		r.code = command.Main(ctx, args, r, r, commands...)
@@ -209,7 +213,7 @@ func (s *scene) status() (r report) {
 	out := s.start("status -o json " + theSecret)
 	<-out.ended
 	require.NoError(s.t, json.Unmarshal([]byte(out.raw()), &r), out.raw())
-	require.Equal(s.t, r.exitCode(), out.code)
+	require.Equal(s.t, r.ExitCode(), out.code)
 	return r
 }
 

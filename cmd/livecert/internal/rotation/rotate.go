@@ -10,114 +10,144 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/rotation"
 )
 
-const rotateUsage = `Usage:
-  %[1]s rotate SECRET [-n NAMESPACE] [--emergency] [--wait [--timeout 5m]]
+const rotateHelp = `Ask the rotator for a new CA, and follow the rotation.
 
-The replicas do the rotation, so it goes on whatever becomes of this command.
+The command only annotates the Secret. The replicas do the rotation, so it goes on
+whatever becomes of the command. The new certificate has only the configured names.
+
 It exits with 0 once the request is made or, with --wait, once the old CA is gone
-from the bundles; with 1 if it gives up waiting; with 2 if it made no request or
-cannot see the outcome; and with 130 if it is interrupted.
-`
+from the bundles; with 1 if it gives up waiting or the request is removed; with 2
+if it made no request or cannot see the outcome; and with 130 if it is interrupted.`
+
+const rotateExample = `  livecert rotate webhook-tls -n shop --wait
+  livecert rotate webhook-tls -n shop --emergency --wait -A   # after a key has leaked`
 
 const (
 	exitInterrupted = 130
-	// fieldManager is not the replicas', so that the Secret shows when the request was made.
+	// fieldManager differs from the replicas', so that the Secret's managed
+	// fields show when the request was made.
 	fieldManager = "livecert-rotate"
 )
 
 type rotateOptions struct {
-	location
-	emergency, wait bool
-	timeout         time.Duration
-	patience        patience
+	clusterFlags
+	emergency bool
+	wait      bool
+	timeout   time.Duration
+	intervals intervals
+	now       func() time.Time
 }
 
 // Rotate returns the subcommand.
-func Rotate() command.Command {
-	return rotateWith(patience{late: 3 * time.Second, stuck: 5 * time.Minute})
+func Rotate() *cobra.Command {
+	return newRotate(time.Now, intervals{poll: 500 * time.Millisecond, explain: 3 * time.Second, giveUp: 5 * time.Minute})
 }
 
-func rotateWith(p patience) command.Command {
-	return command.Command{
-		Name: "rotate", Summary: "Ask the rotator for a new CA, and follow the rotation.", Usage: rotateUsage,
-		Bind: func(flags *pflag.FlagSet) command.Run {
-			o := rotateOptions{patience: p}
-			flags.BoolVar(&o.emergency, "emergency", false, "for a leaked key: start at once, and drop the old CA without the usual overlap")
-			flags.BoolVar(&o.wait, "wait", false, "print each phase, until the old CA is gone from the bundles")
-			flags.DurationVar(&o.timeout, "timeout", 0, "limit for --wait; otherwise it waits until the rotation is overdue and has stood still for 5m")
-			o.bind(flags)
-			return func(ctx context.Context, in command.Invocation) (int, error) {
-				switch {
-				case flags.Changed("timeout") && !o.wait:
-					return 0, command.UsageError{Err: errors.New("--timeout needs --wait")}
-				case o.timeout < 0:
-					return 0, command.UsageError{Err: errors.New("--timeout is negative")}
-				}
-				return o.run(ctx, in)
-			}
-		},
+func newRotate(now func() time.Time, intervals intervals) *cobra.Command {
+	o := rotateOptions{intervals: intervals, now: now}
+	cmd := &cobra.Command{
+		Use:     "rotate SECRET",
+		Short:   "Ask the rotator for a new CA, and follow the rotation",
+		Long:    rotateHelp,
+		Example: rotateExample,
+		RunE:    o.run,
 	}
+	flags := cmd.Flags()
+	flags.BoolVar(&o.emergency, "emergency", false, "for a leaked key: start at once, and drop the old CA without the usual overlap")
+	flags.BoolVar(&o.wait, "wait", false, "print each phase, until the old CA is gone from the bundles")
+	flags.DurationVar(&o.timeout, "timeout", 0, "limit for --wait; otherwise it waits until the rotation is overdue and has stood still for 5m")
+	o.bind(cmd)
+	return cmd
 }
 
-func (o *rotateOptions) run(ctx context.Context, in command.Invocation) (int, error) {
-	c, err := o.connect(ctx, in.Args)
+func (o *rotateOptions) run(cmd *cobra.Command, args []string) error {
+	if cmd.Flags().Changed("timeout") && !o.wait {
+		return command.UsageError{Err: errors.New("--timeout needs --wait")}
+	}
+	if o.timeout < 0 {
+		return command.UsageError{Err: errors.New("--timeout is negative")}
+	}
+	c, err := o.connect(cmd.Context(), args, o.now)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	key, what := rotation.RotateAnnotation, "a rotation"
+
+	annotation := rotation.RotateAnnotation
+	what := "a rotation"
 	if o.emergency {
-		key, what = rotation.RotateEmergencyAnnotation, "an emergency rotation"
+		annotation = rotation.RotateEmergencyAnnotation
+		what = "an emergency rotation"
 	}
-	secret, state, err := c.request(ctx, key)
+	seen, err := c.request(ctx, annotation)
 	if err != nil {
-		return 0, err
+		return err
+	}
+	requested := newReport(seen)
+	out := newProgress(cmd, c.secret)
+	out.say("requested", fmt.Sprintf("%s of secret %s", what, c.secret))
+	for _, unknown := range requested.UnknownAnnotations {
+		out.say("warning", describeUnknownAnnotation(unknown))
+	}
+	if request := requested.request(annotation); request != nil && request.Queued {
+		out.say("queued", fmt.Sprintf("no replica takes it up until the rotation in progress, now %s, has ended; --emergency would not wait", requested.Phase))
+	}
+	if o.wait {
+		return newWaiter(c, annotation, requested, o.intervals, out).wait(ctx, o.timeout)
 	}
 
-	w := newWaiter(c, key, state, o.patience, in)
-	w.say("requested", fmt.Sprintf("%s of secret %s", what, c.secret))
-	for _, unknown := range rotation.UnknownAnnotations(secret.Annotations) {
-		w.say("warning", unknownAnnotation(unknown))
+	// The request stands whatever the search finds, so its failure is only a warning.
+	if r, err := c.search(ctx, seen); err != nil {
+		out.warn(err)
+	} else {
+		out.warn(r.seen.listErrs...)
+		out.warnOfOtherCAs(r)
 	}
-	if isQueued(state, key) {
-		w.say("queued", fmt.Sprintf("no replica takes it up until the rotation in progress, now %s, has ended; --emergency would not wait", state.Phase()))
-	}
-	if !o.wait {
-		w.sayHowToFollow()
-		return command.ExitOK, nil
-	}
-	return w.wait(ctx, secret, o.timeout)
+	out.sayHowToFollow()
+	return nil
 }
 
-// request annotates only the version of the Secret that it found to be the
-// rotator's, and returns the Secret as it was then stored.
-func (c *cluster) request(ctx context.Context, key string) (secret *corev1.Secret, state *rotation.Inspection, err error) {
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		now := time.Now()
-		if secret, _, err = c.inspect(ctx, now); err != nil {
+// request annotates the Secret, and returns it as it was then stored. The patch
+// names the version that was found to be the rotator's, so it changes no other.
+func (c *cluster) request(ctx context.Context, annotation string) (observation, error) {
+	var stored observation
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		seen, err := c.readSecret(ctx)
+		if err == nil {
+			err = seen.damage
+		}
+		if err != nil {
 			return fmt.Errorf("no rotation was requested: %w", err)
 		}
-		patch, _ := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ // Strings always encode.
-			ResourceVersion: secret.ResourceVersion,
-			Annotations:     map[string]string{key: now.UTC().Format(time.RFC3339Nano)},
+		patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+			ResourceVersion: seen.secret.ResourceVersion,
+			Annotations:     map[string]string{annotation: seen.at.UTC().Format(time.RFC3339Nano)},
 		}})
-		secret, err = c.typed.CoreV1().Secrets(c.secret.Namespace).Patch(ctx, c.secret.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 		if err != nil {
-			return fmt.Errorf("annotate secret %s: %w", c.secret, err)
+			return err
 		}
-		state, err = c.read(secret, now)
-		return err
+		opts := metav1.PatchOptions{FieldManager: fieldManager}
+		secret, err := c.typed.CoreV1().Secrets(c.secret.Namespace).Patch(ctx, c.secret.Name, types.MergePatchType, patch, opts)
+		if err != nil {
+			// An admission policy that refuses the patch may quote the Secret's keys.
+			return fmt.Errorf("annotate secret %s: %w", c.secret, inject.Reportable(err))
+		}
+		stored, err = c.inspect(secret)
+		if err != nil {
+			return err
+		}
+		return stored.damage
 	})
-	return secret, state, err
+	return stored, err
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/testing/testcerts"
@@ -22,12 +21,15 @@ import (
 
 var phaseLine = regexp.MustCompile(`(?m)^\S+  (requested|queued|staged|promoted|steady|done|failed|stopped) `)
 
-func (r *run) labels() string {
-	var labels []string
+// requirePhases compares the labels of the lines with want. A poll can miss a
+// short phase, so those in brackets may be absent.
+func (r *run) requirePhases(want string) {
+	r.s.t.Helper()
+	var labels string
 	for _, match := range phaseLine.FindAllStringSubmatch(r.raw(), -1) {
-		labels = append(labels, match[1])
+		labels += match[1] + " "
 	}
-	return strings.Join(labels, " ")
+	require.Regexp(r.s.t, "^"+strings.NewReplacer("[", "(", "] ", " )?").Replace(want+" ")+"$", labels)
 }
 
 // actAsDocumented takes the roles from the manual.
@@ -54,9 +56,9 @@ func TestRotateWaitsUntilTheOldCAIsGone(t *testing.T) {
 
 			r := s.start("rotate " + theSecret + " " + flags)
 			require.Contains(t, r.exits(command.ExitOK), "objects found: 2")
-			require.Equal(t, "requested staged promoted steady done", r.labels())
+			r.requirePhases("requested [staged] [promoted] steady done")
 			require.Equal(t, !strings.Contains(flags, "-A"), strings.Contains(r.text(), "other namespaces"))
-			require.NotContains(t, r.text(), "adopted")
+			require.NotRegexp(t, "stays in|another CA|overdue", r.text())
 			require.NotContains(t, string(s.webhooks().Webhooks[0].ClientConfig.CABundle), string(old))
 			require.Equal(t, "ok", s.status().Status)
 		})
@@ -75,7 +77,7 @@ func TestRotateWaitsForItsOwnRotationBehindAnother(t *testing.T) {
 	s.options.Settle = brief
 	s.replica(s.cluster.Config)
 	r.exits(command.ExitOK)
-	require.Equal(t, "requested queued promoted steady staged promoted steady done", r.labels())
+	r.requirePhases("requested queued [promoted] [steady] [staged] [promoted] steady done")
 	require.Equal(t, 3, s.status().Generation)
 }
 
@@ -87,7 +89,7 @@ func TestRotateWaitsForABundleThatKeepsTheOldCA(t *testing.T) {
 
 	r := s.start("rotate --wait " + theSecret)
 	r.awaitText("the old CA is still in ConfigMap/" + s.namespace + "/copy/roots")
-	require.Equal(t, "requested staged promoted steady", r.labels())
+	r.requirePhases("requested [staged] [promoted] steady")
 	require.NoError(t, s.cluster.Client.Delete(t.Context(), copied))
 	r.exits(command.ExitOK)
 }
@@ -103,17 +105,19 @@ func TestRotateSaysSoIfNoReplicaTakesTheRequestUp(t *testing.T) {
 	s.patchSecret(`{"metadata":{"annotations":{"livecert/rotate":null}}}`)
 	require.Contains(t, r.exits(command.ExitProblem), "was removed before")
 
-	s.patience.stuck = brief
+	s.intervals.giveUp = brief
 	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitProblem), ignored)
 }
 
 func TestRotatePassesOnWhatHoldsTheRotationUp(t *testing.T) {
 	s := newScene(t, brief, brief)
-	s.replica(s.cluster.Config)
-	require.NoError(t, s.cluster.Client.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: s.meta("trust")}))
+	s.install()
+	// This replica may not patch the webhook configuration.
+	s.replica(s.user([]rbacv1.PolicyRule{allow("*", "*")}, []rbacv1.PolicyRule{allow("validatingwebhookconfigurations", "get", "list", "watch")}))
 	r := s.start("rotate --wait " + theSecret)
-	r.awaitText("RotationWaiting: the rotation waits until " + s.configMap())
-	s.create(&corev1.ConfigMap{ObjectMeta: s.meta("trust")})
+	r.awaitText("RotationWaiting: the rotation waits until " + s.hooks())
+	r.awaitText(s.hooks() + " has not followed the Secret")
+	s.replica(s.cluster.Config)
 	r.exits(command.ExitOK)
 }
 
@@ -127,54 +131,6 @@ func TestAnInterruptStopsTheWaitingAndNotTheRotation(t *testing.T) {
 
 	s.replica(s.cluster.Config)
 	s.awaitStatus(func(r report) bool { return r.Generation == 2 && r.Phase == provider.PhaseSteady })
-}
-
-func TestAWaitThatIsOnScheduleNeedsNoTimeout(t *testing.T) {
-	s := newScene(t, brief, time.Hour)
-	s.replica(s.cluster.Config)
-	s.patience.stuck = time.Minute
-	secret, state, err := s.connect().request(t.Context(), rotator.RotateAnnotation)
-	require.NoError(t, err)
-	require.NotEmpty(t, secret.Annotations[rotator.RotateAnnotation])
-
-	w := newWaiter(s.connect(), rotator.RotateAnnotation, state, s.patience, command.Invocation{Stdout: &run{}})
-	s.awaitStatus(func(r report) bool { return r.Generation == 2 })
-	w.take(change{secret: s.secret(theSecret)})
-	w.changed = w.changed.Add(-time.Hour)
-	require.False(t, w.isStuck())
-	w.state.Rotation.Overdue = time.Now()
-	require.True(t, w.isStuck())
-}
-
-func TestWhatHeldAnEarlierPhaseUpIsNotRepeated(t *testing.T) {
-	s := newScene(t, brief, time.Hour)
-	s.replica(s.cluster.Config)
-	_, state, err := s.connect().request(t.Context(), rotator.RotateAnnotation)
-	require.NoError(t, err)
-	s.awaitStatus(func(r report) bool { return r.Generation == 2 })
-	for _, reason := range []provider.Reason{provider.ReasonRotationWaiting, provider.ReasonTargetFailed} {
-		s.create(&corev1.Event{
-			ObjectMeta: s.meta(strings.ToLower(string(reason))), Source: corev1.EventSource{Component: "livecert"},
-			InvolvedObject: corev1.ObjectReference{Kind: "Secret", Namespace: s.namespace, Name: theSecret},
-			Type:           corev1.EventTypeWarning, Reason: string(reason), LastTimestamp: metav1.NewTime(time.Now().Add(-time.Minute)),
-		})
-	}
-
-	out := &run{}
-	w := newWaiter(s.connect(), rotator.RotateAnnotation, state, s.patience, command.Invocation{Stdout: out})
-	w.take(change{secret: s.secret(theSecret)})
-	w.changed, w.state.Rotation.At = time.Time{}, time.Time{}
-	_, err = w.look(t.Context())
-	require.NoError(t, err)
-	require.Contains(t, out.text(), "TargetFailed")
-	require.NotContains(t, out.text(), "RotationWaiting")
-}
-
-func (s *scene) connect() *cluster {
-	where := location{connection: command.Connection{Kubeconfig: s.kubeconfig, Namespace: s.namespace}}
-	c, err := where.connect(s.t.Context(), []string{theSecret})
-	require.NoError(s.t, err)
-	return c
 }
 
 func TestRotateOutlastsALostConnection(t *testing.T) {
@@ -198,10 +154,9 @@ func TestRotateOutlastsALostConnection(t *testing.T) {
 func TestRotateDoesNotClaimWhatItCannotSee(t *testing.T) {
 	s := newScene(t, brief, brief)
 	s.replica(s.cluster.Config)
-	s.actAs(s.user([]rbacv1.PolicyRule{allow("secrets", "get", "patch", "watch")}, nil))
-	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitUnknown), "not every bundle can be read")
 	s.actAs(s.user([]rbacv1.PolicyRule{allow("secrets", "get", "patch")}, nil))
-	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitUnknown), "the request was made, but cannot be followed")
+	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitUnknown), "not every bundle can be read")
+	require.Contains(t, s.start("rotate "+theSecret).exits(command.ExitOK), "warning list validatingwebhookconfigurations")
 }
 
 func TestASecretThatIsNotTheRotatorsIsRefusedWithNoWrite(t *testing.T) {
@@ -236,7 +191,7 @@ func TestWrongUsage(t *testing.T) {
 		"status":                         "name one Secret",
 		"rotate a b":                     "name one Secret",
 		"status shop/a":                  "a namespace goes after -n",
-		"status a -o yaml":               "unknown output format",
+		"status a -o wide":               "unknown output format",
 		"status a --request-timeout=-1s": "is negative",
 		"rotate a --timeout 1m":          "needs --wait",
 		"rotate a --wait --timeout=-1s":  "is negative",

@@ -1,85 +1,67 @@
 package rotation
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"io"
 	"time"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/rotation"
 )
 
-const statusUsage = `Usage:
-  %[1]s status SECRET [-n NAMESPACE] [-o json]
+const statusHelp = `Show how far the rotator's CA has come, what it waits for, and which other CAs
+are trusted for its server. It only reads, and prints no key.
 
-It only reads, and prints no key. It exits with 1 if a step is overdue, a target
-is behind or the Secret is damaged, with 2 if none is but something could not be
-read or the usage is wrong, and otherwise with 0.
-`
+It exits with 1 if a step is overdue, a bundle is behind or the Secret is damaged.
+It exits with 2 if none of these was found but something could not be read, the
+Secret is not a rotator's or the usage is wrong. Otherwise it exits with 0.
 
-// attempts bounds how often a report is begun again because the Secret has moved on.
-const attempts = 3
+A rotation is overdue after three times its waits plus a minute. A renewal, the
+start of a rotation and a request that could start are overdue after a minute.
+
+-o json and -o yaml print these fields, and leave out the lists that are empty:
+  status              ok, problem or unchecked; problems and unchecked list the causes
+  secret, phase, since, generation, emergency
+  settle, overlap     the waits; assumed is set if the Secret does not record them
+  certificates        role, sha256, subject, issuer, names, notBefore, notAfter
+                      (role: signer, next, previous, unrelated, cross or leaf)
+  next                step (stage, promote, prune or renew), at, overdue, waitsFor
+  requests            annotation, value, since, queued
+  unknownAnnotations  the livecert/ annotations that mean nothing
+  targets             object, behind, and the fingerprints that it lacks or keeps
+  otherCAs            sha256, subject, notAfter, objects
+  events              the replicas' last ten: time, type, reason, message, count`
 
 // Status returns the subcommand.
-func Status() command.Command { return statusAt(time.Now) }
-
-func statusAt(now func() time.Time) command.Command {
-	return command.Command{
-		Name: "status", Summary: "Show how far the rotator's CA has come, and what it waits for.", Usage: statusUsage,
-		Bind: func(flags *pflag.FlagSet) command.Run {
-			var where location
-			output := flags.StringP("output", "o", "table", "`format`: table or json")
-			where.bind(flags)
-			return func(ctx context.Context, in command.Invocation) (int, error) {
-				if *output != "table" && *output != "json" {
-					return 0, command.UsageError{Err: fmt.Errorf("unknown output format %q", *output)}
-				}
-				c, err := where.connect(ctx, in.Args)
-				if err != nil {
-					return 0, err
-				}
-				r, err := c.report(ctx, now)
-				if err != nil {
-					return 0, err
-				}
-				text := r.text()
-				if *output == "json" {
-					text = command.JSON(r)
-				}
-				_, err = io.WriteString(in.Stdout, command.Printable(text))
-				return r.exitCode(), err
-			}
-		},
-	}
+func Status() *cobra.Command {
+	return newStatus(time.Now)
 }
 
-// report does not call a target behind for having followed a step that the
-// Secret took between the two reads.
-func (c *cluster) report(ctx context.Context, now func() time.Time) (r *report, err error) {
-	var version string
-	for range attempts {
-		secret, in, err := c.inspect(ctx, now())
-		switch {
-		case errors.Is(err, rotation.ErrDamaged):
-			r = &report{Secret: c.secret.String(), Problems: []string{err.Error()}, now: now()}
-			events, err := c.events(ctx)
-			r.finish(secret, events, err)
-			return r, nil
-		case err != nil:
-			return nil, err
-		case secret.ResourceVersion == version:
-			return r, nil
-		}
-		holders, failures := c.holders(ctx, in)
-		events, err := c.events(ctx)
-		r, version = newReport(secret, in, holders, events, now()), secret.ResourceVersion
-		if r.finish(secret, events, append(failures, err)...); len(r.behind()) == 0 {
-			break
-		}
+func newStatus(now func() time.Time) *cobra.Command {
+	var flags clusterFlags
+	var output command.Format
+	cmd := &cobra.Command{
+		Use:     "status SECRET",
+		Short:   "Show how far the rotator's CA has come, and what it waits for",
+		Long:    statusHelp,
+		Example: "  livecert status webhook-tls -n shop",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			c, err := flags.connect(ctx, args, now)
+			if err != nil {
+				return err
+			}
+			seen, err := c.readSecret(ctx)
+			if err != nil {
+				return err
+			}
+			r, err := c.search(ctx, seen)
+			if err != nil {
+				return err
+			}
+			return output.Print(cmd.OutOrStdout(), r)
+		},
 	}
-	return r, nil
+	output.Bind(cmd)
+	flags.bind(cmd)
+	return cmd
 }

@@ -68,7 +68,7 @@ func TestStatusAtRest(t *testing.T) {
 	require.Regexp(t, `(?m)^signer .* "livecert CA 1 \w+ \w+"$`, out.raw(), "the name fits in its row")
 	s.requireNoKey(out.raw() + command.JSON(r))
 
-	s.ahead = 21 * 24 * time.Hour
+	s.ahead.Store(int64(21 * 24 * time.Hour))
 	require.Contains(t, s.start("status "+theSecret).exits(command.ExitProblem), "overdue: the rotator was to renew the certificate")
 }
 
@@ -82,9 +82,9 @@ func TestStatusGoesByTheReplicasOwnWaits(t *testing.T) {
 	require.Equal(t, r.Since.Add(24*time.Hour), r.Next[0].At)
 
 	require.Contains(t, s.start("rotate "+theSecret).exits(command.ExitOK), "queued")
-	s.ahead = 12 * time.Hour // Long overdue by the default Overlap.
+	s.ahead.Store(int64(12 * time.Hour)) // Long overdue by the default Overlap.
 	require.Contains(t, s.start("status "+theSecret).exits(command.ExitOK), "starts when the rotation in progress has ended")
-	s.ahead = 73 * time.Hour
+	s.ahead.Store(int64(73 * time.Hour))
 	require.Contains(t, s.start("status "+theSecret).exits(command.ExitProblem), "overdue: the rotator was to prune the old CA")
 }
 
@@ -92,13 +92,13 @@ func TestStatusShowsAStuckEmergency(t *testing.T) {
 	s := newScene(t, brief, time.Hour)
 	s.install()
 	s.start("rotate --emergency " + theSecret).exits(command.ExitOK)
-	s.ahead = 2 * time.Minute
+	s.ahead.Store(int64(2 * time.Minute))
 	text := s.start("status " + theSecret).exits(command.ExitProblem)
 	require.Contains(t, text, "waits for a replica to take up the request")
 	require.Contains(t, text, "Request: livecert/rotate-emergency=")
 
 	// This replica may not patch the webhook configuration.
-	s.ahead = 0
+	s.ahead.Store(0)
 	s.replica(s.user([]rbacv1.PolicyRule{allow("*", "*")}, []rbacv1.PolicyRule{allow("validatingwebhookconfigurations", "get", "list", "watch")}))
 	r := s.awaitStatus(func(r report) bool {
 		return r.Phase == provider.PhaseStaged && len(r.behind()) == 1 && len(r.Next[0].WaitsFor) >= 3
@@ -150,14 +150,16 @@ func TestAnAdoptedCAThatOthersRelyOnIsNoConcern(t *testing.T) {
 	shared := &corev1.ConfigMap{ObjectMeta: s.meta("trust"), Data: map[string]string{"ca.crt": string(ca.CertPEM())}}
 	require.NoError(t, s.cluster.Client.Update(t.Context(), shared))
 	foreign := testcluster.ValidatingWebhook(s.namespace, "other", 443, testcerts.Bundle(ca))
-	foreign.Name, foreign.Webhooks[0].Rules = s.namespace+"-other", nil
+	foreign.Name = s.namespace + "-other"
+	foreign.Webhooks[0].Rules[0].APIGroups = []string{unusedGroup}
 	s.create(foreign)
 	s.replica(s.cluster.Config)
 
 	out := s.start("status " + theSecret)
 	require.NotContains(t, out.exits(command.ExitOK), foreign.Name)
 	require.Contains(t, out.raw(), `"company\x1b[2J\nStatus: ok"`)
-	require.Contains(t, s.start("rotate --wait "+theSecret).exits(command.ExitOK), "was adopted, so it stays")
+	done := s.start("rotate --wait " + theSecret).exits(command.ExitOK)
+	require.Regexp(t, `the old CA "company.* stays in .*ValidatingWebhookConfiguration/`+foreign.Name+", "+s.configMap(), done)
 	require.NoError(t, s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(shared), shared))
 	require.Contains(t, shared.Data["ca.crt"], string(ca.CertPEM()))
 	require.Equal(t, "ok", s.status().Status)

@@ -5,283 +5,344 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
-	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/kube/inject"
-	"github.com/livecert/livecert/internal/pki/trust"
-	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/provider"
 )
 
-const tick = 100 * time.Millisecond
+// maxSearchInterval spares the API server during a long stall, since a search lists every CRD.
+const maxSearchInterval = 15 * time.Second
 
-// patience is how long nothing may happen that should.
-type patience struct {
-	// late is before that is said, and stuck before a wait with no timeout ends.
-	late, stuck time.Duration
+var (
+	errWithdrawn = errors.New("the request was withdrawn")
+	errStuck     = errors.New("the rotation is stuck")
+)
+
+// intervals set the pace of a wait.
+type intervals struct {
+	// poll is the time between two reads of the Secret.
+	poll time.Duration
+	// explain is how long a step may take before the wait looks for what holds it up.
+	explain time.Duration
+	// giveUp is how long a phase must have lasted before a wait with no timeout can end.
+	giveUp time.Duration
 }
 
-// A waiter follows one request.
+// A waiter follows one request, by polling the report that status prints.
 type waiter struct {
-	*cluster
-	patience
-	invocation command.Invocation
-	key        string
-	// old are the CAs that the Secret had at the request, all of which the rotation replaces.
-	old        []*x509.Certificate
-	generation int
-	// began is the start of the Events that are about this wait.
-	began time.Time
+	cluster    *cluster
+	intervals  intervals
+	out        *progress
+	annotation string
+	// requested is the report from the moment of the request.
+	requested *report
 
-	// state is the last sound one, whose phase was first seen at changed.
-	state     *rotation.Inspection
-	changed   time.Time
-	withdrawn bool
-	// keepers had an old CA at the last look.
-	keepers []string
-	// Lists are made at nextList, ever more rarely within a phase.
-	listDelay backoff.Delay
-	nextList  time.Time
-	said      map[string]bool
+	// latest is the last report on a sound Secret, and phaseSeenAt is when its phase first showed.
+	latest      *report
+	phaseSeenAt time.Time
+	searchedAt  time.Time
+	// pollErr is why the last poll gave no report, or nil.
+	pollErr error
 }
 
-func newWaiter(c *cluster, key string, state *rotation.Inspection, p patience, in command.Invocation) *waiter {
+func newWaiter(c *cluster, annotation string, requested *report, intervals intervals, out *progress) *waiter {
 	return &waiter{
-		cluster: c, patience: p, invocation: in, key: key, old: state.Published(), generation: state.Generation,
-		state: state, changed: time.Now(), listDelay: backoff.Delay{First: 2 * tick, Max: 15 * time.Second}, said: map[string]bool{},
+		cluster:     c,
+		intervals:   intervals,
+		out:         out,
+		annotation:  annotation,
+		requested:   requested,
+		latest:      requested,
+		phaseSeenAt: c.now(),
 	}
 }
 
-// say prints a line, unless it has before.
-func (w *waiter) say(label, text string) {
-	if w.said[label+text] {
-		return
-	}
-	w.said[label+text] = true
-	var out strings.Builder
-	command.Wrap(&out, fmt.Sprintf("%s  %-11s", time.Now().UTC().Format(time.TimeOnly+"Z"), label), text)
-	_, _ = io.WriteString(w.invocation.Stdout, out.String()) // The exit code tells the outcome.
-}
-
-func (w *waiter) sayHowToFollow() {
-	_, _ = fmt.Fprintf(w.invocation.Stdout, "To see how far it has come: %s status %s -n %s\n", w.invocation.Program, w.secret.Name, command.Printable(w.secret.Namespace))
-}
-
-func (w *waiter) wait(interruptible context.Context, secret *corev1.Secret, timeout time.Duration) (int, error) {
-	if w.began = annotatedAt(secret, w.key); isQueued(w.state, w.key) {
-		w.began = w.state.Since
-	}
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	ctx, cancel := context.WithCancel(interruptible)
-	defer cancel()
+// wait returns nil once the old CAs are gone. A timeout of zero means none.
+func (w *waiter) wait(interruptible context.Context, timeout time.Duration) error {
+	ctx := interruptible
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, cancel).Stop()
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
 	}
-	changes := make(chan change)
-	watching.Go(func() { w.watch(ctx, secret.ResourceVersion, changes) })
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-
-	for ctx.Err() == nil && !w.withdrawn && (timeout > 0 || !w.isStuck()) {
-		select {
-		case <-ctx.Done():
-		case c := <-changes:
-			if c.denied {
-				return 0, fmt.Errorf("the request was made, but cannot be followed: %w", c.err)
-			}
-			w.take(c)
-		case <-ticker.C:
-			if done, err := w.look(ctx); done || err != nil {
-				return command.ExitOK, err
-			}
+	err := wait.PollUntilContextCancel(ctx, w.intervals.poll, true, func(ctx context.Context) (bool, error) {
+		done, err := w.poll(ctx)
+		if !done && err == nil && timeout == 0 && w.isStuck() {
+			return false, errStuck
 		}
-	}
-	defer w.sayHowToFollow()
+		return done, err
+	})
+
+	exitCode := command.ExitProblem
 	switch {
+	case err == nil:
+		w.sayDone()
+		return nil
 	case interruptible.Err() != nil:
-		w.say("stopped", "interrupted; the request stands, and the rotation goes on")
-		return exitInterrupted, nil
-	case w.withdrawn:
-		w.say("failed", "the annotation "+w.key+" was removed before a replica took it up")
+		w.out.say("stopped", "interrupted; the request stands, and the rotation goes on")
+		exitCode = exitInterrupted
+	case errors.Is(err, errWithdrawn):
+		w.out.say("failed", "the annotation "+w.annotation+" was removed before a replica took it up")
+	case errors.Is(err, errStuck), ctx.Err() != nil:
+		w.out.say("failed", "gave up waiting, though the request stands: "+w.obstacle())
 	default:
-		w.say("failed", "gave up waiting, though the request stands: "+w.obstacle())
+		return err
 	}
-	return command.ExitProblem, nil
+	w.out.sayHowToFollow()
+	return command.ExitStatus(exitCode)
 }
 
-// A change is a new version of the Secret, or why there is none.
-type change struct {
-	secret *corev1.Secret
-	err    error
-	// denied is set if RBAC never allowed the watch. Later, a denial may be an API server's restart.
-	denied bool
-}
-
-// watch sends every version after the given one. After a gap it goes on from the present.
-func (c *cluster) watch(ctx context.Context, version string, changes chan<- change) {
-	send := func(c change) {
-		select {
-		case changes <- c:
-		case <-ctx.Done():
-		}
+// poll makes one report, and prints what is new in it. A failed read does not
+// end the wait, because even a denial can come from an API server that restarts.
+func (w *waiter) poll(ctx context.Context) (done bool, err error) {
+	err = w.refresh(ctx)
+	if ctx.Err() != nil {
+		return false, ctx.Err()
 	}
-	retry := backoff.Delay{First: tick, Max: 5 * time.Second}
-	for ; ctx.Err() == nil; version = "" {
-		opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.secret.Name).String(), ResourceVersion: version}
-		if stream, err := c.watcher.CoreV1().Secrets(c.secret.Namespace).Watch(ctx, opts); err == nil {
-			for e := range stream.ResultChan() {
-				if secret, ok := e.Object.(*corev1.Secret); e.Type == watch.Deleted {
-					send(change{err: fmt.Errorf("secret %s was deleted; a running replica restores it", c.secret)})
-				} else if ok {
-					send(change{secret: secret})
-				}
-			}
-			stream.Stop()
-		} else if ctx.Err() == nil {
-			send(change{err: fmt.Errorf("watch secret %s: %w", c.secret, inject.Reportable(err)), denied: version != "" && apierrors.IsForbidden(err)})
-		}
-		backoff.Sleep(ctx, retry.Next())
-	}
-}
-
-func (w *waiter) take(c change) {
-	now, last := time.Now(), w.state
-	var state *rotation.Inspection
-	if c.err == nil {
-		state, c.err = w.read(c.secret, now)
-	}
-	if c.err != nil {
-		w.say("warning", c.err.Error())
-		return
-	}
-	w.state, w.withdrawn = state, c.secret.Annotations[w.key] == "" && state.Generation == w.generation
-	if state.Generation == last.Generation && state.Phase() == last.Phase() {
-		return
-	}
-	w.changed, w.nextList = now, now
-	w.listDelay.Reset()
-	next := fmt.Sprintf("; the next step is due in %s", max(0, state.Rotation.At.Sub(now)).Round(time.Second))
-	switch phase := state.Phase(); phase {
-	case provider.PhaseStaged:
-		w.say(string(phase), shortName(state.Next.Cert())+" is published"+next)
-	case provider.PhasePromoted:
-		w.say(string(phase), shortName(state.Signer.Cert())+" signs"+next)
-	default:
-		w.say(string(phase), shortName(state.Signer.Cert())+" is the only CA in the Secret")
-	}
-}
-
-// isIgnored says whether a replica could take the request up, and none has.
-func (w *waiter) isIgnored() bool {
-	return slices.Contains(w.state.Pending, w.key) && !isQueued(w.state, w.key)
-}
-
-func (w *waiter) isPruned() bool {
-	return !slices.ContainsFunc(w.old, func(ca *x509.Certificate) bool { return holds(w.state.Published(), ca) })
-}
-
-// isOnSchedule says whether the rotator is sitting out a wait that lasts until then.
-func (w *waiter) isOnSchedule(until time.Time) bool {
-	return w.state.Phase() != provider.PhaseSteady && !w.isIgnored() && !w.isPruned() && time.Now().Before(until)
-}
-
-func (w *waiter) isLate() bool {
-	return time.Since(w.changed) > w.late && !w.isOnSchedule(w.state.Rotation.At.Add(w.late))
-}
-
-func (w *waiter) isStuck() bool {
-	return time.Since(w.changed) > w.stuck && !w.isOnSchedule(w.state.Rotation.Overdue)
-}
-
-func (w *waiter) obstacle() string {
+	w.pollErr = err
 	switch {
-	case w.isIgnored():
-		return "no replica has taken the request up; see that one is running, and what it logs"
-	case w.isPruned() && len(w.keepers) > 0:
-		return "the old CA is still in " + strings.Join(w.keepers, ", ")
-	case w.isPruned():
-		return "the bundles have not been read"
-	default:
-		return fmt.Sprintf("the rotation is still %s, and is due to %s at %s",
-			w.state.Phase(), after(w.state.Phase()).describe(), trust.Date(w.state.Rotation.At))
-	}
-}
-
-// look reads the bundles once the Secret is rid of the old CAs, and the replicas'
-// warnings while something is late.
-func (w *waiter) look(ctx context.Context) (done bool, err error) {
-	if time.Now().Before(w.nextList) || !w.isPruned() && !w.isLate() {
+	case err != nil:
+		w.out.warn(err)
+		return false, nil
+	case w.isWithdrawn():
+		return false, errWithdrawn
+	case !w.needsSearch():
 		return false, nil
 	}
-	defer func() { w.nextList = time.Now().Add(w.listDelay.Next()) }()
-	if w.isPruned() {
-		if done, err = w.lookAtBundles(ctx); done || err != nil {
-			return done, err
-		}
-	}
-	if w.isLate() && ctx.Err() == nil {
-		w.say("waiting", w.obstacle())
-		events, _ := w.events(ctx) // They only explain.
-		for _, e := range events {
-			// What held an earlier phase up has given way.
-			over := e.Reason == string(provider.ReasonRotationWaiting) && e.Time.Before(w.state.Since)
-			if e.Type == corev1.EventTypeWarning && !e.Time.Before(w.began) && !over {
-				w.say("warning", e.Reason+": "+e.Message)
-			}
-		}
-	}
-	return false, nil
+	return w.search(ctx)
 }
 
-func (w *waiter) lookAtBundles(ctx context.Context) (done bool, err error) {
-	holders, failures := w.holders(ctx, w.state)
+func (w *waiter) refresh(ctx context.Context) error {
+	seen, err := w.cluster.readSecret(ctx)
+	if err != nil {
+		return err
+	}
+	if seen.damage != nil {
+		return seen.damage
+	}
+	// The last search holds for as long as the Secret stays the same.
+	if seen.secret.ResourceVersion == w.latest.seen.secret.ResourceVersion {
+		now := seen.at
+		seen = w.latest.seen
+		seen.at = now
+	}
+	w.update(newReport(seen))
+	return nil
+}
+
+// update makes r the latest report, and prints its phase if that is new.
+func (w *waiter) update(r *report) {
+	previous := w.latest
+	w.latest = r
+	if r.Generation == previous.Generation && r.Phase == previous.Phase {
+		return
+	}
+	w.phaseSeenAt = w.cluster.now()
+	w.searchedAt = time.Time{}
+
+	state := r.seen.state
+	switch r.Phase {
+	case provider.PhaseStaged:
+		w.out.say(string(r.Phase), shortName(state.Next.Cert())+" is published"+w.countdown())
+	case provider.PhasePromoted:
+		w.out.say(string(r.Phase), shortName(state.Signer.Cert())+" signs"+w.countdown())
+	default:
+		w.out.say(string(r.Phase), shortName(state.Signer.Cert())+" is the only CA in the Secret")
+	}
+}
+
+// countdown is empty once the wait before the next step has passed.
+func (w *waiter) countdown() string {
+	left := w.latest.rotationStep().At.Sub(w.cluster.now()).Round(time.Second)
+	if left <= 0 {
+		return ""
+	}
+	return fmt.Sprintf("; the next step is due in %s", left)
+}
+
+// needsSearch says whether the bundles and the Events matter now. They do at the
+// end, and while a step is slow. Searches grow rarer the longer a phase lasts.
+func (w *waiter) needsSearch() bool {
+	if !w.isPruned() && !w.isSlow() {
+		return false
+	}
+	return w.since(w.searchedAt) >= min(w.since(w.phaseSeenAt)/4, maxSearchInterval)
+}
+
+func (w *waiter) search(ctx context.Context) (done bool, err error) {
+	r, err := w.cluster.search(ctx, w.latest.seen)
 	if ctx.Err() != nil {
-		return false, nil //nolint:nilerr // The caller says why the wait has ended.
+		return false, ctx.Err()
 	}
-	w.keepers = nil
-	for _, h := range holders {
-		if slices.ContainsFunc(h.stale(w.state), func(ca *x509.Certificate) bool { return holds(w.old, ca) }) {
-			w.keepers = append(w.keepers, h.spec.String())
+	if err != nil || r.seen.damage != nil {
+		return false, nil //nolint:nilerr // The next poll reads the Secret again, and says what is wrong with it.
+	}
+	w.update(r)
+	w.searchedAt = w.cluster.now()
+
+	listErrs := r.seen.listErrs
+	if w.isPruned() && len(w.keepers()) == 0 {
+		if len(listErrs) == 0 {
+			return true, nil
+		}
+		if allForbidden(listErrs) {
+			w.out.warnOfOtherCAs(r)
+			return false, fmt.Errorf("the old CA is gone from the Secret, but not every bundle can be read: %w", errors.Join(listErrs...))
 		}
 	}
-	mayPass := func(err error) bool { return !apierrors.IsForbidden(err) }
-	switch {
-	case len(w.keepers) > 0:
-	case len(failures) == 0:
-		w.say("done", fmt.Sprintf("the old CA is gone from the bundles (objects found: %d)", len(holders)))
-		w.sayWhereItMayRemain()
-		return true, nil
-	case !slices.ContainsFunc(failures, mayPass):
-		return false, fmt.Errorf("the old CA is gone from the Secret, but not every bundle can be read: %w", errors.Join(failures...))
-	}
-	for _, err := range failures {
-		w.say("warning", inject.Reportable(err).Error())
+	w.out.warn(listErrs...)
+	if w.isSlow() {
+		w.explain()
 	}
 	return false, nil
 }
 
-func (w *waiter) sayWhereItMayRemain() {
-	if w.allNamespaces {
-		w.say("note", "Field targets were not searched")
-	} else {
-		w.say("note", "Field targets were not searched, nor ConfigMaps in other namespaces, which -A includes")
+func allForbidden(errs []error) bool {
+	return !slices.ContainsFunc(errs, func(err error) bool { return !apierrors.IsForbidden(err) })
+}
+
+// explain prints what is known to hold the rotation up. A step that is merely
+// past its earliest time gets no line: each replica times a wait from its own
+// view of the bundles, so a healthy step often comes some seconds after that.
+func (w *waiter) explain() {
+	step := w.latest.rotationStep()
+	switch {
+	case w.isUnclaimed(), w.isPruned():
+		w.out.say("waiting", w.obstacle())
+	case step.Overdue:
+		w.out.say("overdue", step.describeDelay())
 	}
-	for _, ca := range w.old {
-		if !w.state.Issued(ca) && w.key != rotation.RotateEmergencyAnnotation {
-			w.say("note", shortName(ca)+" was adopted, so it stays in any shared bundle that had it before: remove it there once nobody needs it")
+	if !w.isPruned() {
+		for _, object := range w.latest.behind() {
+			w.out.say("warning", object+" has not followed the Secret")
 		}
+	}
+	for _, e := range w.latest.seen.events {
+		if w.isRelevant(e) {
+			w.out.say("warning", e.Reason+": "+e.Message)
+		}
+	}
+}
+
+// isRelevant says whether an Event is a warning about this rotation, or about
+// the one that the request is queued behind.
+func (w *waiter) isRelevant(e event) bool {
+	if e.Type != corev1.EventTypeWarning {
+		return false
+	}
+	// What held an earlier phase up has given way.
+	if e.Reason == string(provider.ReasonRotationWaiting) && e.Time.Before(w.latest.Since) {
+		return false
+	}
+	request := w.requested.request(w.annotation)
+	if request == nil || request.Queued {
+		return !e.Time.Before(w.requested.Since)
+	}
+	return !e.Time.Before(request.Since)
+}
+
+// obstacle says why the wait is not over.
+func (w *waiter) obstacle() string {
+	step := w.latest.rotationStep()
+	switch {
+	case w.pollErr != nil:
+		return w.pollErr.Error()
+	case w.isUnclaimed():
+		return "no replica has taken the request up; see that one is running, and what it logs"
+	case w.isPruned() && len(w.keepers()) > 0:
+		return "the old CA is still in " + strings.Join(w.keepers(), ", ")
+	case w.isPruned():
+		return "the bundles have not been read"
+	case step.Overdue:
+		return step.describeDelay()
+	default:
+		return fmt.Sprintf("the rotation is still %s%s", w.latest.Phase, w.countdown())
+	}
+}
+
+func (w *waiter) since(t time.Time) time.Duration {
+	return w.cluster.now().Sub(t)
+}
+
+// isWithdrawn says whether someone removed the request before it took effect.
+func (w *waiter) isWithdrawn() bool {
+	return w.latest.seen.secret.Annotations[w.annotation] == "" && w.latest.Generation == w.requested.Generation
+}
+
+// isUnclaimed says whether a replica could take the request up, and none has.
+func (w *waiter) isUnclaimed() bool {
+	request := w.latest.request(w.annotation)
+	return request != nil && !request.Queued
+}
+
+// oldCAs are those that the Secret had at the request. The rotation replaces them all.
+func (w *waiter) oldCAs() []*x509.Certificate {
+	return w.requested.seen.state.Published()
+}
+
+func (w *waiter) isOld(ca *x509.Certificate) bool {
+	return holds(w.oldCAs(), ca)
+}
+
+// isPruned says whether the Secret is rid of the old CAs.
+func (w *waiter) isPruned() bool {
+	return !slices.ContainsFunc(w.latest.seen.state.Published(), w.isOld)
+}
+
+// isTimed says whether the next step comes by the clock. Every other step should come at once.
+func (w *waiter) isTimed() bool {
+	return w.latest.Phase != provider.PhaseSteady && !w.isUnclaimed() && !w.isPruned()
+}
+
+// isSlow says whether the next step could have come a while ago.
+func (w *waiter) isSlow() bool {
+	if w.isTimed() && w.since(w.latest.rotationStep().At) <= w.intervals.explain {
+		return false
+	}
+	return w.since(w.phaseSeenAt) > w.intervals.explain
+}
+
+// isStuck says whether a wait with no timeout should end.
+func (w *waiter) isStuck() bool {
+	// The report may be an old one, if the Secret cannot be read.
+	if w.isTimed() && w.cluster.now().Before(w.latest.seen.state.Rotation.Overdue) {
+		return false
+	}
+	return w.since(w.phaseSeenAt) > w.intervals.giveUp
+}
+
+// keepers names the objects from which an old CA has yet to be removed.
+func (w *waiter) keepers() []string {
+	var objects []string
+	for _, h := range w.latest.seen.holders {
+		if slices.ContainsFunc(h.retiredCAs(w.latest.seen.state), w.isOld) {
+			objects = append(objects, h.spec.String())
+		}
+	}
+	return objects
+}
+
+// sayDone also says where an old key may still count, since that is what the
+// user needs to know after a leak.
+func (w *waiter) sayDone() {
+	w.out.say("done", fmt.Sprintf("the old CA is gone from the bundles (objects found: %d)", len(w.latest.Targets)))
+	for _, ca := range w.oldCAs() {
+		if objects := objectsWith(w.latest.seen.holders, ca); len(objects) > 0 {
+			w.out.say("warning", fmt.Sprintf("the old CA %s stays in %s, where the rotation does not wait for it to go: remove it there once nobody needs it",
+				shortName(ca), strings.Join(objects, ", ")))
+		}
+	}
+	w.out.warnOfOtherCAs(w.latest)
+	if w.cluster.allNamespaces {
+		w.out.say("note", "Field targets were not searched")
+	} else {
+		w.out.say("note", "Field targets were not searched, nor ConfigMaps in other namespaces, which -A includes")
 	}
 }

@@ -3,22 +3,23 @@
 package setup
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
-const usage = `Usage:
-  kustomize build config/default | %[1]s setup --mode MODE -f -
-  helm template NAME CHART -n shop | %[1]s setup --mode MODE -n shop -f -
+const example = `  kustomize build config/default | livecert setup --mode MODE -f -
+  helm template NAME CHART -n shop | livecert setup --mode MODE -n shop -f -`
+
+const help = `Print the Go lines and the RBAC that an operator's manifests call for.
 
 Modes:
   guard     an issuer such as cert-manager fills the Secret, and an injector the CA bundles
@@ -26,8 +27,7 @@ Modes:
   rotator   livecert fills both, from a CA of its own
 
 It changes no file. It exits with 1 if it had to leave a webhook out, with 2 if
-it could print nothing, and otherwise with 0.
-`
+it could print nothing, and otherwise with 0.`
 
 type mode string
 
@@ -45,20 +45,26 @@ type options struct {
 }
 
 // Command returns the subcommand, which reads stdin for "-f -".
-func Command(stdin io.Reader) command.Command {
-	return command.Command{
-		Name: "setup", Summary: "Print the Go lines and the RBAC that an operator's manifests call for.", Usage: usage,
-		Bind: func(flags *pflag.FlagSet) command.Run {
-			var o options
-			o.bind(flags)
-			return func(_ context.Context, in command.Invocation) (int, error) {
-				if err := o.check(in.Args); err != nil {
-					return 0, command.UsageError{Err: err}
-				}
-				return o.run(stdin, in)
+func Command(stdin io.Reader) *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:     "setup --mode MODE -f FILE",
+		Short:   "Print the Go lines and the RBAC that an operator's manifests call for",
+		Long:    help,
+		Example: example,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.check(args); err != nil {
+				return command.UsageError{Err: err}
 			}
+			return o.run(stdin, cmd)
 		},
 	}
+	o.bind(cmd.Flags())
+	command.CompleteWithFiles(cmd, "filename")
+	command.CompleteWith(cmd, "mode", string(guard), string(inject), string(rotator))
+	command.CompleteWith(cmd, "rbac", "yaml", "markers")
+	command.CompleteWith(cmd, "output", "text", "json", "yaml")
+	return cmd
 }
 
 func (o *options) bind(flags *pflag.FlagSet) {
@@ -97,30 +103,30 @@ func (o *options) check(args []string) error {
 	return nil
 }
 
-func (o *options) run(stdin io.Reader, in command.Invocation) (int, error) {
+func (o *options) run(stdin io.Reader, cmd *cobra.Command) error {
 	m, err := readManifests(o.files, stdin, o.namespace)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	servers, leftOut, err := findServers(m, o.service)
 	switch {
 	case err != nil:
-		return 0, err
+		return err
 	case len(servers) == 0:
-		return 0, fmt.Errorf("there is nothing to set up: %s", strings.Join(leftOut.causes, "; "))
+		return fmt.Errorf("there is nothing to set up: %s", strings.Join(leftOut.causes, "; "))
 	case len(servers) > 1 && o.secret != "":
-		return 0, fmt.Errorf("the manifests have %d servers: say with --service which one --secret is for", len(servers))
+		return fmt.Errorf("the manifests have %d servers: say with --service which one --secret is for", len(servers))
 	}
 	r := report{Mode: o.mode, LeftOut: leftOut.causes}
 	for _, s := range servers {
 		p, err := o.plan(m, s)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		sameSecret := func(other plan) bool { return other.Namespace == p.Namespace && other.Secret == p.Secret }
 		if o.mode == rotator && slices.ContainsFunc(r.Servers, sameSecret) {
 			// Each would prune a CA without waiting for the other's targets.
-			return 0, fmt.Errorf("%s shares secret %s with another server, but each rotator needs its own: set them up one by one, with --service and --secret", s, p.Secret)
+			return fmt.Errorf("%s shares secret %s with another server, but each rotator needs its own: set them up one by one, with --service and --secret", s, p.Secret)
 		}
 		r.Servers = append(r.Servers, p)
 	}
@@ -131,12 +137,12 @@ func (o *options) run(stdin io.Reader, in command.Invocation) (int, error) {
 		text = command.Printable(command.JSON(r))
 	case "yaml":
 		text = r.roles()
-		_, _ = io.WriteString(in.Stderr, r.notes()+r.omissions())
+		_, _ = io.WriteString(cmd.ErrOrStderr(), r.notes()+r.omissions())
 	}
-	if _, err := io.WriteString(in.Stdout, text); err != nil || !leftOut.matter {
-		return command.ExitOK, err
+	if _, err := io.WriteString(cmd.OutOrStdout(), text); err != nil || !leftOut.matter {
+		return err
 	}
-	return command.ExitProblem, nil
+	return command.ExitStatus(command.ExitProblem)
 }
 
 func (o *options) plan(m manifests, s *server) (p plan, err error) {

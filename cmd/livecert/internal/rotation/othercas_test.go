@@ -1,0 +1,47 @@
+package rotation
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/testing/testcerts"
+	"github.com/livecert/livecert/internal/testing/testcluster"
+)
+
+// addWebhook adds a configuration that is no target, and returns its name in reports.
+func (s *scene) addWebhook(name, service string, bundle []byte) string {
+	config := testcluster.ValidatingWebhook(s.namespace, service, 443, bundle)
+	config.Name = s.namespace + "-" + name
+	config.Webhooks[0].Rules[0].APIGroups = []string{unusedGroup}
+	s.create(config)
+	return "ValidatingWebhookConfiguration/" + config.Name
+}
+
+func TestEveryOtherCAThatIsTrustedForTheServerIsNamed(t *testing.T) {
+	s := newScene(t, brief, brief)
+	leftover := testcerts.NewCA("left\x1b[2Jover")
+	s.setBundle(leftover.CertPEM())
+	s.replica(s.cluster.Config)
+	// Neither of these lets the key of the unrelated CA pose as the server to the API server.
+	unrelated := testcerts.NewCA("unrelated-ca")
+	s.addWebhook("billing", "billing", unrelated.CertPEM())
+	shared := slices.Concat(unrelated.CertPEM(), s.secret(theSecret).Data["ca.crt"])
+	require.NoError(t, s.cluster.Client.Update(t.Context(), &corev1.ConfigMap{ObjectMeta: s.meta("trust"), Data: map[string]string{"ca.crt": string(shared)}}))
+
+	fingerprint := fmt.Sprintf("%x", sha256.Sum256(leftover.X509.Raw))
+	want := otherCA{SHA256: fingerprint, Subject: leftover.X509.Subject.String(), NotAfter: leftover.X509.NotAfter, Objects: []string{s.hooks()}}
+	require.Equal(t, []otherCA{want}, s.status().OtherCAs)
+
+	for _, line := range []string{"status ", "rotate --emergency --wait ", "rotate "} {
+		text := s.start(line + theSecret).exits(command.ExitOK)
+		require.Contains(t, text, `another CA, "left\x1b[2Jover" (SHA-256 `+fingerprint[:16], line)
+		require.Contains(t, text, "is trusted for this server by "+s.hooks(), line)
+		require.NotContains(t, text, "unrelated-ca", line)
+	}
+}
