@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
@@ -71,44 +72,46 @@ func (s *scene) startReleased(program string) *releasedReplica {
 	return r
 }
 
-func TestRolloutBesideTheReleaseWithoutCheckpoints(t *testing.T) { rollOutBeside(t, "fc671317ba08") }
-
-func TestRolloutBesideTheReleaseWithoutALedger(t *testing.T) { rollOutBeside(t, "2b78a24b6bb3") }
-
-func rollOutBeside(t *testing.T, commit string) {
-	t.Helper()
+// The rollout goes from the last release to this code and back. In each phase of a
+// rotation, one side takes over the Secret as the other left it.
+func TestRolloutBesideTheLastReleaseAndBack(t *testing.T) {
 	t.Parallel()
 	suite.Cluster(t) // Skip before building.
-	program := rig.BuildAt(t, commit)
+	program := rig.BuildAt(t, "c3d2a5a78d65")
 	for _, phase := range []provider.Phase{provider.PhaseSteady, provider.PhaseStaged, provider.PhasePromoted} {
 		t.Run(string(phase), func(t *testing.T) {
 			s := parallelScene(t)
+			// An adopted CA that goes into a shared bundle gives the Secret a ledger.
+			root := testcerts.NewCA("company root")
+			s.inherit(root)
+			s.withTrustMap()
 			released := s.startReleased(program)
 			s.admit()
+			await(t, "a ledger", func() bool { return s.secret().Data["livecert-ledger.json"] != nil })
 			released.heldIn.Store(phase)
-			first := s.request(rotator.RotateAnnotation)
+			s.request(rotator.RotateAnnotation)
 			await(t, "the phase", func() bool { return phaseOf(s.secret()) == phase })
 
-			// The newcomer's waits are long, so the released replica ends this
-			// rotation, on a Secret that has checkpoints.
-			s.options.Settle, s.options.Overlap = time.Hour, time.Hour
-			slow := s.startReady(1)
-			await(t, "a checkpoint", func() bool {
-				return phase == provider.PhaseSteady || s.secret().Data[checkpointKey] != nil
-			})
-			released.heldIn.Store(provider.Phase(""))
-			s.awaitReplaced(first)
-
-			// The released replica only follows the next one.
-			s.options.Settle, s.options.Overlap = settle, overlap
-			s.startReady(1)
-			slow.stop()
-			released.heldIn.Store(provider.PhasePromoted)
-			s.rotate()
+			// Our replica ends the rotation, and the released one follows.
+			ours := s.startReady(1)
+			s.awaitReplaced(root.X509)
+			await(t, "the ConfigMap to lose the root", func() bool { return !holds(s.trusted(), root.X509) })
 			await(t, "the released replica to follow", func() bool { return leaf(released).CheckSignatureFrom(s.signer()) == nil })
+
+			// Our replica takes the next rotation as far as that phase, and is rolled back.
+			released.heldIn.Store(provider.PhaseSteady)
+			s.freezeIn(func() provider.Phase { return phase })
+			second := s.request(rotator.RotateAnnotation)
+			await(t, "the phase", func() bool { return phaseOf(s.secret()) == phase })
+			released.heldIn.Store(provider.Phase(""))
+			rolledBack := s.startReleased(program)
+			ours.stop()
+			s.awaitReplaced(second)
+			await(t, "the rollback to follow", func() bool { return leaf(rolledBack).CheckSignatureFrom(s.signer()) == nil })
+
 			s.requireNoFailure(3)
 			for _, event := range s.events() {
-				assert.NotContains(t, []string{"Restored", "Adopted", "SecretLost", "SecretRefused", "WriteFight"}, event.Reason, event.Message)
+				assert.NotContains(t, []string{"Restored", "SecretLost", "SecretRefused", "WriteFight"}, event.Reason, event.Message)
 			}
 		})
 	}

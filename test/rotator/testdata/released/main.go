@@ -34,7 +34,7 @@ func main() {
 	check(json.NewDecoder(os.Stdin).Decode(&in))
 	certs, err := rotator.New(&rest.Config{Host: in.Host, TLSClientConfig: rest.TLSClientConfig{CAData: in.CAData}}, rotator.Options{
 		Secret: in.Secret, Service: in.Service, Settle: in.Settle, Overlap: in.Overlap,
-		Targets: []cabundle.Target{cabundle.ValidatingWebhook(in.Webhook)},
+		Targets: []cabundle.Target{cabundle.ValidatingWebhook(in.Webhook), cabundle.ConfigMap(in.Secret.Namespace, "trust", "ca.pem")},
 	})
 	check(err)
 	go func() { check(certs.Start(context.Background())) }()
