@@ -33,7 +33,7 @@ func caLasting(age, remaining time.Duration) *testcerts.Cert {
 }
 
 func TestAdoptedCAStaysByteForByte(t *testing.T) {
-	ca := caLasting(day, 3650*day)
+	ca := certControllerCA()
 	data := foreignData(ca, ca.Leaf("old.example"), true)
 	data["ca.crt"] = append([]byte("# as they wrote it\n"), data["ca.crt"]...)
 	w, r := inherited(t, data)

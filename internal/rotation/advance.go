@@ -15,6 +15,8 @@ func (d *decision) advance(s *State) {
 	remembered := d.memory.stored.State
 	remembersLeaf := remembered.Leaf != nil && s.sameSigner(remembered) && s.Epoch == remembered.Epoch
 	switch {
+	case slices.ContainsFunc(s.Published(), s.isRetired):
+		d.write(withLeaf(s, s.Leaf), ReasonSecretUpdated, "Took the adopted CA off the list of retired ones")
 	case s.Leaf == nil && remembersLeaf:
 		d.write(withLeaf(s, d.chained(s, remembered.Leaf)), ReasonRestored, "Restored the damaged certificate from memory")
 	case mayIssue && s.requests(d.annotations(), RotateEmergencyAnnotation):
@@ -133,7 +135,7 @@ func (d *decision) planPromotion(s *State) bool {
 
 func (d *decision) pruneWait(s *State) time.Duration {
 	if s.Emergency {
-		return d.Settle
+		return d.emergencyWait()
 	}
 	return d.Overlap
 }
@@ -157,7 +159,7 @@ func (d *decision) planPrune(s *State) bool {
 	if d.memory.lasted(unusedFact(s), wait+overdue) {
 		d.reportUnsettled(s.Signer.Cert(), d.Settle)
 	}
-	if !d.waited(unusedFact(s), wait) || !settled || waitingFor != nil {
+	if !d.memory.lasted(unusedFact(s), wait) || !settled || waitingFor != nil {
 		return false
 	}
 	d.write(d.prune(s), ReasonPruned, "Pruned the old CA")

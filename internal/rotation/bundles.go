@@ -39,6 +39,6 @@ func (d *decision) obsolete(s *State, ca *x509.Certificate, spec target.Spec, sl
 	default:
 		// This holds only of an orphan. A replica that still serves one switches
 		// Settle after it catches up.
-		return d.waited(orphanFact(s, ca), d.Overlap+d.Settle)
+		return d.memory.lasted(orphanFact(s, ca), d.Overlap+d.Settle)
 	}
 }

@@ -100,6 +100,12 @@ func dueForRenewal(cert *x509.Certificate, now, newExpiry time.Time) bool {
 	return unusable(cert, now) || cert.NotAfter.Sub(now) <= life(cert)/3 && newExpiry.After(cert.NotAfter)
 }
 
+// renewalTime is when dueForRenewal begins to hold of a successor that lasts for
+// lifetime, unless its CA ends first.
+func renewalTime(cert *x509.Certificate, lifetime time.Duration) time.Time {
+	return later(cert.NotAfter.Add(-life(cert)/3), cert.NotAfter.Add(time.Second-lifetime.Truncate(time.Second)))
+}
+
 func hostsOf(leaf *x509.Certificate) []string {
 	hosts := make([]string, 0, len(leaf.DNSNames)+len(leaf.IPAddresses))
 	for _, name := range leaf.DNSNames {

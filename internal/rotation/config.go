@@ -30,6 +30,9 @@ const (
 	// any CA but their own.
 	adoptionQuiet = day
 
+	// kubeletSync is how long the kubelet may take to update a mounted Secret, with a margin.
+	kubeletSync = 2 * time.Minute
+
 	// overdue is how late a step of a rotation may be before that is reported.
 	overdue = time.Minute
 
@@ -71,7 +74,7 @@ type Subject struct {
 	Usages []x509.ExtKeyUsage
 }
 
-// name is how findings and checkpoints refer to the Secret.
+// name is how findings refer to the Secret.
 func (s Subject) name() string { return "secret " + s.Secret.String() }
 
 // Time is a reading of both of a replica's clocks.

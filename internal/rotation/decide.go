@@ -23,18 +23,12 @@ type decision struct {
 	targetCAs []*x509.Certificate
 	covered   func(host string) bool
 	own       target.Own
-	// lastWrites has those of each target by name, once a checkpoint has asked.
-	lastWrites map[string]string
 	// state is nil unless the Secret is sound and ours to manage.
 	state *State
 	// outdated is set if the Secret is an old copy, whose CAs must not come back.
 	outdated bool
-	// waits are the facts whose duration a step depends on. waiting is set if one
-	// has not lasted long enough.
-	waits   []fact
-	waiting bool
-	plan    Plan
-	found   map[FindingID]bool
+	plan     Plan
+	found    map[FindingID]bool
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
@@ -45,7 +39,10 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	d.own, d.found = target.OwnWebhooks(v.members(), d.covered), map[FindingID]bool{}
 	m.verdicts.Begin()
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
-	if v.Main.ReadErr == nil && v.Main.Recorded && !d.outdated {
+	if v.Main.ReadErr == nil && d.memory.stored == nil {
+		d.refuseRevoked()
+	}
+	if v.Main.ReadErr == nil && v.Main.Refusal == nil && v.Main.Recorded && !d.outdated {
 		d.state = v.Main.State
 	}
 	d.observe()
@@ -62,7 +59,6 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 		d.planExtras(d.state)
 		d.planBundles(d.state)
 		d.planLedger(d.state)
-		d.planCheckpoint()
 	}
 	if v.skewed() {
 		d.problem(provider.ReasonClockSkew, d.Main.name(), fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
@@ -71,6 +67,9 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	d.reportVerdicts()
 	d.reportPhase()
 	d.reportAnnotations()
+	d.plan.Conditions = d.plan.Findings
+	d.plan.Unowned = d.unowned()
+	d.plan.RequeueAfter = d.requeueAfter()
 	return d.plan
 }
 
@@ -90,16 +89,17 @@ func (d *decision) write(next step, reason Reason, message string) {
 		if err != nil {
 			return nil, err
 		}
+		s.reinstate()
 		s.ledger = d.ledgerFor(s)
 		data, err := s.data()
 		if err != nil {
 			return nil, err
 		}
-		if d.state == nil || s.Phase() != d.state.Phase() {
-			data[keyCheckpoint] = nil
-		}
 		return d.noteSchedule(d.secretWith(d.Main.Secret, base, data), s), nil
 	}}
+	d.plan.Main.FirstFill = !d.view.Main.Recorded && reason != ReasonRestored
+	d.plan.Main.EndsWait = reason == ReasonPromoted || reason == ReasonPruned
+	d.plan.Main.Bookkeeping = reason == ReasonCheckpoint
 }
 
 // annotations are those that the Secret will have after our write.

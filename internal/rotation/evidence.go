@@ -5,9 +5,12 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -71,6 +74,9 @@ func (c *Config) foreignContent(s *Stored, known evidence) string {
 	if certs := slices.Concat(chain, s.CAs); len(certs) > 0 && !ourCert && !written && !mayBeKey(data[keyCAKey]) && (isNew(keyCert) || isNew(keyCAs)) {
 		return describe(certs[0])
 	}
+	if others := otherKeys(s.Object); len(others) > 0 && len(data[keyRecord]) == 0 && !ourCert && len(c.chainsForUs(data)) == 0 {
+		return "data under " + trust.List(others, trust.Quote)
+	}
 	return ""
 }
 
@@ -89,12 +95,84 @@ func (c *Config) isForUs(cert *x509.Certificate) bool {
 
 // signsForUs looks under every key, since cert-controller can be told to use another.
 func (c *Config) signsForUs(ca *x509.Certificate, data map[string][]byte) bool {
-	for _, value := range data {
-		if chain := pemread.Salvage(value); len(chain) > 0 && c.isForUs(chain[0]) && anchors(ca, chain) {
-			return true
+	return slices.ContainsFunc(c.chainsForUs(data), func(chain []*x509.Certificate) bool { return anchors(ca, chain) })
+}
+
+// chainsForUs returns this server's certificates under any key.
+func (c *Config) chainsForUs(data map[string][]byte) (chains [][]*x509.Certificate) {
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		if chain := pemread.Salvage(data[key]); len(chain) > 0 && c.isForUs(chain[0]) && !c.owns(chain[0]) {
+			chains = append(chains, chain)
 		}
 	}
-	return false
+	return chains
+}
+
+// strayPair returns this server's certificate and key from under other names, and the CAs beside it.
+func (c *Config) strayPair(secret *corev1.Secret) (*KeyPair, []*x509.Certificate) {
+	if secret == nil {
+		return nil, nil
+	}
+	for _, chain := range c.chainsForUs(secret.Data) {
+		for _, key := range otherKeys(secret) {
+			data := map[string][]byte{keyCert: pemread.EncodeCertificates(chain...), keyKey: secret.Data[key]}
+			if pair := readCommon(&corev1.Secret{Data: data}).Leaf; pair != nil {
+				return pair, filter(allCertificates(secret), func(ca *x509.Certificate) bool { return !contains(chain, ca) && anchors(ca, chain) })
+			}
+		}
+	}
+	return nil, nil
+}
+
+func allCertificates(secret *corev1.Secret) (certs []*x509.Certificate) {
+	for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
+		certs = trust.Union(certs, pemread.Salvage(secret.Data[key]))
+	}
+	return certs
+}
+
+// strayCAs are the unpublished CAs that verify a certificate for this server in the Secret.
+func (d *decision) strayCAs(s *State) []*x509.Certificate {
+	secret := d.view.Main.Object
+	if secret == nil || len(otherKeys(secret)) == 0 {
+		return nil
+	}
+	others := map[string][]byte{}
+	for _, key := range otherKeys(secret) {
+		others[key] = secret.Data[key]
+	}
+	chains := d.chainsForUs(others)
+	return filter(trust.Union(d.targetCAs, s.Bystanders), func(ca *x509.Certificate) bool {
+		return !d.owns(ca) && !contains(s.Published(), ca) && slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return anchors(ca, chain) })
+	})
+}
+
+// casInUse are the CAs that taking over the Secret as it is would publish.
+func (c *Config) casInUse(s *Stored) []*x509.Certificate {
+	switch {
+	case s.State != nil:
+		return s.State.Published()
+	case s.Leaf == nil:
+		return nil
+	default:
+		return filter(trust.Union(certOf(s.Leaf), s.CAs), func(ca *x509.Certificate) bool { return c.owns(ca) || anchors(ca, s.Leaf.Chain) })
+	}
+}
+
+// refuseRevoked keeps a CA that an emergency retired from being adopted again.
+func (d *decision) refuseRevoked() {
+	main := *d.view.Main.Stored
+	if main.Object == nil || main.Object.Annotations[takeOverAnnotation] == "true" {
+		return
+	}
+	for _, ca := range d.casInUse(&main) {
+		if main.history.isRetired(ca) && slices.Contains(main.ledger.Revoked, fingerprint(ca)) {
+			main.refuse(fmt.Errorf("it holds %s, which an emergency rotation retired: delete the Secret to get a new CA, or, if that key is safe, hand it over with: kubectl -n %s annotate secret %s --overwrite %s=true",
+				describe(ca), main.Object.Namespace, main.Object.Name, takeOverAnnotation), nil)
+			d.view.Main.Stored = &main
+			return
+		}
+	}
 }
 
 var encodedKey = regexp.MustCompile(`[A-Za-z0-9+/]{40}`)

@@ -33,7 +33,7 @@ func (d *decision) planExtra(s *State, i int) *SecretWrite {
 		base = recreated(d.memory.extras[i])
 	}
 	write := func(reason Reason, message string, leaf func() (*KeyPair, error)) *SecretWrite {
-		return &SecretWrite{Notice: Notice{reason, message}, Build: func() (*corev1.Secret, error) {
+		return &SecretWrite{Notice: Notice{reason, message}, FirstFill: extra.Leaf == nil, Build: func() (*corev1.Secret, error) {
 			pair, err := leaf()
 			if err != nil {
 				return nil, err

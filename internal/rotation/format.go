@@ -60,10 +60,9 @@ type Stored struct {
 	// what can be made of someone else's Secret, or of a damaged one.
 	Recorded bool
 	// history and the named CAs are from the record, even one that the keys contradict.
-	history    History
-	named      []string
-	ledger     ledger
-	checkpoint checkpoint
+	history History
+	named   []string
+	ledger  ledger
 	// crlPEM has the revocation lists of ca.crt, which any next State keeps.
 	crlPEM []byte
 	// signerErr says why an adopted signer cannot issue our certificates.
@@ -119,9 +118,6 @@ func (c *Config) readState(stored *Stored) {
 	stored.named = slices.DeleteFunc(append([]string{rec.Signer, rec.Next}, rec.Previous...), func(id string) bool { return id == "" })
 	if json.Unmarshal(secret.Data[keyLedger], &stored.ledger) != nil {
 		stored.ledger = ledger{} // The CAs in doubt stay.
-	}
-	if json.Unmarshal(secret.Data[keyCheckpoint], &stored.checkpoint) != nil {
-		stored.checkpoint = nil // The waits start again.
 	}
 
 	state := &State{
@@ -263,6 +259,7 @@ func (s *State) data() (map[string][]byte, error) {
 	}
 	data := leafData(s.Leaf, s.Bundle())
 	data[keyRecord], data[keyCAKey], data[keyNextKey], data[keyCross] = rec, nil, nil, nil
+	data[keyCheckpoint] = nil
 	if data[keyLedger], err = s.ledger.encode(); err != nil {
 		return nil, err
 	}

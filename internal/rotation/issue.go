@@ -61,11 +61,14 @@ func later(a, b time.Time) time.Time {
 }
 
 func (c *Config) leafExpiry(ca *x509.Certificate, now time.Time) time.Time {
-	lifetime := c.LeafLifetime
-	if !c.owns(ca) {
-		lifetime = max(lifetime, adoptedLeafLifetime)
+	return earlier(expiry(now, c.leafLifetime(ca)), ca.NotAfter)
+}
+
+func (c *Config) leafLifetime(ca *x509.Certificate) time.Duration {
+	if !c.owns(ca) && c.certControllerName(ca) != nil {
+		return max(c.LeafLifetime, adoptedLeafLifetime)
 	}
-	return earlier(expiry(now, lifetime), ca.NotAfter)
+	return c.LeafLifetime
 }
 
 // newCA makes the successor of predecessors, which may be empty.

@@ -55,7 +55,7 @@ func (l ledger) equal(other ledger) bool {
 // mayRemove says whether a retired, adopted CA is to go from a shared bundle.
 func (l ledger) mayRemove(ca *x509.Certificate, bundle string) bool {
 	id := fingerprint(ca)
-	return l.Added[id][bundle] || slices.Contains(l.Revoked, id)
+	return l.Added[id][bundle] || slices.Contains(l.Revoked, id) && len(l.Added[id]) > 0
 }
 
 // MustGo says whether the rotator is to remove ca from one bundle of a target.
@@ -63,6 +63,15 @@ func (l ledger) mayRemove(ca *x509.Certificate, bundle string) bool {
 func (in *Inspection) MustGo(ca *x509.Certificate, spec target.Spec, slot target.Slot) bool {
 	callsUs := slot.Host != "" && in.Leaf != nil && covers(in.Leaf.Cert(), slot.Host)
 	return in.isRetired(ca) && !contains(in.Published(), ca) && (in.Issued(ca) || callsUs || in.ledger.mayRemove(ca, bundleID(spec, slot)))
+}
+
+// OtherCAs returns the CAs that an entry which calls this server trusts, and that
+// the rotator neither publishes nor is about to remove. It is nil for any other entry.
+func (in *Inspection) OtherCAs(slot target.Slot) []*x509.Certificate {
+	if slot.Host == "" || in.Leaf == nil || !covers(in.Leaf.Cert(), slot.Host) {
+		return nil
+	}
+	return filter(slot.Trusted, func(ca *x509.Certificate) bool { return !in.Knows(ca) })
 }
 
 // isShared says whether other servers may rely on a bundle: it names no host, or none of ours.
@@ -112,10 +121,11 @@ func (d *decision) unrecordedPlacings(s *State) map[placing]bool {
 
 // ledgerFor brings the ledger of s up to date with the bundles.
 func (d *decision) ledgerFor(s *State) ledger {
-	l := ledger{Added: d.addedFor(s), Revoked: s.ledger.Revoked}
+	next := *s
 	if s.Emergency {
-		l.Revoked = d.revokedFor(s)
+		next.ledger = d.revoke(s, d.adoptedCAs(s))
 	}
+	l := ledger{Added: d.addedFor(&next), Revoked: next.ledger.Revoked}
 	l.Lost, l.Searching = d.lostFor(s)
 	return l
 }
@@ -129,11 +139,17 @@ func (d *decision) addedFor(s *State) map[string]map[string]bool {
 			continue
 		}
 		added[id] = maps.Clone(bundles)
+		remains := d.anyUnread()
 		for bundle, cas := range d.sharedBundles() {
 			// Once it has been removed, whoever puts it back has a use for it.
-			if bundles[bundle] && !slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return fingerprint(ca) == id }) {
+			if slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return fingerprint(ca) == id }) {
+				remains = true
+			} else if bundles[bundle] {
 				added[id][bundle] = false
 			}
+		}
+		if !remains {
+			delete(added, id)
 		}
 	}
 	placings := d.unrecordedPlacings(s)
@@ -152,13 +168,20 @@ func (d *decision) addedFor(s *State) map[string]map[string]bool {
 	return added
 }
 
-// revokedFor includes CAs that were replaced earlier: nobody knows when a key was stolen.
-func (d *decision) revokedFor(s *State) []string {
-	cas := d.adoptedCAs(s)
-	for _, held := range d.sharedBundles() {
-		cas = append(cas, filter(held, func(ca *x509.Certificate) bool { return !d.owns(ca) && s.isRetired(ca) })...)
+// revoke includes CAs that were replaced earlier: nobody knows when a key was stolen.
+func (d *decision) revoke(s *State, cas []*x509.Certificate) ledger {
+	l := s.ledger
+	l.Added = map[string]map[string]bool{}
+	maps.Copy(l.Added, s.ledger.Added)
+	for bundle, held := range d.sharedBundles() {
+		for _, ca := range held {
+			if isRevoked := contains(cas, ca) || !d.owns(ca) && s.isRetired(ca); isRevoked && len(l.Added[fingerprint(ca)]) == 0 {
+				l.Added[fingerprint(ca)] = map[string]bool{bundle: false}
+			}
+		}
 	}
-	return appendMissing(s.ledger.Revoked, slices.Concat(fingerprints(cas), slices.Sorted(maps.Keys(s.ledger.Added))))
+	l.Revoked = appendMissing(l.Revoked, slices.Concat(fingerprints(cas), slices.Sorted(maps.Keys(l.Added))))
+	return l
 }
 
 // planLedger gives the ledger a write of its own, if no other is planned.

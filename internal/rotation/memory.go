@@ -44,7 +44,6 @@ type Memory struct {
 	// blind is set while the Secret cannot be read. That time is not counted,
 	// because the other replicas may have been just as blind.
 	blind bool
-	timer checkpointTimer
 }
 
 // A fact is something whose duration matters.
@@ -56,7 +55,6 @@ type fact struct {
 	in string
 }
 
-// A factKind is part of the keys of a checkpoint.
 type factKind string
 
 const (
@@ -88,6 +86,9 @@ func (d *decision) observe() {
 	}
 	m.lastSeen, m.blind = d.now.Mono, d.view.Main.ReadErr != nil
 	if m.blind {
+		for f := range m.held {
+			m.held[f] += elapsed
+		}
 		m.accepted = false
 		return
 	}
@@ -95,7 +96,6 @@ func (d *decision) observe() {
 		m.extras, m.served.Extras = make([]*corev1.Secret, len(d.Extras)), make([]*KeyPair, len(d.Extras))
 	}
 	m.remember(d)
-	m.timer.observe(d.view.Main.Stored, d.now.Mono)
 
 	held := make(map[fact]time.Duration, len(m.held))
 	for _, f := range d.facts() {
@@ -103,7 +103,7 @@ func (d *decision) observe() {
 		if before, ok := m.held[f]; ok {
 			seen = before + elapsed
 		}
-		held[f] = max(seen, d.checkpointed(f))
+		held[f] = seen
 	}
 	m.held = held
 	m.served = d.serve()
@@ -126,10 +126,14 @@ func (m *Memory) remember(d *decision) {
 		// Keep the version that still has the leaf.
 	default:
 		m.stored = main.Stored
-		if !d.anyUnread() {
-			m.observed = nil
+		seen := main.CAs
+		if !d.view.Unconfirmed {
+			seen = slices.Concat(d.targetCAs, main.CAs)
+			if !d.anyUnread() {
+				m.observed = nil
+			}
 		}
-		m.observed = trust.Union(m.observed, filter(slices.Concat(d.targetCAs, main.CAs), d.owns))
+		m.observed = trust.Union(m.observed, filter(seen, d.owns))
 		m.observedGeneration = max(m.observedGeneration, d.state.Generation, d.newestGeneration(m.observed))
 	}
 	for i, extra := range d.view.Extras {

@@ -45,13 +45,19 @@ func recreated(deleted *corev1.Secret) *corev1.Secret {
 	if deleted == nil {
 		return nil
 	}
+	data := maps.Clone(deleted.Data)
+	maps.DeleteFunc(data, func(key string, _ []byte) bool { return !slices.Contains(restoredKeys, key) })
+	kind := corev1.SecretTypeTLS
+	if deleted.Type == corev1.SecretTypeOpaque {
+		kind = deleted.Type
+	}
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: deleted.Namespace, Name: deleted.Name,
 			Labels: untracked(deleted.Labels), Annotations: untracked(deleted.Annotations), OwnerReferences: deleted.OwnerReferences,
 		},
-		Type: deleted.Type,
-		Data: deleted.Data,
+		Type: kind,
+		Data: data,
 	}
 }
 
@@ -81,12 +87,28 @@ func (c *Config) LacksOwner(secret *corev1.Secret) bool {
 	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace && !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
 }
 
+// restoredKeys are the rotator's own, and that of the CRLs which it enforces.
+var restoredKeys = []string{keyCert, keyKey, keyCAs, keyCRLs, keyCAKey, keyNextKey, keyCross, keyRecord, keyCheckpoint, keyLedger}
+
+func otherKeys(secret *corev1.Secret) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(secret.Data)), func(key string) bool {
+		return len(secret.Data[key]) == 0 || slices.Contains(restoredKeys, key)
+	})
+}
+
+// unowned returns the managed Secrets that lack the owner.
+func (d *decision) unowned() (names []types.NamespacedName) {
+	for _, s := range append([]SecretView{d.view.Main}, d.view.Extras...) {
+		if d.state != nil && s.ReadErr == nil && s.Object != nil && s.Refusal == nil && d.LacksOwner(s.Object) {
+			names = append(names, types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Name})
+		}
+	}
+	return names
+}
+
 // CheckOwnable fails if secret has data that must not go with the owner.
 func CheckOwnable(secret *corev1.Secret) error {
-	ours := []string{keyCert, keyKey, keyCAs, keyCRLs, keyCAKey, keyNextKey, keyCross, keyRecord, keyCheckpoint, keyLedger}
-	others := slices.DeleteFunc(slices.Sorted(maps.Keys(secret.Data)), func(key string) bool {
-		return len(secret.Data[key]) == 0 || slices.Contains(ours, key)
-	})
+	others := otherKeys(secret)
 	if len(others) == 0 {
 		return nil
 	}

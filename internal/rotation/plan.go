@@ -1,7 +1,10 @@
 package rotation
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/provider"
@@ -18,15 +21,28 @@ type Plan struct {
 	// Findings are what a person should know about. No two have the same reason
 	// and subject. One that keeps the rotator from doing its job is a failure.
 	Findings []provider.Condition
-	Status   provider.Rotation
-	Verdicts []provider.Verdict
+	// Conditions are the same as Findings.
+	Conditions []provider.Condition
+	Status     provider.Rotation
+	Verdicts   []provider.Verdict
 	// Recheck is set while a wait runs that is too short for the usual tick.
 	Recheck bool
+	// RequeueAfter is how long the same view gives the same plan, at least. It is
+	// positive, and at most a minute.
+	RequeueAfter time.Duration
+	// Unowned are the managed Secrets that lack the configured owner.
+	Unowned []types.NamespacedName
 }
 
 // A SecretWrite creates or updates a Secret.
 type SecretWrite struct {
 	Notice
+	// FirstFill is set if the Secret holds nothing that a rotator has written.
+	FirstFill bool
+	// EndsWait is set for a step that rests on a wait, which a failed read would set back.
+	EndsWait bool
+	// Bookkeeping is set for a write that is neither news nor a repair.
+	Bookkeeping bool
 	// Build makes the Secret, with no resourceVersion if it is to be created.
 	// It may generate keys. Call it before the View or the Memory changes.
 	Build func() (*corev1.Secret, error)

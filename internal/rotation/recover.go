@@ -17,6 +17,7 @@ func (d *decision) recover() {
 		d.problem(provider.ReasonSecretLost, d.Main.name(), fmt.Errorf("secret %s is gone and is not recreated, because every required target is gone too", d.Main.Secret))
 		return
 	}
+	stray, strayCAs := d.strayPair(main.Object)
 	switch {
 	case d.holdsNewForeignCA():
 		d.write(d.adoptCA, ReasonAdopted, "Took over the CA "+main.State.Signer.Cert().Subject.String())
@@ -29,8 +30,10 @@ func (d *decision) recover() {
 	case main.State != nil && !d.outdated:
 		d.write(d.adoptCA, ReasonRestored, "Rebuilt the damaged Secret around its CA")
 	case d.view.skewed():
-	case main.State == nil && main.Leaf != nil && d.worthKeeping(main.Leaf):
-		d.write(d.adoptLeaf, ReasonAdopted, "Took over a certificate that has no CA key, and staged a CA to replace it")
+	case main.State == nil && !d.outdated && main.Leaf != nil && d.worthKeeping(main.Leaf):
+		d.write(func() (*State, error) { return d.adoptLeaf(main.Leaf, nil) }, ReasonAdopted, "Took over a certificate that has no CA key, and staged a CA to replace it")
+	case stray != nil && !d.secretLeftTraces() && d.worthKeeping(stray):
+		d.write(func() (*State, error) { return d.adoptLeaf(stray, strayCAs) }, ReasonAdopted, "Took over a certificate that has no CA key, and staged a CA to replace it")
 	default:
 		d.write(d.mint, ReasonCreated, "Created a CA and a certificate")
 	}
@@ -91,10 +94,15 @@ func (d *decision) anySlot(pass func(cas []*x509.Certificate) bool) bool {
 func (d *decision) isOldCopy(stored *Stored) bool {
 	s := stored.State
 	switch {
+	case slices.ContainsFunc(filter(d.casInUse(stored), d.owns), stored.history.isRetired):
+		return true
 	case s == nil:
 		return false
 	case d.memory.stored != nil:
-		return slices.ContainsFunc(s.Published(), d.memory.stored.State.isRetired)
+		remembered := d.memory.stored.State
+		return slices.ContainsFunc(s.Published(), func(ca *x509.Certificate) bool {
+			return remembered.isRetired(ca) && !contains(remembered.Published(), ca)
+		})
 	default:
 		hasNewerCA := func(cas []*x509.Certificate) bool {
 			return d.newestGeneration(filter(cas, func(ca *x509.Certificate) bool { return d.mayFollow(ca, s.Published()) })) > s.Generation

@@ -36,9 +36,16 @@ func (d *decision) reportPhase() {
 	d.plan.Status.Phase, d.plan.Status.CANotAfter = s.Phase(), s.expiring().NotAfter
 	if began, due := d.schedule(s); s.Phase() != provider.PhaseSteady && d.now.Wall.After(due) && !d.view.skewed() {
 		d.plan.Status.Overdue = true
-		d.warn(provider.ReasonRotationOverdue, d.Main.name(), fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that a replica stays up",
-			began.UTC().Format(time.RFC3339), s.Phase()))
+		d.warn(provider.ReasonRotationOverdue, d.Main.name(), fmt.Sprintf("the rotation that began at %s is still %s, so the old CA is still trusted: see what it waits for, and that some pod stays up for %s",
+			began.UTC().Format(time.RFC3339), s.Phase(), d.phaseWait(s)))
 	}
+}
+
+func (d *decision) phaseWait(s *State) time.Duration {
+	if s.Next != nil {
+		return d.promotionWait(s)
+	}
+	return d.pruneWait(s)
 }
 
 // schedule says when the rotation began, and when its phase should long be over.
@@ -49,6 +56,9 @@ func (d *decision) schedule(s *State) (began, due time.Time) {
 		newest, bridged = s.Next, d.willCrossSign(s)
 	}
 	waits := d.Settle
+	if s.Emergency {
+		waits = d.emergencyWait()
+	}
 	if !bridged && !s.Emergency {
 		waits += d.Overlap
 	}
@@ -56,7 +66,7 @@ func (d *decision) schedule(s *State) (began, due time.Time) {
 		waits += d.pruneWait(s)
 	}
 	began = later(newest.Cert().NotBefore.Add(Backdate), s.AdoptedAt)
-	// Restarts can cost each wait once, and then half of the time.
+	// A restart or a repaired bundle begins a wait again.
 	return began, began.Add(3*waits + overdue)
 }
 

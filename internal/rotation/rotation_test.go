@@ -201,9 +201,9 @@ func TestEmergencyReplacesEveryKey(t *testing.T) {
 	w.annotate(rotation.RotateEmergencyAnnotation, "1")
 	w.sync(r)
 	require.NotContains(t, w.bundle(0), before.Next.Cert(), "the staged CA's key was stolen too")
-	require.Equal(t, reasons{promoted, issued}, w.after(r.config.Settle, r))
+	require.Equal(t, reasons{promoted, issued}, w.after(2*time.Minute, r))
 	require.Len(t, r.leaf().Chain, 1, "the stolen CA must vouch for nothing new")
-	require.Contains(t, w.after(r.config.Settle, r), pruned)
+	require.Contains(t, w.after(2*time.Minute, r), pruned)
 
 	require.Equal(t, []*x509.Certificate{w.state().Signer.Cert()}, w.bundle(0))
 	for _, stolen := range [][]byte{before.Signer.KeyPEM, before.Next.KeyPEM, before.Leaf.KeyPEM, extraKey} {
@@ -336,6 +336,7 @@ func TestMetadataIsAddedAndNeverFoughtOver(t *testing.T) {
 	c.Owner = &metav1.OwnerReference{Kind: "Deployment", Name: "operator", UID: "1", Controller: &yes}
 	w := newWorld(t, 1)
 	w.edit(mainName, func(s *corev1.Secret) {
+		s.Annotations = map[string]string{takeOver: "true"}
 		s.Labels, s.Data = map[string]string{"app": "theirs"}, map[string][]byte{"password": []byte("theirs")}
 		s.OwnerReferences = []metav1.OwnerReference{{Kind: "Release", Name: "shop", UID: "2", Controller: &yes}}
 	})
@@ -351,4 +352,19 @@ func TestMetadataIsAddedAndNeverFoughtOver(t *testing.T) {
 	w.edit(mainName, func(s *corev1.Secret) { s.Annotations = nil })
 	require.Equal(t, reasons{updated}, w.after(0, r))
 	assert.Equal(t, secret.Data, w.secrets[mainName].Data)
+}
+
+func TestOverdueRotationIsReportedByAReplicaThatJustStarted(t *testing.T) {
+	for phase, due := range map[provider.Phase]time.Duration{provider.PhaseStaged: 90 * time.Second, provider.PhasePromoted: 3*time.Hour + 90*time.Second} {
+		w, r := inPhase(t, phase)
+		for _, late := range []time.Duration{0, time.Second} {
+			w.elapsed, r = due+late, w.replica(r.config)
+			w.sync(r)
+			require.Equal(t, late > 0, r.plan.Status.Overdue, phase)
+			require.Equal(t, late > 0, r.finding(provider.ReasonRotationOverdue) != "", phase)
+		}
+		w.after(r.config.Settle, r)
+		w.after(r.config.Overlap, r)
+		require.False(t, r.plan.Status.Overdue)
+	}
 }

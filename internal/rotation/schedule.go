@@ -47,6 +47,9 @@ func (d *decision) noteSchedule(secret *corev1.Secret, s *State) *corev1.Secret 
 		CALifetime: metav1.Duration{Duration: d.CALifetime}, LeafLifetime: metav1.Duration{Duration: d.LeafLifetime},
 		Settle: metav1.Duration{Duration: d.Settle}, Overlap: metav1.Duration{Duration: d.Overlap},
 	}
+	if s.Emergency {
+		note.Settle.Duration = d.emergencyWait()
+	}
 	known := d.knownState()
 	if last, _ := readScheduleNote(secret); known == nil || !note.describes(known) {
 		note.Since = d.now.Wall.UTC().Truncate(time.Second)
@@ -66,9 +69,21 @@ func (c *Config) DefaultDurations() {
 	c.Overlap = cmp.Or(c.Overlap, min(time.Hour, c.CALifetime/6))
 }
 
+// emergencyWait is the length of each wait of an emergency. Extra certificates
+// exist to be mounted, so their pods must have had time to get the new ones.
+func (c *Config) emergencyWait() time.Duration {
+	if len(c.Extras) == 0 {
+		return c.Settle
+	}
+	return max(c.Settle, min(kubeletSync, c.Overlap))
+}
+
 // promotionWait is how long a staged CA is published, unless there is cause to hurry.
 func (d *decision) promotionWait(s *State) time.Duration {
-	if d.willCrossSign(s) || s.Emergency {
+	if s.Emergency {
+		return d.emergencyWait()
+	}
+	if d.willCrossSign(s) {
 		return d.Settle
 	}
 	// Clients that mount ca.crt get it late, and nothing bridges the gap.

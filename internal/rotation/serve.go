@@ -1,7 +1,6 @@
 package rotation
 
 import (
-	"bytes"
 	"crypto/x509"
 	"slices"
 
@@ -117,8 +116,7 @@ func (d *decision) crlsToServe() map[string][]byte {
 	if len(d.view.Main.crlPEM) > 0 {
 		crls[keyCAs] = data[keyCAs]
 	}
-	_, had := d.memory.served.CRLs[keyCRLs]
-	if crl, exists := data[keyCRLs]; exists && (had || len(bytes.TrimSpace(crl)) > 0) {
+	if crl, exists := data[keyCRLs]; exists {
 		crls[keyCRLs] = crl
 	}
 	return crls

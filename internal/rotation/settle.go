@@ -13,7 +13,7 @@ import (
 // put. It also names the required targets where it cannot.
 func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bool, stuck []string) {
 	pending, stuck := d.unsettled(ca, wait)
-	return d.waited(publishedFact(ca), wait) && pending == nil, stuck
+	return d.memory.lasted(publishedFact(ca), wait) && pending == nil, stuck
 }
 
 // unsettled names the objects that have not held ca for that long: those that
@@ -21,7 +21,7 @@ func (d *decision) settled(ca *x509.Certificate, wait time.Duration) (settled bo
 func (d *decision) unsettled(ca *x509.Certificate, wait time.Duration) (pending, stuck []string) {
 	pending, stuck = d.unsettledTargets(ca, wait)
 	for i, extra := range d.view.Extras {
-		if name := d.extraName(i); !extra.stuck() && !d.waited(heldFact(ca, name), wait) {
+		if name := d.extraName(i); !extra.stuck() && !d.memory.lasted(heldFact(ca, name), wait) {
 			pending = append(pending, name)
 		}
 	}
@@ -36,7 +36,7 @@ func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (p
 			needs = min(wait, d.Settle)
 		}
 		switch name := t.Spec.String(); {
-		case d.waited(heldFact(ca, name), needs):
+		case d.memory.lasted(heldFact(ca, name), needs):
 		case !t.stuck():
 			pending = append(pending, name)
 		case !t.Spec.Optional():

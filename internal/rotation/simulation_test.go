@@ -359,11 +359,11 @@ func (s *simulation) atRest() bool {
 }
 
 // convergeUnderRestarts asks for one more rotation, and leaves it to one pod at
-// a time, each with another clock, that lives a quarter of Overlap at most. The
+// a time, each with another clock, of which every fourth lives through the waits. The
 // other replicas are cut off, so the oracle notices a prune that comes early.
 func (s *simulation) convergeUnderRestarts() {
 	// The rotation in progress and ours have two waits each, and a lost CA has one.
-	// Restarts may triple them.
+	// Only every fourth pod ends one.
 	overlap := s.oracle.config.Overlap
 	limit := 3 * 5 * overlap
 
@@ -375,9 +375,13 @@ func (s *simulation) convergeUnderRestarts() {
 		s.actors[0] = s.newActor()
 		s.actors[0].skew %= rotation.Backdate
 		const ticks = 6
+		life := s.upTo(overlap / 4)
+		if pods%4 == 3 {
+			life = 2 * overlap
+		}
 		for tick := range ticks + 1 {
 			if tick > 0 {
-				s.elapsed += s.upTo(overlap / 4 / ticks)
+				s.elapsed += life / ticks
 			}
 			s.work(0)
 			s.work(0)

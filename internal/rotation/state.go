@@ -119,6 +119,15 @@ func (h *History) retire(cas []*x509.Certificate) {
 	}
 }
 
+// reinstate takes the published CAs off the list of retired ones.
+func (s *State) reinstate() {
+	for _, ca := range filter(s.Published(), s.isRetired) {
+		isIt := func(id string) bool { return id == fingerprint(ca) }
+		s.Retired = slices.DeleteFunc(slices.Clone(s.Retired), isIt)
+		s.ledger.Revoked = slices.DeleteFunc(slices.Clone(s.ledger.Revoked), isIt)
+	}
+}
+
 // requests says whether annotations hold a request under key that is not handled.
 func (h *History) requests(annotations map[string]string, key string) bool {
 	return annotations[key] != "" && !slices.Contains(h.Handled, requestDigest(annotations, key))

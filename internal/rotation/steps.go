@@ -44,12 +44,12 @@ func (d *decision) mint() (*State, error) {
 }
 
 // adoptLeaf keeps serving a certificate whose CA key we lack, and stages a CA.
-func (d *decision) adoptLeaf() (*State, error) {
+func (d *decision) adoptLeaf(leaf *KeyPair, cas []*x509.Certificate) (*State, error) {
 	stored := d.view.Main
 	s := d.fresh()
-	s.Leaf, s.crlPEM = stored.Leaf, stored.crlPEM
+	s.Leaf, s.crlPEM = leaf, stored.crlPEM
 	s.Emergency = stored.history.requests(d.annotations(), RotateEmergencyAnnotation)
-	for _, ca := range stored.CAs {
+	for _, ca := range trust.Union(stored.CAs, cas) {
 		if anchors(ca, s.Leaf.Chain) || d.owns(ca) {
 			s.Previous = append(s.Previous, ca)
 		} else {
@@ -176,6 +176,12 @@ func (d *decision) prune(from *State) step {
 		if s.Emergency {
 			s.retire(d.orphans(from))
 		}
+		strays := d.strayCAs(from)
+		if s.Emergency {
+			s.ledger = d.revoke(&s, strays)
+		}
+		s.retire(strays)
+		s.Bystanders = filter(s.Bystanders, func(ca *x509.Certificate) bool { return !contains(strays, ca) })
 		s.retire(s.Previous)
 		s.Previous, s.Cross, s.bundlePEM = nil, nil, nil
 		if s.Next == nil {

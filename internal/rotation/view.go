@@ -18,6 +18,9 @@ type View struct {
 	// Extras are in the order of the Config.
 	Extras []SecretView
 	Main   SecretView
+	// Unconfirmed is set if Main is only what a watch showed, and so may be older
+	// than the rest. The writes that are planned on such a view must not be sent.
+	Unconfirmed bool
 	// Skew is how far this replica's clock is ahead of the API server's.
 	Skew time.Duration
 	// NamespaceLabels are those of the main Secret's namespace; nil if unknown.

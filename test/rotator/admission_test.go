@@ -131,7 +131,7 @@ func TestReplicaKilledAsItTakesEachStep(t *testing.T) {
 				if dead.Load() {
 					return nil, errors.New("killed")
 				}
-				isStep := r.Method == http.MethodPut && !hasCheckpoint(r)
+				isStep := r.Method == http.MethodPut
 				response, err := next.RoundTrip(r)
 				if err == nil && armed.Load() && isStep && response.StatusCode == http.StatusOK {
 					dead.Store(true)
