@@ -34,7 +34,7 @@ func (d *decision) calledHosts(leaf *KeyPair) (hosts []string) {
 	unknown := false
 	for _, t := range d.targets {
 		unknown = unknown || t.ReadErr != nil
-		for _, slot := range t.slots {
+		for _, slot := range t.Callers {
 			if slot.Host != "" && names.VerifyHostname(slot.Host) == nil {
 				hosts = appendMissing(hosts, []string{slot.Host})
 			}
@@ -62,7 +62,7 @@ func (d *decision) callersCAs(leaf *KeyPair) []*x509.Certificate {
 	cas := trust.Union(d.view.Main.CAs, d.targetCAs)
 	known := slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return anchors(ca, leaf.Chain) })
 	// Before the adoption, or without a bundle to look at, its root may be one that we have not seen.
-	mayBeUnseen := d.state == nil || !slices.ContainsFunc(d.targets, resolvedTarget.usable)
+	mayBeUnseen := d.state == nil || !slices.ContainsFunc(d.targets, hasCallers)
 	if !known && mayBeUnseen {
 		return leaf.Chain[len(leaf.Chain)-1:]
 	}

@@ -138,9 +138,9 @@ func TestWhatCannotWorkIsReplacedAtOnce(t *testing.T) {
 			r.config.Main.Hosts = append(r.config.Main.Hosts, "hook")
 			w.sync(r)
 			require.True(t, r.ready())
-			require.Empty(t, r.plan.Findings)
+			require.Empty(t, r.plan.Conditions)
 			roots := x509.NewCertPool()
-			roots.AppendCertsFromPEM(w.targets[0].object.Slots[0].Data)
+			roots.AppendCertsFromPEM(w.targets[0].object.Bundles[0].Data)
 			_, err := r.leaf().Cert().Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
 			require.NoError(t, err)
 		})
@@ -180,7 +180,7 @@ func TestWhatPartlyWorksIsReplacedAfterAWait(t *testing.T) {
 			require.Contains(t, w.after(1, r), promoted)
 			require.Len(t, r.leaf().Chain, 1, "no path through the old CA could work")
 			require.True(t, r.ready())
-			require.Empty(t, slices.DeleteFunc(r.plan.Findings, func(f provider.Condition) bool { return f.Reason == provider.ReasonNoTargets }))
+			require.Empty(t, slices.DeleteFunc(r.plan.Conditions, func(f provider.Condition) bool { return f.Reason == provider.ReasonNoTargets }))
 		})
 	}
 }
@@ -212,7 +212,7 @@ func TestControllerReferenceCountsOnlyWithACertificateOfItsOwn(t *testing.T) {
 	r := w.replica(c)
 	w.sync(r)
 	w.rotate(r)
-	require.Empty(t, r.plan.Findings)
+	require.Empty(t, r.plan.Conditions)
 
 	for _, name := range names {
 		w.edit(name, func(s *corev1.Secret) { maps.Copy(s.Data, foreignData(ca, ca.Leaf(host), false)) })

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"fmt"
 
-	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 )
 
@@ -12,9 +11,9 @@ func (d *decision) planBundles(s *State) {
 	published := s.Published()
 	for i, t := range d.targets {
 		var changes []target.Change
-		for j, slot := range t.slots {
+		for j, slot := range t.Ours {
 			obsolete := func(ca *x509.Certificate) bool { return d.obsolete(s, ca, t.Spec, slot) }
-			changes = append(changes, inject.Merge(t.slots[j:j+1], published, obsolete)...)
+			changes = append(changes, target.Merge(t.Ours[j:j+1], published, obsolete)...)
 		}
 		if changes != nil {
 			d.plan.Bundles[i] = &BundleWrite{
@@ -27,7 +26,7 @@ func (d *decision) planBundles(s *State) {
 }
 
 // obsolete says whether a CA that the Secret does not publish is ours to remove from slot.
-func (d *decision) obsolete(s *State, ca *x509.Certificate, spec target.Spec, slot target.Slot) bool {
+func (d *decision) obsolete(s *State, ca *x509.Certificate, spec target.Spec, slot target.Bundle) bool {
 	switch {
 	case s.isRetired(ca):
 		// An adopted CA may sign for other servers too, as a company's root does.

@@ -18,11 +18,10 @@ type decision struct {
 	memory *Memory
 	now    Time
 
-	targets []resolvedTarget
+	targets target.Assessments
 	// targetCAs are all that any target holds, and covered says whether a host is ours.
 	targetCAs []*x509.Certificate
 	covered   func(host string) bool
-	own       target.Own
 	// state is nil unless the Secret is sound and ours to manage.
 	state *State
 	// outdated is set if the Secret is an old copy, whose CAs must not come back.
@@ -35,8 +34,8 @@ type decision struct {
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	v = c.withEvidence(v, m)
-	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.resolveTargets(v), targetCAs: v.targetCAs(), covered: c.coverage(v)}
-	d.own, d.found = target.OwnWebhooks(v.members(), d.covered), map[FindingID]bool{}
+	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.assess(v), targetCAs: v.targetCAs(), covered: c.coverage(v)}
+	d.found = map[FindingID]bool{}
 	m.verdicts.Begin()
 	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
 	if v.Main.ReadErr == nil && d.memory.stored == nil {

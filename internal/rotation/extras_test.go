@@ -25,7 +25,7 @@ func (w *world) extra() *rotation.Stored { return newConfig(0).ReadExtra(w.secre
 func TestWriterOfAnExtraSecretCannotChooseItsNames(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))
 	hooks := w.targets[0].object
-	hooks.Slots = append(hooks.Slots, target.NewSlot("theirs", "other.example", nil))
+	hooks.Bundles = append(hooks.Bundles, target.NewBundle("theirs", "other.example", nil))
 	planted := testcerts.NewCA("theirs").Leaf(host, "other.example")
 	w.edit(extraName, func(s *corev1.Secret) { s.Data["tls.crt"], s.Data["tls.key"] = planted.CertPEM(), planted.KeyPEM() })
 

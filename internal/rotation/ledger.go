@@ -60,14 +60,14 @@ func (l ledger) mayRemove(ca *x509.Certificate, bundle string) bool {
 
 // MustGo says whether the rotator is to remove ca from one bundle of a target.
 // A retired CA that was adopted may stay where other servers rely on it.
-func (in *Inspection) MustGo(ca *x509.Certificate, spec target.Spec, slot target.Slot) bool {
+func (in *Inspection) MustGo(ca *x509.Certificate, spec target.Spec, slot target.Bundle) bool {
 	callsUs := slot.Host != "" && in.Leaf != nil && covers(in.Leaf.Cert(), slot.Host)
 	return in.isRetired(ca) && !contains(in.Published(), ca) && (in.Issued(ca) || callsUs || in.ledger.mayRemove(ca, bundleID(spec, slot)))
 }
 
 // OtherCAs returns the CAs that an entry which calls this server trusts, and that
 // the rotator neither publishes nor is about to remove. It is nil for any other entry.
-func (in *Inspection) OtherCAs(slot target.Slot) []*x509.Certificate {
+func (in *Inspection) OtherCAs(slot target.Bundle) []*x509.Certificate {
 	if slot.Host == "" || in.Leaf == nil || !covers(in.Leaf.Cert(), slot.Host) {
 		return nil
 	}
@@ -75,9 +75,9 @@ func (in *Inspection) OtherCAs(slot target.Slot) []*x509.Certificate {
 }
 
 // isShared says whether other servers may rely on a bundle: it names no host, or none of ours.
-func (d *decision) isShared(slot target.Slot) bool { return slot.Host == "" || !d.covered(slot.Host) }
+func (d *decision) isShared(slot target.Bundle) bool { return slot.Host == "" || !d.covered(slot.Host) }
 
-func bundleID(spec target.Spec, slot target.Slot) string {
+func bundleID(spec target.Spec, slot target.Bundle) string {
 	sum := sha256.Sum256([]byte(spec.String() + " " + slot.Name))
 	return hex.EncodeToString(sum[:8])
 }
@@ -86,7 +86,7 @@ func bundleID(spec target.Spec, slot target.Slot) string {
 func (d *decision) sharedBundles() iter.Seq2[string, []*x509.Certificate] {
 	return func(yield func(string, []*x509.Certificate) bool) {
 		for _, t := range d.targets {
-			for _, slot := range t.slots {
+			for _, slot := range t.Ours {
 				if d.isShared(slot) && !yield(bundleID(t.Spec, slot), slot.Recovered) {
 					return
 				}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
@@ -79,7 +80,7 @@ func (d *decision) stillOurs(s *State) []*x509.Certificate {
 func (d *decision) ownBundleCAs() []*x509.Certificate {
 	var cas []*x509.Certificate
 	for _, t := range d.targets {
-		for _, slot := range t.slots {
+		for _, slot := range t.Ours {
 			if unseen := filter(slot.Recovered, func(ca *x509.Certificate) bool { return d.owns(ca) && !contains(cas, ca) }); len(unseen) > 0 && !d.isShared(slot) {
 				cas = append(cas, unseen...)
 			}
@@ -101,7 +102,7 @@ func (d *decision) leftBehind() []*x509.Certificate {
 	}
 	// A shared bundle that no rotator here has written has another cluster's.
 	for _, t := range d.targets {
-		for _, slot := range t.slots {
+		for _, slot := range t.Ours {
 			if t.Object.WrittenByUs() {
 				cas = trust.Union(cas, filter(slot.Recovered, d.owns))
 			}
@@ -121,7 +122,7 @@ func (d *decision) lostFor(s *State) (lost []string, searching bool) {
 		lost = appendMissing(lost, fingerprints(d.ownBundleCAs()))
 		// Until a target has our CA, a patch from before the loss may still land.
 		newest := s.Published()[len(s.Published())-1]
-		searching = d.anyRequired(func(t resolvedTarget) bool { return t.ReadErr != nil || t.usable() && !t.holds(newest) })
+		searching = d.anyWithSay(func(t target.Assessment) bool { return !holds(t, newest) })
 	}
 	if len(lost) == 0 {
 		return nil, searching
@@ -133,5 +134,5 @@ func (d *decision) lostFor(s *State) (lost []string, searching bool) {
 }
 
 func (d *decision) anyUnread() bool {
-	return slices.ContainsFunc(d.targets, func(t resolvedTarget) bool { return t.ReadErr != nil })
+	return slices.ContainsFunc(d.targets, func(t target.Assessment) bool { return t.ReadErr != nil })
 }

@@ -156,7 +156,7 @@ func TestRestoredSecretGetsTheOwnerThatIsAlive(t *testing.T) {
 func TestFirstInstallWithAnUnreadableTargetHasLostNothing(t *testing.T) {
 	w := newWorld(t, 1)
 	r := w.replica(newConfig(1))
-	r.view.Targets[0].ReadErr = errDenied
+	r.unreadable[0] = true
 	require.Empty(t, w.after(0, r))
 	require.Contains(t, r.finding(provider.ReasonTargetFailed), "denied")
 	require.Empty(t, r.finding(provider.ReasonSecretLost))
@@ -166,7 +166,7 @@ func TestFirstInstallWithAnUnreadableTargetHasLostNothing(t *testing.T) {
 func TestNoRestoreWithoutAReadableTarget(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	w.edit(mainName, func(s *corev1.Secret) { s.Data = nil })
-	r.view.Targets[0].ReadErr = errDenied
+	r.unreadable[0] = true
 	require.Empty(t, w.after(time.Minute, r))
 	require.Contains(t, r.finding(provider.ReasonSecretLost), "newer CA cannot be ruled out")
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
@@ -31,10 +32,8 @@ type Memory struct {
 	// sawTarget is set once a required target has been seen to exist.
 	sawTarget bool
 	served    Served
-	// accepted is set while nothing stands in the way of the first readiness, as
-	// it has not since acceptedAt.
-	accepted, wasReady bool
-	acceptedAt         time.Duration
+	gate      target.Gate
+	opensIn   time.Duration
 	// verdicts are those that the last decision needed.
 	verdicts trust.Cache
 
@@ -89,7 +88,7 @@ func (d *decision) observe() {
 		for f := range m.held {
 			m.held[f] += elapsed
 		}
-		m.accepted = false
+		_, m.opensIn = m.gate.Update(d.view.Main.ReadErr, d.now.Mono, 0)
 		return
 	}
 	if m.extras == nil {
@@ -141,7 +140,7 @@ func (m *Memory) remember(d *decision) {
 			m.extras[i] = extra.Object
 		}
 	}
-	m.sawTarget = m.sawTarget || d.anyRequired(func(t resolvedTarget) bool { return t.Object != nil })
+	m.sawTarget = m.sawTarget || d.anyRequired(func(t target.Assessment) bool { return t.Exists })
 }
 
 // facts lists what is true now.
@@ -168,7 +167,7 @@ func (d *decision) facts() []fact {
 	for _, ca := range trust.Union(certOf(s.Signer), certOf(s.Next)) {
 		facts = append(facts, publishedFact(ca))
 		for _, t := range d.targets {
-			if t.holds(ca) {
+			if holds(t, ca) {
 				facts = append(facts, heldFact(ca, t.Spec.String()))
 			}
 		}
@@ -188,7 +187,7 @@ func (d *decision) facts() []fact {
 	if s.Leaf != nil && len(s.Previous) > 0 && len(d.extrasBehind(s, s.Previous...)) == 0 {
 		facts = append(facts, unusedFact(s))
 	}
-	if s.Leaf != nil && !d.anyRequired(func(t resolvedTarget) bool { return !t.holds(s.Signer.Cert()) }) {
+	if s.Leaf != nil && !d.anyWithSay(func(t target.Assessment) bool { return !holds(t, s.Signer.Cert()) }) {
 		for _, ca := range d.orphans(s) {
 			if len(d.extrasBehind(s, ca)) == 0 {
 				facts = append(facts, orphanFact(s, ca))

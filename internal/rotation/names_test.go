@@ -67,7 +67,7 @@ func TestNotReadyWithSomeoneElsesNames(t *testing.T) {
 	r.config.Main.Hosts = append(r.config.Main.Hosts, "old.example")
 	w.sync(r)
 	require.ErrorContains(t, r.memory.Served().NotReady, "names", "the target does not call that one")
-	w.targets[0].object.Slots[0].Host = "old.example"
+	w.targets[0].object.Bundles[0].Host = "old.example"
 	w.sync(r)
 	require.True(t, r.ready(), "a refused Secret will never get the rest")
 }

@@ -188,9 +188,9 @@ func (o *oracle) mustVerify(i int, pair *rotation.KeyPair, bundle *target.Object
 	if o.now().Before(o.verified[key]) {
 		return
 	}
-	if err := verify(bundle.Slots[0].Trusted, pair.Chain, o.now()); err != nil {
+	if err := verify(bundle.Bundles[0].Trusted, pair.Chain, o.now()); err != nil {
 		require.Failf(o.t, "the invariant is broken", "at %s replica %d, which read at %s, serves %q from %q with %d in its chain to a bundle of %q: %v\n%s",
-			o.elapsed, i, o.actors[i].readAt, pair.Cert().Subject.CommonName, pair.Cert().Issuer.CommonName, len(pair.Chain), names(bundle.Slots[0].Trusted), err, o.describe())
+			o.elapsed, i, o.actors[i].readAt, pair.Cert().Subject.CommonName, pair.Cert().Issuer.CommonName, len(pair.Chain), names(bundle.Bundles[0].Trusted), err, o.describe())
 	}
 	o.verified[key] = o.now().Add(10 * time.Minute)
 }

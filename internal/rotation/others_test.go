@@ -64,7 +64,7 @@ func TestRepairOfAWipedBundleDoesNotMakeItsRootOurs(t *testing.T) {
 	require.NotContains(t, w.bundle(0), root.X509)
 	require.Contains(t, w.bundle(1), root.X509)
 	for i, mustGo := range []bool{true, false} {
-		require.Equal(t, mustGo, w.inspect().MustGo(root.X509, r.config.Targets[i], w.targets[i].object.Slots[0]))
+		require.Equal(t, mustGo, w.inspect().MustGo(root.X509, r.config.Targets[i], w.targets[i].object.Bundles[0]))
 	}
 }
 
@@ -134,7 +134,7 @@ func TestLostCAIsFoundInATargetThatWasUnreadable(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	delete(w.secrets, mainName)
 	r = w.replica(r.config)
-	r.view.Targets[0].ReadErr = errDenied
+	r.unreadable[0] = true
 	w.idle(r)
 	r = w.replica(r.config)
 	w.idle(r)

@@ -3,7 +3,7 @@ package rotation
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"time"
 
 	"github.com/livecert/livecert/internal/kube/target"
 )
@@ -12,23 +12,15 @@ import (
 // that, a fault would reach all replicas together, and must not take them all out.
 func (d *decision) awaitReadiness() {
 	m := d.memory
-	if m.served.Leaf == nil || m.wasReady {
+	if m.served.Leaf == nil || m.gate.IsOpen() {
 		return
 	}
-	if m.served.NotReady = d.whyNotReady(m.served); m.served.NotReady != nil {
-		m.accepted = false
-		return
+	var hold time.Duration
+	if d.anyWithSay(hasCallers) {
+		hold = d.ReadyAfter
 	}
-	if !m.accepted {
-		m.accepted, m.acceptedAt = true, d.now.Mono
-	}
-	// One glimpse proves nothing while another injector is overwriting the bundle.
-	if d.anyRequired(resolvedTarget.usable) && d.now.Mono-m.acceptedAt < d.ReadyAfter {
-		m.served.NotReady = fmt.Errorf("the targets have not yet accepted the certificate for %s without a break", d.ReadyAfter)
-		d.plan.Recheck = true
-		return
-	}
-	m.wasReady = true
+	m.served.NotReady, m.opensIn = m.gate.Update(d.whyNotReady(m.served), d.now.Mono, hold)
+	d.plan.Recheck = m.opensIn > 0
 }
 
 func (d *decision) whyNotReady(served Served) error {
@@ -37,21 +29,15 @@ func (d *decision) whyNotReady(served Served) error {
 	if !d.Main.satisfiedBy(served.Leaf.Cert()) && (!fixed || !d.ofUse(served.Leaf)) {
 		return errors.New("the stored certificate does not have this replica's names yet")
 	}
-	accepts := func(slot target.Slot) bool {
+	err := d.targets.NotReady(func(_ *target.Assessment, slot *target.Bundle) error {
 		if served.leafFor(slot.Host) == nil {
 			// That is reported, but must not keep the other entries down.
-			return d.verifyCall(served.Leaf, "", slot) == nil
+			return d.verifyCall(served.Leaf, "", *slot)
 		}
-		return d.refusalBy(slot, served) == nil
-	}
-	var waiting []string
-	for _, t := range d.targets {
-		if !t.Spec.Optional() && d.whyDeferred(t) == "" && !t.every(accepts) {
-			waiting = append(waiting, t.Spec.String())
-		}
-	}
-	if waiting != nil {
-		return fmt.Errorf("the certificate is not trusted yet by %s", strings.Join(waiting, ", "))
+		return d.refusalBy(*slot, served)
+	})
+	if err != nil {
+		return err
 	}
 	for i, extra := range d.view.Extras {
 		// One that cannot be written is reported, but must not keep the server down.

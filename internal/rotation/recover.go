@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
@@ -64,23 +65,27 @@ func (d *decision) planRestore() {
 
 // uninstalled is true once the required targets have been seen and are all gone.
 func (d *decision) uninstalled() bool {
-	return d.memory.sawTarget && !d.anyRequired(func(t resolvedTarget) bool { return !t.absent() })
+	return d.memory.sawTarget && !d.anyRequired(func(t target.Assessment) bool { return t.Exists || t.ReadErr != nil })
 }
 
 // targetsUnknown is true if only unreadable targets could tell of a newer CA.
 // One readable target is enough, since no CA is promoted before all have it.
 func (d *decision) targetsUnknown() bool {
-	return d.anyRequired(func(t resolvedTarget) bool { return t.ReadErr != nil }) && !d.anyRequired(func(t resolvedTarget) bool { return len(t.slots) > 0 })
+	return d.anyWithSay(func(t target.Assessment) bool { return t.ReadErr != nil }) && !d.anyWithSay(hasCallers)
 }
 
-func (d *decision) anyRequired(is func(resolvedTarget) bool) bool {
-	return slices.ContainsFunc(d.targets, func(t resolvedTarget) bool { return !t.Spec.Optional() && is(t) })
+func (d *decision) anyRequired(is func(target.Assessment) bool) bool {
+	return slices.ContainsFunc(d.targets, func(t target.Assessment) bool { return !t.Spec.Optional() && is(t) })
+}
+
+func (d *decision) anyWithSay(is func(target.Assessment) bool) bool {
+	return slices.ContainsFunc(d.targets, func(t target.Assessment) bool { return t.HasSay() && is(t) })
 }
 
 // anySlot says whether any bundle that is ours to write passes.
 func (d *decision) anySlot(pass func(cas []*x509.Certificate) bool) bool {
 	for _, t := range d.targets {
-		for _, slot := range t.slots {
+		for _, slot := range t.Ours {
 			if pass(slot.Recovered) {
 				return true
 			}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -21,7 +21,7 @@ func (d *decision) reportAccess(subject Subject, secret SecretView) {
 }
 
 func writeReason(err error, otherwise provider.Reason) provider.Reason {
-	if errors.Is(err, inject.ErrFight) {
+	if errors.Is(err, target.ErrFight) {
 		return provider.ReasonWriteFight
 	}
 	return otherwise
@@ -83,30 +83,16 @@ func (d *decision) reportTargets() {
 		d.plan.Status.Targets = append(d.plan.Status.Targets,
 			provider.TargetStatus{Name: t.Spec.String(), Optional: t.Spec.Optional(), State: d.reportTarget(t, d.plan.Bundles[i])})
 		d.reportInterception(t)
-		if t.Object != nil && t.Object.TakenList != "" {
-			d.warn(provider.ReasonListTakenOver, t.Spec.String(), fmt.Sprintf("%s: %s", t.Spec, t.Object.TakenList))
-		}
 	}
 }
 
-func (d *decision) reportTarget(t resolvedTarget, write *BundleWrite) provider.TargetState {
-	switch name := t.Spec.String(); {
-	case t.ReadErr != nil:
-		d.problem(provider.ReasonTargetFailed, name, fmt.Errorf("get %s: %w", t.Spec, t.ReadErr))
+func (d *decision) reportTarget(t target.Assessment, write *BundleWrite) provider.TargetState {
+	switch {
+	case t.IsStuck():
 		return provider.TargetFailed
-	case t.Object == nil:
-		if !t.Spec.Optional() {
-			d.problem(provider.ReasonTargetMissing, name, t.Spec.Missing())
-		}
+	case !t.Exists:
 		return provider.TargetMissing
-	case t.WriteErr != nil:
-		d.problem(writeReason(t.WriteErr, provider.ReasonTargetFailed), name, fmt.Errorf("patch %s: %w", t.Spec, t.WriteErr))
-		return provider.TargetFailed
-	case t.unusable != nil && t.Spec.Optional():
-		d.warn(provider.ReasonTargetUnusable, name, fmt.Sprintf("optional target %s: %v", t.Spec, t.unusable))
-		return provider.TargetUnusable
-	case t.unusable != nil:
-		d.problem(provider.ReasonTargetUnusable, name, fmt.Errorf("%s: %w", t.Spec, t.unusable))
+	case t.Problem != nil:
 		return provider.TargetUnusable
 	case write != nil || d.state == nil:
 		return provider.TargetPending

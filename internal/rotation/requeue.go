@@ -26,9 +26,7 @@ func (d *decision) requeueAfter() time.Duration {
 				consider(wait - held)
 			}
 		}
-		if d.memory.accepted && !d.memory.wasReady {
-			consider(d.memory.acceptedAt + d.ReadyAfter - d.now.Mono)
-		}
+		consider(d.memory.opensIn)
 	}
 	for _, date := range d.dates() {
 		consider(date.Sub(d.now.Wall))

@@ -244,11 +244,60 @@ func TestOptionalTargetHoldsUpNothing(t *testing.T) {
 	require.Equal(t, 2, w.state().Generation)
 }
 
-func TestFirstReadinessWaitsForRequiredTargetsOnce(t *testing.T) {
+func TestOnlyWhatCanCallUsHasASay(t *testing.T) {
+	for name, test := range map[string]struct {
+		prepare func(*world)
+		warning provider.Reason
+	}{
+		"missing": {func(w *world) { w.targets[1].object = nil }, provider.ReasonTargetMissing},
+		"another server's": {func(w *world) {
+			w.targets[1].host = "theirs.shop.svc"
+			w.setBundle(1, nil)
+		}, provider.ReasonTargetUnusable},
+		"never called, and not writable": {func(w *world) {
+			w.targets[1].neverCalled, w.targets[1].denied = true, true
+			w.setBundle(1, nil)
+		}, provider.ReasonTargetUnusable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, 2)
+			test.prepare(w)
+			r := w.replica(newConfig(2))
+			w.sync(r)
+			require.True(t, r.ready())
+			require.Contains(t, r.finding(test.warning), "hooks-1")
+			w.rotate(r)
+
+			w.annotate(rotation.RotateEmergencyAnnotation, "1")
+			w.sync(r)
+			require.Contains(t, w.after(r.config.Settle, r), promoted)
+			require.Contains(t, w.after(r.config.Settle, r), pruned)
+		})
+	}
+}
+
+func TestOptionalTargetThatCallsUsHasASay(t *testing.T) {
+	c := newConfig(2)
+	c.Targets[1], c.ReadyAfter = c.Targets[1].AsOptional(), time.Second
 	w := newWorld(t, 2)
-	w.targets[0].object = nil
+	r := w.replica(c)
+	w.sync(r)
+	w.setBundle(1, nil)
+	w.after(c.ReadyAfter, r)
+	require.False(t, r.ready())
+
+	w.annotate(rotation.RotateAnnotation, "1")
+	w.sync(r)
+	w.setBundle(1, nil)
+	require.NotContains(t, w.after(c.Settle, r), promoted)
+	require.Contains(t, w.after(c.Settle, r), promoted)
+}
+
+func TestFirstReadinessNeedsOneRequiredTargetOnce(t *testing.T) {
+	w := newWorld(t, 2)
+	w.targets[0].object, w.targets[1].object = nil, nil
 	r := w.replica(newConfig(2))
-	require.Equal(t, reasons{created, injected}, w.after(0, r))
+	require.Equal(t, reasons{created}, w.after(0, r))
 	require.ErrorContains(t, r.memory.Served().NotReady, "hooks-0")
 	w.setBundle(0, nil)
 	w.sync(r)
@@ -291,7 +340,8 @@ func TestSkewedReplicaIssuesNothing(t *testing.T) {
 func TestBundlesKeepOtherSignersAndStayBounded(t *testing.T) {
 	other := testcerts.NewCA("other")
 	w := newWorld(t, 1)
-	w.setBundle(0, slices.Concat([]byte("placeholder\n"), other.KeyPEM(), other.CertPEM(), other.CertPEM()[:100]))
+	theirs := slices.Concat([]byte("# the other signer\n"), other.CertPEM(), other.CertPEM()[:100])
+	w.setBundle(0, theirs)
 	r := w.replica(newConfig(1))
 	w.sync(r)
 	w.after(time.Second, r)
@@ -299,7 +349,7 @@ func TestBundlesKeepOtherSignersAndStayBounded(t *testing.T) {
 		w.rotate(r)
 	}
 	signer := w.state().Signer.Cert()
-	require.Equal(t, pemread.EncodeCertificates(signer, other.X509), w.targets[0].object.Slots[0].Data)
+	require.Equal(t, string(theirs)+"\n"+string(pemread.EncodeCertificates(signer)), string(w.targets[0].object.Bundles[0].Data))
 	require.Less(t, len(w.secrets[mainName].Data["livecert.json"]), 4096)
 
 	w.setBundle(0, slices.Concat([]byte("# reordered\n"), pemread.EncodeCertificates(other.X509, signer)))

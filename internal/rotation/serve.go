@@ -72,9 +72,8 @@ func (d *decision) isUnrelated(leaf *KeyPair) bool {
 
 // targetsVerify passes over required targets that nobody can be calling us through.
 func (d *decision) targetsVerify(leaf *KeyPair) bool {
-	return !d.anyRequired(func(t resolvedTarget) bool {
-		inUse := t.ReadErr != nil || t.usable()
-		return inUse && !t.every(func(slot target.Slot) bool { return d.verifyCall(leaf, "", slot) == nil })
+	return !d.anyWithSay(func(t target.Assessment) bool {
+		return !every(t, func(slot target.Bundle) bool { return d.verifyCall(leaf, "", slot) == nil })
 	})
 }
 

@@ -32,14 +32,14 @@ func (d *decision) unsettledTargets(ca *x509.Certificate, wait time.Duration) (p
 	for _, t := range d.targets {
 		// Only a bundle that may be mounted needs longer than Settle to be noticed.
 		needs := wait
-		if t.every(func(slot target.Slot) bool { return slot.Host != "" }) {
+		if every(t, func(slot target.Bundle) bool { return slot.Host != "" }) {
 			needs = min(wait, d.Settle)
 		}
 		switch name := t.Spec.String(); {
-		case d.memory.lasted(heldFact(ca, name), needs):
-		case !t.stuck():
+		case !t.HasSay(), d.memory.lasted(heldFact(ca, name), needs):
+		case !t.IsStuck():
 			pending = append(pending, name)
-		case !t.Spec.Optional():
+		default:
 			stuck = append(stuck, name)
 		}
 	}

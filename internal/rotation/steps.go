@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
@@ -71,7 +72,7 @@ func (d *decision) fresh() *State {
 	s.markHandled(d.annotations())
 	s.ledger = d.view.Main.ledger
 	s.ledger.Lost = appendMissing(s.ledger.Lost, fingerprints(d.leftBehind()))
-	s.ledger.Searching = len(s.ledger.Lost) > 0 || d.anyRequired(func(t resolvedTarget) bool { return t.ReadErr != nil })
+	s.ledger.Searching = len(s.ledger.Lost) > 0 || d.anyWithSay(func(t target.Assessment) bool { return t.ReadErr != nil })
 	return s
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/kube/target"
-	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -14,24 +13,20 @@ func (d *decision) reportVerdicts() {
 	if len(d.targets) == 0 {
 		d.warn(provider.ReasonNoTargets, d.Main.name(), fmt.Sprintf("there are no targets, so only clients that read ca.crt of secret %s trust the CA: list the webhook configurations in Options.Targets", d.Main.Secret))
 	}
-	served, covered := d.memory.served, d.covered
+	served := d.memory.served
+	injecting := map[*target.Object]bool{}
 	for i, t := range d.targets {
-		if t.ReadErr != nil {
-			continue
-		}
-		accepts := t.usable()
-		// An orderly start gives no warning.
-		injecting := d.plan.Bundles[i] != nil && t.WriteErr == nil
-		starting := served.Leaf == nil || served.NotReady != nil && (injecting || d.issuing())
-		for _, slot := range t.slots {
-			err := d.refusalBy(slot, served)
-			accepts = accepts && err == nil
-			if err != nil && !starting && (slot.Host == "" || covered(slot.Host)) {
-				d.warn(provider.ReasonTargetRefuses, entryName(t, slot), fmt.Sprintf("%s would refuse what is served: %v", entryName(t, slot), err))
-			}
-		}
-		d.plan.Verdicts = append(d.plan.Verdicts, provider.Verdict{Target: t.Spec.String(), Optional: t.Spec.Optional(), Accepts: accepts})
-		d.reportUncovered(t, covered)
+		injecting[t.Object] = d.plan.Bundles[i] != nil && t.WriteErr == nil
+	}
+	refusal := func(_ *target.Assessment, slot *target.Bundle) error { return d.refusalBy(*slot, served) }
+	isTemporary := func(t *target.Assessment, slot *target.Bundle) bool {
+		starting := served.Leaf == nil || served.NotReady != nil && (injecting[t.Object] || d.issuing())
+		return starting || slot.Host != "" && !d.covered(slot.Host)
+	}
+	verdicts, conditions := d.targets.Verdicts(target.Rotator, refusal, isTemporary)
+	d.plan.Verdicts = verdicts
+	for _, c := range slices.Concat(d.targets.Conditions(target.Rotator), conditions) {
+		d.find(c)
 	}
 }
 
@@ -45,28 +40,12 @@ func (d *decision) issuing() bool {
 	return d.plan.Main != nil && !d.view.Main.stuck()
 }
 
-// reportUncovered warns of the entries that no certificate is for, unless the
-// user has ruled them out. A forgotten name looks just like another server's.
-func (d *decision) reportUncovered(t resolvedTarget, covered func(host string) bool) {
-	if len(t.slots) == 0 {
-		return // It is reported as missing or unusable.
-	}
-	meant, _ := t.Spec.Select(t.Object, func(string) bool { return true })
-	for _, slot := range meant {
-		if slot.Host == "" || covered(slot.Host) {
-			continue
+func (d *decision) reportInterception(t target.Assessment) {
+	for _, slot := range t.Ours {
+		if d.view.Main.ReadErr == nil && slot.GuardsSecrets() && slot.MayIntercept(d.secretWith(d.Main.Secret, d.base(), nil), d.view.NamespaceLabels) {
+			d.warn(provider.ReasonWebhookInterceptsSecret, t.EntryName(&slot), fmt.Sprintf(
+				"webhook %s of %s may intercept writes to secret %s, which blocks the install, and every repair once the webhook is down: exclude it with namespaceSelector or objectSelector",
+				slot.Name, t.Spec, d.Main.Secret))
 		}
-		cure := "add that name to Services or DNSNames"
-		if !slices.ContainsFunc(t.slots, func(ours target.Slot) bool { return ours.Name == slot.Name }) {
-			cure += ", or, if it is another server's, list this server's entries with Target.Entries"
-		}
-		d.warn(provider.ReasonHostNotCovered, entryName(t, slot), fmt.Sprintf("%s calls %s, which none of the certificates covers: %s", entryName(t, slot), trust.Quote(slot.Host), cure))
 	}
-}
-
-func entryName(t resolvedTarget, slot target.Slot) string {
-	if slot.Name == "" {
-		return t.Spec.String()
-	}
-	return fmt.Sprintf("entry %s of %s", trust.Quote(slot.Name), t.Spec)
 }

@@ -22,18 +22,17 @@ func TestFirstReadinessNeedsAnUnbrokenMoment(t *testing.T) {
 	r := w.replica(c)
 	for range 3 {
 		perform(r.look())
-		require.Empty(t, r.plan.Findings, "an orderly start gives no warning")
+		require.Empty(t, r.plan.Conditions, "an orderly start gives no warning")
 	}
 	for range 5 {
 		w.after(c.ReadyAfter-1, r)
 		require.ErrorContains(t, r.memory.Served().NotReady, "without a break")
-		require.True(t, r.plan.Recheck)
+		require.LessOrEqual(t, r.plan.RequeueAfter, c.ReadyAfter)
 		w.setBundle(0, testcerts.NewCA("rival").CertPEM())
 		w.sync(r)
 	}
 	w.after(c.ReadyAfter, r)
 	require.True(t, r.ready())
-	require.False(t, r.plan.Recheck)
 }
 
 func TestRefusalIsReportedUntilItEnds(t *testing.T) {
@@ -53,7 +52,7 @@ func TestRefusalIsReportedUntilItEnds(t *testing.T) {
 
 		w.targets[0].denied = false
 		w.sync(r)
-		require.Empty(t, r.plan.Findings)
+		require.Empty(t, r.plan.Conditions)
 		require.Equal(t, []provider.Verdict{{Target: hooksName, Accepts: true}}, r.plan.Verdicts)
 	}
 }
@@ -71,7 +70,7 @@ func TestTimeAloneRaisesARefusal(t *testing.T) {
 func TestEachEntryIsJudgedByItsOwnCertificate(t *testing.T) {
 	w, r := started(t, withServerExtra(newConfig(1)))
 	hooks := w.targets[0].object
-	hooks.Slots = append(hooks.Slots, target.NewSlot("second", extraHost, hooks.Slots[0].Data))
+	hooks.Bundles = append(hooks.Bundles, target.NewBundle("second", extraHost, hooks.Bundles[0].Data))
 	w.sync(r)
 	require.True(t, r.plan.Verdicts[0].Accepts)
 
@@ -94,7 +93,7 @@ func TestUncoveredEntryIsReportedUnlessRuledOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w, r := started(t, newConfig(1))
 			object := w.targets[0].object
-			object.Slots = append(object.Slots, target.NewSlot("second", extraHost, object.Slots[0].Data))
+			object.Bundles = append(object.Bundles, target.NewBundle("second", extraHost, object.Bundles[0].Data))
 			r.config.Targets[0] = test.spec
 			r = w.replica(r.config)
 			require.Empty(t, w.after(0, r))
@@ -103,7 +102,7 @@ func TestUncoveredEntryIsReportedUnlessRuledOut(t *testing.T) {
 			if test.reported {
 				require.Contains(t, r.finding(provider.ReasonHostNotCovered), `entry "second" of `+hooksName+` calls "`+extraHost)
 			} else {
-				require.Empty(t, r.plan.Findings)
+				require.Empty(t, r.plan.Conditions)
 			}
 		})
 	}
@@ -118,7 +117,7 @@ func TestMissingTargets(t *testing.T) {
 	w, r := started(t, c)
 	w.targets[0].object = nil
 	w.sync(r)
-	require.Empty(t, r.plan.Findings, "an optional target may well be missing")
+	require.Empty(t, r.plan.Conditions, "an optional target may well be missing")
 }
 
 func TestRefusedSecretThatNoCallerAcceptsIsNotReady(t *testing.T) {

@@ -37,14 +37,14 @@ func verifies(cas, chain []*x509.Certificate, now time.Time) bool {
 }
 
 // verifyCall remembers its answers, since every tick asks about every bundle.
-func (d *decision) verifyCall(leaf *KeyPair, host string, slot target.Slot) error {
+func (d *decision) verifyCall(leaf *KeyPair, host string, slot target.Bundle) error {
 	client := trust.Entry{Host: host, Bundle: d.memory.verdicts.Bundle(slot.Data)}
 	_, err := d.memory.verdicts.Verify(leaf.Chain, client, whenValid(leaf.Chain, client, d.now.Wall))
 	return err
 }
 
 // refusalBy says why the callers of slot would refuse what is served, or is nil.
-func (d *decision) refusalBy(slot target.Slot, served Served) error {
+func (d *decision) refusalBy(slot target.Bundle, served Served) error {
 	if served.Leaf == nil {
 		return provider.ErrNoCertificate
 	}

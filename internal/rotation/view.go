@@ -35,24 +35,11 @@ type Access struct {
 	WriteErr error
 }
 
-// A TargetView is a target as it was last read.
+// A TargetView is one object of a target, as it was last read.
 type TargetView struct {
-	Spec target.Spec
-	// Object is nil if the target does not exist.
 	Object *target.Object
-	Access
-}
-
-func (t TargetView) member() target.Member {
-	return target.Member{Spec: t.Spec, Object: t.Object, ReadErr: t.ReadErr}
-}
-
-func (v *View) members() []target.Member {
-	members := make([]target.Member, len(v.Targets))
-	for i, t := range v.Targets {
-		members[i] = t.member()
-	}
-	return members
+	// WriteErr says why the last write failed or did not last.
+	WriteErr error
 }
 
 // A SecretView is a Secret as it was last read.
@@ -70,34 +57,23 @@ func (v *View) skewed() bool { return v.Skew.Abs() > Backdate }
 func (v *View) targetCAs() []*x509.Certificate {
 	var lists [][]*x509.Certificate
 	for _, t := range v.Targets {
-		if t.ReadErr == nil && t.Object != nil {
-			for _, slot := range t.Object.Slots {
-				lists = append(lists, slot.Recovered)
-			}
+		for _, slot := range t.Object.Bundles {
+			lists = append(lists, slot.Recovered)
 		}
 	}
 	return trust.Union(lists...)
 }
 
-// A resolvedTarget is a target, narrowed to the bundles that are ours to write.
-type resolvedTarget struct {
-	TargetView
-	slots []target.Slot
-	// unusable says what the spec asked for in vain.
-	unusable error
-}
-
-func (c *Config) resolveTargets(v *View) []resolvedTarget {
-	covered := c.coverage(v)
-	targets := make([]resolvedTarget, len(v.Targets))
-	for i, m := range target.ExcuseForeign(v.members(), covered) {
-		t := resolvedTarget{TargetView: TargetView{Spec: m.Spec, Object: m.Object, Access: v.Targets[i].Access}}
-		if t.ReadErr == nil && t.Object != nil {
-			t.slots, t.unusable = t.Spec.Select(t.Object, covered)
+func (c *Config) assess(v *View) target.Assessments {
+	objects := make([]*target.Object, len(v.Targets))
+	writeErrs := map[*target.Object]error{}
+	for i, t := range v.Targets {
+		objects[i] = t.Object
+		if t.WriteErr != nil {
+			writeErrs[t.Object] = t.WriteErr
 		}
-		targets[i] = t
 	}
-	return targets
+	return target.Assess(objects, target.Server{Covers: c.coverage(v), WriteErr: func(o *target.Object) error { return writeErrs[o] }})
 }
 
 // coverage counts the stored names too, so that old replicas of a rollout keep
@@ -127,20 +103,13 @@ func (c *Config) coverage(v *View) func(host string) bool {
 	return func(host string) bool { return names.VerifyHostname(host) == nil }
 }
 
-func (t resolvedTarget) usable() bool { return len(t.slots) > 0 && t.unusable == nil }
+func hasCallers(t target.Assessment) bool { return len(t.Callers) > 0 }
 
-// every says whether the target can be used, and all its bundles pass.
-func (t resolvedTarget) every(pass func(target.Slot) bool) bool {
-	return t.usable() && !slices.ContainsFunc(t.slots, func(slot target.Slot) bool { return !pass(slot) })
+// every says whether the target has callers, and all their bundles pass.
+func every(t target.Assessment, pass func(target.Bundle) bool) bool {
+	return hasCallers(t) && !slices.ContainsFunc(t.Callers, func(slot target.Bundle) bool { return !pass(slot) })
 }
 
-func (t resolvedTarget) holds(ca *x509.Certificate) bool {
-	return t.every(func(slot target.Slot) bool { return contains(slot.Trusted, ca) })
+func holds(t target.Assessment, ca *x509.Certificate) bool {
+	return every(t, func(slot target.Bundle) bool { return contains(slot.Trusted, ca) })
 }
-
-// stuck is true if no write of ours is about to bring the target up to date.
-func (t resolvedTarget) stuck() bool {
-	return t.ReadErr != nil || t.WriteErr != nil || t.Object == nil || t.unusable != nil
-}
-
-func (t resolvedTarget) absent() bool { return t.ReadErr == nil && t.Object == nil }

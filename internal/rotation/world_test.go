@@ -72,6 +72,8 @@ type hook struct {
 	host string
 	// shared makes it name no host, as a ConfigMap does.
 	shared bool
+	// neverCalled makes it an entry without rules.
+	neverCalled bool
 }
 
 func newWorld(t testing.TB, targets int) *world {
@@ -94,14 +96,17 @@ func (w *world) nextVersion() string {
 }
 
 func (w *world) setBundle(i int, data []byte) {
-	slot := target.NewSlot("entry", cmp.Or(w.targets[i].host, host), data)
+	slot := target.NewBundle("entry", cmp.Or(w.targets[i].host, host), data)
 	if w.targets[i].shared {
 		slot.Host = ""
 	}
-	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Slots: []target.Slot{slot}}
+	if w.targets[i].neverCalled {
+		slot.NeverCalled = "it has no rules"
+	}
+	w.targets[i].object = &target.Object{ResourceVersion: w.nextVersion(), Bundles: []target.Bundle{slot}}
 }
 
-func (w *world) bundle(i int) []*x509.Certificate { return w.targets[i].object.Slots[0].Trusted }
+func (w *world) bundle(i int) []*x509.Certificate { return w.targets[i].object.Bundles[0].Trusted }
 
 // edit changes a Secret as another writer would, creating it if need be.
 func (w *world) edit(name types.NamespacedName, change func(*corev1.Secret)) {
@@ -140,14 +145,16 @@ type replica struct {
 	memory rotation.Memory
 	view   rotation.View
 	plan   rotation.Plan
+	// unreadable has the indexes of the targets that it may not read.
+	unreadable map[int]bool
 	// readAt is when it began the last round of reads that found the CA's Secret sound.
 	readAt time.Duration
 }
 
 func (w *world) replica(c *rotation.Config) *replica {
-	r := &replica{w: w, config: c, view: rotation.View{Extras: make([]rotation.SecretView, len(c.Extras))}}
+	r := &replica{w: w, config: c, unreadable: map[int]bool{}, view: rotation.View{Extras: make([]rotation.SecretView, len(c.Extras))}}
 	for _, spec := range c.Targets {
-		r.view.Targets = append(r.view.Targets, rotation.TargetView{Spec: spec})
+		r.view.Targets = append(r.view.Targets, rotation.TargetView{Object: spec.Unread(target.ErrUnread)})
 	}
 	return r
 }
@@ -166,7 +173,7 @@ func (r *replica) reads() []func() {
 	var reads []func()
 	began := r.w.elapsed
 	for i := range draft.Targets {
-		reads = append(reads, func() { draft.Targets[i].Object = r.w.targets[i].object })
+		reads = append(reads, func() { draft.Targets[i].Object = r.readTarget(i) })
 	}
 	for i := range draft.Extras {
 		reads = append(reads, func() { readSecret(&draft.Extras[i], r.config.Extras[i].Secret, r.config.ReadExtra) })
@@ -181,6 +188,19 @@ func (r *replica) reads() []func() {
 	})
 }
 
+func (r *replica) readTarget(i int) *target.Object {
+	spec, stored := r.config.Targets[i], r.w.targets[i].object
+	switch {
+	case r.unreadable[i]:
+		return spec.Unread(errDenied)
+	case stored == nil:
+		return spec.Absent()
+	}
+	object := *stored
+	object.Spec, object.Exists = spec, true
+	return &object
+}
+
 func (r *replica) time() rotation.Time {
 	return rotation.Time{Wall: r.w.now().Add(r.skew), Mono: r.w.elapsed}
 }
@@ -188,7 +208,7 @@ func (r *replica) time() rotation.Time {
 // decide returns the requests that the current view calls for.
 func (r *replica) decide() []func() {
 	r.plan = rotation.Decide(r.config, &r.view, &r.memory, r.time())
-	for _, finding := range r.plan.Findings {
+	for _, finding := range r.plan.Conditions {
 		require.NotEmpty(r.w.t, finding.Subject, finding.Message)
 	}
 	var writes []func()
@@ -286,7 +306,7 @@ func (r *replica) ready() bool { return r.leaf() != nil && r.memory.Served().Not
 
 // finding returns the message of the last plan's finding with that reason, if any.
 func (r *replica) finding(reason provider.Reason) string {
-	for _, finding := range r.plan.Findings {
+	for _, finding := range r.plan.Conditions {
 		if finding.Reason == reason {
 			return finding.Message
 		}

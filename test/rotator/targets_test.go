@@ -34,16 +34,15 @@ func (s *scene) awaitStates(p provider.CertificateProvider, want ...provider.Tar
 	await(s.t, "the targets' states", func() bool { return slices.Equal(states(p), want) })
 }
 
-func TestKeepsOtherSignersAndDropsJunk(t *testing.T) {
+func TestKeepsEveryOtherByteOfABundle(t *testing.T) {
 	s := parallelScene(t, quickly)
-	other := testcerts.NewCA("another signer")
-	s.setBundle(slices.Concat([]byte("Cg== placeholder\n"), other.CertPEM(), []byte("-----BEGIN CERTIFICATE-----\njunk")))
+	theirs := "# another signer\n" + string(testcerts.NewCA("another signer").CertPEM())
+	s.setBundle([]byte(theirs))
 	s.startReady(1)
 	for range 5 {
 		s.rotate()
 	}
-	assert.Equal(t, string(s.secret().Data["ca.crt"])+string(other.CertPEM()), string(s.webhooks().Webhooks[0].ClientConfig.CABundle))
-	assert.Len(t, s.bundle(), 2)
+	assert.Equal(t, theirs+string(s.secret().Data["ca.crt"]), string(s.webhooks().Webhooks[0].ClientConfig.CABundle))
 }
 
 func TestTwoRotatorsShareATarget(t *testing.T) {
@@ -71,9 +70,9 @@ func TestWritesOnlyCoveredEntries(t *testing.T) {
 
 	s.options.Secret.Name, s.options.Service.Name = "stray", "stray"
 	stray := s.start()
-	s.awaitProblem(stray, "covers none of its webhook entries, which call "+s.host())
+	s.awaitWarning(stray, "covers none of its webhook entries, which call "+s.host())
 	await(t, "a certificate", func() bool { return leaf(stray) != nil })
-	require.ErrorContains(t, stray.Ready(nil), "not trusted yet by ValidatingWebhookConfiguration/"+s.ns)
+	require.ErrorContains(t, stray.Ready(nil), "no required target has an entry for this server")
 	require.ErrorContains(t, stray.Ready(nil), "covers none of its webhook entries")
 	stray.stop()
 
@@ -124,17 +123,47 @@ func TestBadTargetsDoNotStopTheOthers(t *testing.T) {
 
 	s.awaitStates(r, provider.TargetMissing, provider.TargetUnusable, provider.TargetUnusable, provider.TargetInjected)
 	for _, reason := range []string{"MutatingWebhookConfiguration/" + s.ns + " does not exist", "no conversion webhook", "insecureSkipTLSVerify"} {
-		s.awaitProblem(r, reason)
+		s.awaitWarning(r, reason)
 	}
 	s.awaitEvent(corev1.EventTypeWarning, "TargetMissing")
 	s.awaitEvent(corev1.EventTypeWarning, "TargetUnusable")
 	require.Len(t, s.bundle(), 1)
-	require.Error(t, r.Ready(nil))
+	s.awaitHealthy(r)
+	s.rotate()
+	s.rotateWith(rotator.RotateEmergencyAnnotation)
 
 	for _, manifest := range []string{mutatingWebhook, convertedWidgetCRD, apiService} {
 		s.install(manifest)
 	}
-	s.awaitHealthy(r)
+	s.awaitStates(r, provider.TargetInjected, provider.TargetInjected, provider.TargetInjected, provider.TargetInjected)
+}
+
+// To delete a webhook configuration is the usual way out of a stuck webhook.
+func TestDeletedTargetHoldsUpNeitherTheNextPodNorAnEmergency(t *testing.T) {
+	s := parallelScene(t, func(o *rotator.Options) { o.Overlap = time.Hour })
+	s.install(mutatingWebhook)
+	s.options.Targets = append(s.options.Targets, cabundle.MutatingWebhook(s.ns))
+	s.startReady(1).stop()
+	s.delete(&admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: s.ns}})
+
+	r := s.startReady(1)
+	s.awaitWarning(r, "MutatingWebhookConfiguration/"+s.ns+" does not exist")
+	s.admit()
+	s.requireNoFailure(1)
+	clear(s.loads)
+	s.rotateWith(rotator.RotateEmergencyAnnotation)
+}
+
+func TestTargetThatIsNeverCalledHoldsUpNothing(t *testing.T) {
+	s := parallelScene(t, quickly)
+	s.editWebhooks(func(c *admissionv1.ValidatingWebhookConfiguration) { c.Webhooks[0].Rules = nil })
+	s.refuseWrites(webhookResource, "", forbidden("not today"))
+	r := s.startReady(1)
+	s.awaitWarning(r, "is never called")
+	s.rotate()
+
+	s.intercept(nil)
+	await(t, "it to be written when it can be", func() bool { return holds(s.bundle(), s.signer()) })
 }
 
 func TestOptionalTargets(t *testing.T) {

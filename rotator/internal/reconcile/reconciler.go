@@ -122,7 +122,7 @@ func (r *reconciler) view() *rotation.View {
 		if access.WriteErr == nil && m.Spec.Optional() && r.writer.Waiting(m.Spec.String()) > r.lateAfter() {
 			access.WriteErr = errLate // So that it holds up no rotation.
 		}
-		view.Targets = append(view.Targets, rotation.TargetView{Spec: m.Spec, Object: m.Object, Access: access})
+		view.Targets = append(view.Targets, rotation.TargetView{Object: target.Of(m), WriteErr: access.WriteErr})
 	}
 	return view
 }

@@ -41,9 +41,9 @@ func (r *reconciler) write(ctx context.Context, view *rotation.View, plan rotati
 
 	for i, t := range view.Targets {
 		if w := plan.Bundles[i]; w == nil {
-			r.writer.Idle(t.Spec.String())
-		} else if r.writer.Due(t.Spec.String(), w.ResourceVersion) && r.readSince(round, r.main.object) {
-			r.patchTarget(ctx, target.Member{Spec: t.Spec, Object: t.Object}, w)
+			r.writer.Idle(t.Object.Spec.String())
+		} else if r.writer.Due(t.Object.Spec.String(), w.ResourceVersion) && r.readSince(round, r.main.object) {
+			r.patchTarget(ctx, target.Member{Spec: t.Object.Spec, Object: t.Object}, w)
 		}
 	}
 	r.writer.Rest(ctx, time.Since(r.refreshed))
