@@ -78,7 +78,7 @@ func (cw *CertWatcher) registerMetrics(name string) error {
 	unregister, _, err := registry.Register(ctrlmetrics.Registry, name, func(name string) prometheus.Collector {
 		return livemetrics.NewCollector(name, ref)
 	})
-	cw.unregister = registry.Provisional(cw.Snapshot(), unregister)
+	cw.unregister = registry.Provisional(ref.Snapshot, unregister)
 	runtime.AddCleanup(cw, func(unregister func()) { unregister() }, cw.unregister)
 	return err
 }

@@ -92,7 +92,8 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.flag(c.caOnly, s.CAOnly)
 	sources := labelSet{}
 	for _, cert := range s.Certificates {
-		if cert.TLS != nil && cert.TLS.Leaf != nil {
+		// A certificate that has been renewed must not set off an alert as it expires.
+		if cert.TLS != nil && cert.TLS.Leaf != nil && !cert.Replaced {
 			source := sources.add(cert.Source)
 			out.timestamp(c.expiry, cert.TLS.Leaf.NotAfter, source)
 			// A snapshot that was made outside package provider has only the leaf's.

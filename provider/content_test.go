@@ -37,7 +37,7 @@ func TestNothingToServe(t *testing.T) {
 			require.ErrorContains(t, err, cause)
 		}
 	}
-	requireRefusal("was the provider started?")
+	requireRefusal("has not been read yet")
 	require.Error(t, p.Reload(t.Context()))
 	requireRefusal("no certificate and no CA")
 	m.fail(fs.ErrPermission)

@@ -25,7 +25,7 @@ func (r *Reloader) run(ctx context.Context, running *sync.WaitGroup) {
 	n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
 	running.Go(func() { r.keepWatching(ctx, n) })
 	if r.awaitWatch(ctx, n) {
-		r.keepReading(ctx, running)
+		r.keepReading(ctx)
 	}
 }
 
@@ -71,12 +71,12 @@ func (r *Reloader) keepWatching(ctx context.Context, n *notifier) {
 	}
 }
 
-func (r *Reloader) keepReading(ctx context.Context, running *sync.WaitGroup) {
+func (r *Reloader) keepReading(ctx context.Context) {
 	quick := backoff.Delay{First: firstRetry, Max: maxRetry}
 	slow := backoff.Delay{First: maxRetry, Max: r.opts.MaxRetry}
 	var pause time.Duration
 	for r.awaitReason(ctx, pause) {
-		switch result := r.readOrStall(ctx, running); {
+		switch result := r.readOrStall(ctx); {
 		case result.heldFor > 0:
 			pause = result.heldFor
 		case !result.retry:
@@ -119,31 +119,30 @@ func (r *Reloader) awaitReason(ctx context.Context, pause time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// readOrStall reads on another goroutine, so that a read stuck in the kernel,
-// as on a dead NFS mount, is reported and cannot block shutdown.
-func (r *Reloader) readOrStall(ctx context.Context, running *sync.WaitGroup) readResult {
-	stall := r.opts.Clock.NewTimer(stallLimit)
-	defer stall.Stop()
-	readCtx, abandon := context.WithCancel(ctx)
-	defer abandon()
-	done := make(chan readResult, 1)
-	running.Go(func() { done <- r.read(readCtx, r.opts.WriteGrace) })
-	for stalled := false; ; stalled = true {
-		select {
-		case result := <-done:
-			return result
-		case <-stall.C():
-			if stalled {
-				// A request on a dead connection would otherwise end all reloading.
-				abandon()
-				continue
-			}
-			stall.Reset(abandonLimit - stallLimit)
-			r.engine.Loaded(func() { r.readErr = fmt.Errorf("reading the source has not finished after %s", stallLimit) })
-			engine.Signal(r.look) // in case it finished just now, and this error landed last
-		case <-ctx.Done():
-			return readResult{err: ctx.Err()}
-		}
+// readOrStall reads the source, and reports a read that is stuck, as on a dead NFS mount.
+func (r *Reloader) readOrStall(ctx context.Context) readResult {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	timer := engine.AfterFunc(r.opts.Clock, stallLimit, func() { r.reportStall(ctx, cancel) })
+	defer timer.Stop()
+	return r.read(ctx, r.opts.WriteGrace)
+}
+
+// reportStall reports the read of ctx, and cancels it if it goes on for much
+// longer. A request on a dead connection would otherwise end all reloading.
+func (r *Reloader) reportStall(ctx context.Context, cancel context.CancelFunc) {
+	if ctx.Err() != nil {
+		return
+	}
+	timer := r.opts.Clock.NewTimer(abandonLimit - stallLimit)
+	defer timer.Stop()
+	r.engine.Loaded(func() { r.readErr = fmt.Errorf("reading the source has not finished after %s", stallLimit) })
+	// If the read finished just now, this error landed last. Another read clears it.
+	engine.Signal(r.look)
+	select {
+	case <-timer.C():
+		cancel()
+	case <-ctx.Done():
 	}
 }
 

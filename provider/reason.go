@@ -36,7 +36,6 @@ const (
 	ReasonIssuerExpiring         Reason = engine.IssuerExpiring
 	ReasonIssuerExpired          Reason = engine.IssuerExpired
 	ReasonRenewalNarrowed        Reason = engine.RenewalNarrowed    // A renewal dropped a name or a usage.
-	ReasonChainCompleted         Reason = engine.ChainCompleted     // It is served with its predecessor's intermediates.
 	ReasonUnverifiedBySource     Reason = engine.UnverifiedBySource // The source's own CAs do not verify it.
 	ReasonBlockSkipped           Reason = engine.BlockSkipped       // Part of a file was passed over.
 	ReasonNameNotCovered         Reason = engine.NameNotCovered     // A client, or DefaultName, has a name that none covers.

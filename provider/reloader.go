@@ -224,7 +224,7 @@ func (r *Reloader) step(_ []*engine.Result, now time.Time) (engine.Result, time.
 	next, again := r.service.Step(r.parsed, len(r.notes.Rotations) > 0, now)
 	next.NotReady, next.Rotations, next.Verdicts = r.notes.NotReady, r.notes.Rotations, r.notes.Verdicts
 	for i := range next.Certs {
-		next.Certs[i].Priority.Unready, next.Certs[i].Logger = next.NotReady != nil, r.opts.Logger
+		next.Certs[i].Priority.Unready = next.NotReady != nil
 	}
 	var failure []Condition
 	if r.readErr != nil {

@@ -3,6 +3,7 @@ package provider_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,67 +43,85 @@ func cutTo(cert *testcerts.Cert, length int) *testcerts.Cert {
 	return &short
 }
 
-func TestRenewalWithoutItsIntermediate(t *testing.T) {
-	root := testcerts.NewCA("root")
-	issuing := root.Intermediate("policy").Intermediate("issuing")
-	for name, source := range map[string]func(*testcerts.Cert) *memory{
-		"with CAs":  func(cert *testcerts.Cert) *memory { return newMemory("m", cert).setCAs(root) },
-		"with none": func(cert *testcerts.Cert) *memory { return newMemory("m", cert) },
+func withChain(leaf *testcerts.Cert, issuers ...*testcerts.Cert) *testcerts.Cert {
+	cert := cutTo(leaf, 1)
+	cert.Chain = slices.Clone(cert.Chain)
+	for _, issuer := range issuers {
+		cert.Chain = append(cert.Chain, issuer.X509)
+	}
+	return cert
+}
+
+func requireChain(t *testing.T, p provider.CertificateProvider, want *testcerts.Cert) {
+	t.Helper()
+	got, err := p.GetCertificate(&tls.ClientHelloInfo{ServerName: host})
+	require.NoError(t, err)
+	require.Equal(t, want.TLS().Certificate, got.Certificate)
+}
+
+func TestRenewalWithAShorterChain(t *testing.T) {
+	older, root := testcerts.NewCA("older"), testcerts.NewCA("root")
+	cross := older.CrossSign(root)
+	expiredCross := older.IntermediateFrom(testcerts.Spec{CommonName: "root", Key: root.Key, NotAfter: time.Now().Add(-time.Minute)})
+	issuing, rekeyed := root.Intermediate("issuing"), root.Intermediate("issuing")
+	first := issuing.Leaf(host)
+	long := withChain(first, issuing, cross)
+	type cas = []*testcerts.Cert
+	for name, c := range map[string]struct {
+		old, renewal *testcerts.Cert
+		cas          cas
+		held         bool
+	}{
+		"alone":                                   {first, cutTo(issuing.Leaf(host), 1), nil, true},
+		"alone, with CAs":                         {first, cutTo(issuing.Leaf(host), 1), cas{root}, true},
+		"alone, with the CAs of clients":          {first, cutTo(issuing.Leaf(host), 1), cas{testcerts.NewCA("clients")}, true},
+		"alone, and the same leaf":                {first, cutTo(first, 1), nil, true},
+		"alone, under a new key":                  {first, cutTo(rekeyed.Leaf(host), 1), nil, true},
+		"alone, under a new key, with CAs":        {first, cutTo(rekeyed.Leaf(host), 1), cas{root}, true},
+		"alone, and verified by the CAs":          {first, cutTo(issuing.Leaf(host), 1), cas{issuing}, false},
+		"alone, from another issuer":              {first, cutTo(root.Intermediate("other").Leaf(host), 1), cas{root}, false},
+		"alone, after one that came with a root":  {withChain(root.Leaf(host), root), root.Leaf(host), nil, false},
+		"alone, after an expired intermediate":    {withChain(root.Leaf(host), expiredCross), root.Leaf(host), nil, false},
+		"with the intermediate of the old key":    {first, withChain(rekeyed.Leaf(host), issuing), cas{root}, true},
+		"rid of a cross-certificate":              {long, issuing.Leaf(host), nil, false},
+		"rid of it, and the same leaf":            {long, first, nil, false},
+		"rid of it, with the new root as the CA":  {long, issuing.Leaf(host), cas{root}, false},
+		"rid of it, though the CAs need it":       {long, issuing.Leaf(host), cas{older}, true},
+		"with a cross-certificate that has ended": {older.Leaf(host), withChain(first, issuing, expiredCross), nil, false},
+		"with one that the CAs need":              {older.Leaf(host), withChain(first, issuing, expiredCross), cas{older}, true},
 	} {
-		t.Run("is completed, "+name, func(t *testing.T) {
-			first := issuing.Leaf(host)
-			m := source(first)
+		t.Run(name, func(t *testing.T) {
+			m := newMemory("m", c.old)
+			if c.cas != nil {
+				m.setCAs(c.cas...)
+			}
 			p := loaded(t, m)
-			for _, short := range []*testcerts.Cert{cutTo(first, 1), cutTo(issuing.Leaf(host), 1), cutTo(issuing.Leaf(host), 2)} {
-				m.set(short)
-				require.NoError(t, p.Reload(t.Context()))
-				requireVerified(t, p, root, short)
-				requireReasons(t, p, provider.ReasonChainCompleted)
+			m.set(c.renewal)
+			if err := p.Reload(t.Context()); !c.held {
+				require.NoError(t, err)
+				requireChain(t, p, c.renewal)
+				return
 			}
-			mended := issuing.Leaf(host)
-			for _, cert := range []*testcerts.Cert{cutTo(mended, 1), mended} {
-				m.set(cert)
-				require.NoError(t, p.Reload(t.Context()))
-			}
+			assert.Contains(t, reasonsOf(p), provider.ReasonRenewalHeldBack)
+			requireChain(t, p, c.old)
+
+			mended := withChain(rekeyed.Leaf(host), rekeyed, cross)
+			m.set(mended)
+			require.NoError(t, p.Reload(t.Context()))
 			requireVerified(t, p, root, mended)
-			requireReasons(t, p)
 		})
 	}
 
-	t.Run("is held back if that has a new key", func(t *testing.T) {
-		old, renewed := root.Intermediate("issuing").Leaf(host), root.Intermediate("issuing").Leaf(host)
-		m := newMemory("m", old).setCAs(root)
-		p := loaded(t, m)
-		m.set(cutTo(renewed, 1))
-		require.ErrorContains(t, p.Reload(t.Context()), "comes without its intermediate")
-		requireVerified(t, p, root, old)
-		m.set(renewed)
-		require.NoError(t, p.Reload(t.Context()))
-		requireVerified(t, p, root, renewed)
-	})
-
-	t.Run("gets in if it is from another issuer", func(t *testing.T) {
-		other := testcerts.NewCA("other")
-		m, moved := newMemory("m", issuing.Leaf(host)).setCAs(root), other.Leaf(host)
-		p := loaded(t, m)
-		m.set(moved)
-		require.NoError(t, p.Reload(t.Context()))
-		requireVerified(t, p, other, moved)
-		assert.Len(t, p.Snapshot().Certificates[0].TLS.Certificate, 1)
-	})
-
-	bubble(t, "is warned of for a day if it may only have shed a cross-certificate", func(t *testing.T) {
-		year := time.Now().AddDate(1, 0, 0)
-		next := testcerts.NewCAFrom(testcerts.Spec{CommonName: "next", NotAfter: year})
-		leaf := next.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: year})
-		leaf.Chain = append(leaf.Chain, testcerts.NewCA("old").IntermediateFrom(testcerts.Spec{CommonName: "next", Key: next.Key, NotAfter: year}).X509)
-		m := newMemory("m", leaf)
+	bubble(t, "is served once the intermediate that it lacks has expired", func(t *testing.T) {
+		brief := testcerts.NewCA("root").IntermediateFrom(living("issuing", time.Hour))
+		m, alone := newMemory("m", brief.Leaf(host)), cutTo(brief.Leaf(host), 1)
 		p := unstarted(t, m)
 		settled(t, p)
-		m.set(cutTo(leaf, 1))
-		advance(23 * time.Hour)
-		requireReasons(t, p, provider.ReasonChainCompleted)
+		m.set(alone)
 		advance(time.Hour)
+		require.ErrorContains(t, p.Snapshot().LoadErr, `comes without its intermediate "CN=issuing"`)
+		advance(time.Second)
+		requireChain(t, p, alone)
 		requireReasons(t, p)
 	})
 }
@@ -120,48 +139,65 @@ func TestRenewalThatDropsAUsage(t *testing.T) {
 	for name, wrap := range map[string]func(*testing.T, *provider.Reloader) provider.CertificateProvider{
 		"alone":      func(_ *testing.T, p *provider.Reloader) provider.CertificateProvider { return p },
 		"in a chain": func(t *testing.T, p *provider.Reloader) provider.CertificateProvider { return chain(t, p) },
+		"in strict mode": func(t *testing.T, p *provider.Reloader) provider.CertificateProvider {
+			return selected(t, p, provider.SelectOptions{Strict: true, DefaultName: host})
+		},
 	} {
 		// renew returns a running provider whose certificate was renewed twice with only usage.
-		renew := func(t *testing.T, usage x509.ExtKeyUsage) (_ provider.CertificateProvider, _ *conformance.Reports, old, renewed *testcerts.Cert) {
+		renew := func(t *testing.T, usage x509.ExtKeyUsage) (_ provider.CertificateProvider, old, renewed *testcerts.Cert) {
 			ca := testcerts.NewCA("root")
 			old = issue(ca, time.Hour)
 			m := newMemory("m", old)
-			source, reports := reloader(t, m, provider.Options{})
-			p := wrap(t, source)
+			p := wrap(t, unstarted(t, m))
 			settled(t, p)
 			for range 2 {
 				renewed = issue(ca, 12*time.Hour, usage)
 				m.set(renewed)
 				synctest.Wait()
 			}
-			return p, reports, old, renewed
+			return p, old, renewed
 		}
 
 		bubble(t, "is kept from a server while its predecessor is good, "+name, func(t *testing.T) {
-			p, reports, old, renewed := renew(t, x509.ExtKeyUsageClientAuth)
+			p, old, renewed := renew(t, x509.ExtKeyUsageClientAuth)
+			newest, err := p.GetCertificate(nil)
+			require.NoError(t, err)
+			requireSame(t, renewed, newest.Leaf)
+			synctest.Wait()
+			requireReasons(t, p, provider.ReasonRenewalNarrowed)
+
 			requireAnswer(t, p, old)
+			unnamed, err := p.GetCertificate(&tls.ClientHelloInfo{})
+			require.NoError(t, err)
+			requireSame(t, old, unnamed.Leaf)
+			synctest.Wait()
 			require.ErrorContains(t, p.Snapshot().LoadErr, "is held back, because it lacks the usage server auth")
-			require.Len(t, p.Snapshot().Certificates, 1)
-			requireSame(t, old, p.Snapshot().Certificates[0].TLS.Leaf)
-			assert.Empty(t, reports.Lines(renewed.X509.SerialNumber.Text(16)), "the log names what is not served")
+			listed := p.Snapshot().Certificates
+			require.Len(t, listed, 2)
+			requireSame(t, renewed, listed[0].TLS.Leaf)
+			requireSame(t, old, listed[1].TLS.Leaf)
+			assert.Equal(t, []bool{false, true}, []bool{listed[0].Replaced, listed[1].Replaced})
 			require.NoError(t, p.Ready(nil))
 			advance(time.Hour + 1)
 			requireAnswer(t, p, renewed)
+			assert.Len(t, p.Snapshot().Certificates, 1)
+			assert.Contains(t, reasonsOf(p), provider.ReasonCertificateUnusable)
 		})
 
 		bubble(t, "reaches a client at once, "+name, func(t *testing.T) {
-			p, _, _, renewed := renew(t, x509.ExtKeyUsageClientAuth)
+			p, _, renewed := renew(t, x509.ExtKeyUsageClientAuth)
 			asClient(t, p, renewed)
 			synctest.Wait()
 			require.NoError(t, p.Snapshot().LoadErr)
 		})
 
 		bubble(t, "reaches a server at once, and is kept from a client, "+name, func(t *testing.T) {
-			p, _, old, renewed := renew(t, x509.ExtKeyUsageServerAuth)
+			p, old, renewed := renew(t, x509.ExtKeyUsageServerAuth)
 			requireAnswer(t, p, renewed)
 			synctest.Wait()
 			require.NoError(t, p.Snapshot().LoadErr)
-			require.Len(t, p.Snapshot().Certificates, 1)
+			advance(59 * time.Minute)
+			requireReasons(t, p, provider.ReasonRenewalNarrowed)
 
 			asClient(t, p, old)
 			synctest.Wait()
@@ -177,8 +213,36 @@ func TestRenewalThatDropsAUsage(t *testing.T) {
 		m := newMemory("m", old)
 		p := loaded(t, m)
 		m.set(issue(ca, time.Hour, x509.ExtKeyUsageClientAuth))
-		require.Error(t, p.Reload(t.Context()))
+		require.NoError(t, p.Reload(t.Context()))
 		requireVerified(t, p, ca, old)
+	})
+
+	bubble(t, "is a condition for a program that starts on it", func(t *testing.T) {
+		for usage, handshake := range map[x509.ExtKeyUsage]func(p provider.CertificateProvider){
+			x509.ExtKeyUsageClientAuth: func(p provider.CertificateProvider) { ask(p, host) },
+			x509.ExtKeyUsageServerAuth: func(p provider.CertificateProvider) { _, _ = p.GetClientCertificate(&tls.CertificateRequestInfo{}) },
+		} {
+			p := unstarted(t, newMemory("m", issue(testcerts.NewCA("root"), time.Hour, usage)))
+			settled(t, p)
+			requireReasons(t, p)
+			handshake(p)
+			synctest.Wait()
+			requireReasons(t, p, provider.ReasonCertificateUnusable)
+		}
+	})
+
+	bubble(t, "hides neither its own expiry nor a name that it lacks", func(t *testing.T) {
+		ca := testcerts.NewCA("root")
+		m := newMemory("m", ca.Leaf(host, "dropped.test"))
+		p := unstarted(t, m)
+		settled(t, p)
+		m.set(issue(ca, time.Hour, x509.ExtKeyUsageServerAuth))
+		synctest.Wait()
+		ask(p, "dropped.test")
+		synctest.Wait()
+		requireReasons(t, p, provider.ReasonRenewalNarrowed, provider.ReasonNameNotCovered)
+		advance(time.Hour + 1)
+		require.ErrorContains(t, p.Ready(nil), "expired")
 	})
 }
 

@@ -1,8 +1,9 @@
 package provider_test
 
 import (
-	"crypto/x509"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -135,6 +136,10 @@ func TestTimeRaisesWarnings(t *testing.T) {
 func TestLogNamesWhatIsServed(t *testing.T) {
 	serial := func(cert *testcerts.Cert) string { return cert.X509.SerialNumber.Text(16) }
 
+	switches := func(reports *conformance.Reports, cert *testcerts.Cert) []string {
+		return slices.DeleteFunc(reports.Lines(serial(cert)), func(line string) bool { return !strings.Contains(line, "Switched to") })
+	}
+
 	bubble(t, "under TrustedBy", func(t *testing.T) {
 		old, next := testcerts.NewCA("old"), testcerts.NewCA("next")
 		m, bundle := newMemory("m", old.Leaf(host)), newMemory("bundle").setCAs(old)
@@ -142,32 +147,35 @@ func TestLogNamesWhatIsServed(t *testing.T) {
 		renewed := next.Leaf(host)
 		m.set(renewed)
 		advance(time.Minute)
-		assert.Empty(t, reports.Lines(serial(renewed)))
+		assert.Len(t, reports.Lines(serial(renewed)), 1, "the source logs what it loaded")
+		assert.Empty(t, switches(reports, renewed))
 		assert.NotEmpty(t, reports.Lines("need attention"))
 
 		bundle.setCAs(next)
 		advance(time.Minute)
-		lines := reports.Lines(serial(renewed))
+		lines := switches(reports, renewed)
 		require.Len(t, lines, 1)
 		assert.Contains(t, lines[0], `"source"="m/0.crt" "names"="hook.example.test" "issuer"="CN=next"`)
 		assert.Contains(t, lines[0], `"notAfter"="2000-01-02`)
 	})
 
-	bubble(t, "when a chain falls back, to the logger of that source", func(t *testing.T) {
+	bubble(t, "when a chain falls back", func(t *testing.T) {
 		fallback := newLeaf()
-		second, reports := reloader(t, newMemory("second", fallback), provider.Options{})
-		settled(t, chain(t, static(t, testcerts.SelfSigned(living("first", time.Hour))), second))
-		assert.Empty(t, reports.Lines(serial(fallback)))
+		reports := logged(t, chain(t, static(t, testcerts.SelfSigned(living("first", time.Hour))), plain(t, newMemory("second", fallback))))
+		assert.Empty(t, switches(reports, fallback))
 		advance(time.Hour + time.Second)
-		assert.Len(t, reports.Lines(serial(fallback)), 1)
+		assert.Len(t, switches(reports, fallback), 1)
 	})
 
-	bubble(t, "on a client", func(t *testing.T) {
-		a, b := testcerts.NewCA("a"), testcerts.NewCA("b")
-		unused, sent := onlyFor(x509.ExtKeyUsageClientAuth, a), onlyFor(x509.ExtKeyUsageClientAuth, b)
-		reports := logged(t, selected(t, plain(t, newMemory("m", newLeaf(), unused, sent)), prefer("b")))
-		assert.Empty(t, reports.Lines(serial(unused)))
-		assert.Len(t, reports.Lines(serial(sent)), 1)
+	bubble(t, "by a provider that is another's TrustedBy", func(t *testing.T) {
+		ca := testcerts.NewCA("root")
+		m := newMemory("m", ca.Leaf(host)).setCAs(ca)
+		judge, reports := reloader(t, m, provider.Options{})
+		settled(t, selected(t, static(t, ca.Leaf(host)), provider.SelectOptions{TrustedBy: judge}))
+		renewed := ca.Leaf(host)
+		m.set(renewed)
+		synctest.Wait()
+		assert.Len(t, reports.Lines(serial(renewed)), 1)
 	})
 
 	bubble(t, "and has the warnings of Select", func(t *testing.T) {

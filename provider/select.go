@@ -138,7 +138,7 @@ func (i Issuer) signed(cert *x509.Certificate) bool {
 func (o SelectOptions) limitFallback(next *engine.Result) {
 	isDefault := func(cert engine.Cert) bool {
 		leaf := cert.TLS.Leaf
-		return o.DefaultName != "" && selector.Allows(leaf, x509.ExtKeyUsageServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
+		return o.DefaultName != "" && cert.Usages().Has(selector.ServerAuth) && leaf.VerifyHostname(o.DefaultName) == nil
 	}
 	hasDefault := slices.ContainsFunc(next.Certs, isDefault)
 	if o.DefaultName != "" && !hasDefault && len(next.Certs) > 0 {

@@ -59,13 +59,12 @@ func TestNeverStarted(t *testing.T) {
 	})
 
 	bubble(t, "around a provider that was", func(t *testing.T) {
-		inner, reports := reloader(t, newMemory("m", newLeaf()), provider.Options{})
+		inner := unstarted(t, newMemory("m", newLeaf()))
 		settled(t, inner)
 		p := selected(t, inner, provider.SelectOptions{})
 		ask(p, host)
 		advance(time.Hour)
 		require.ErrorContains(t, p.Snapshot().WatchErr, "start it, and not the provider inside it")
-		assert.Len(t, reports.Lines("has not been started"), 1)
 	})
 }
 

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/go-logr/logr"
-
 	"github.com/livecert/livecert/internal/engine/certpath"
 	"github.com/livecert/livecert/internal/engine/selector"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -24,15 +22,14 @@ type Cert struct {
 	Chain    []*x509.Certificate
 	Path     *certpath.Path
 	Priority selector.Priority
-	// StandIns has, for each role that its usage rules out, a predecessor to fill it.
-	StandIns [len(Roles)]*Cert
+	// KeptFor is zero unless its source has replaced it. It then has the usages
+	// that its successor lacks, for which alone it stays in service.
+	KeptFor selector.Usage
 	// SelfRenewing is set if its source has a schedule of its own, and reports on that.
 	SelfRenewing bool
 	// CAUnlisted is set if its source vouches for its issuer, but a Chain lists
 	// the CAs of another source.
 	CAUnlisted bool
-	// Logger is its source's own, if that was given one.
-	Logger logr.Logger
 }
 
 // NewCert returns a certificate whose CA is not known.
@@ -66,6 +63,17 @@ func CheckedCert(cert tls.Certificate, source string) (Cert, error) {
 		return Cert{}, fmt.Errorf("%s: the private key does not match the first certificate of the chain", source)
 	}
 	return NewCert(&cert, chain, source), nil
+}
+
+// Replaced says whether its source has a newer certificate.
+func (c *Cert) Replaced() bool { return c.KeptFor != 0 }
+
+// Usages returns the ends of a handshake that c is meant for.
+func (c *Cert) Usages() selector.Usage {
+	if c.Replaced() {
+		return c.KeptFor
+	}
+	return c.Path.Usages
 }
 
 // About makes a sentence about c, with what it takes to recognise it.

@@ -16,14 +16,14 @@ const (
 // contentChange compares certificates by pointer, since equal ones are never
 // parsed twice. a may be nil.
 func contentChange(a, b *state) change {
-	if a == nil || !a.Trust.Same(b.Trust) || !slices.EqualFunc(a.listed, b.listed, sameTLS) {
+	if a == nil || !a.Trust.Same(b.Trust) || !slices.EqualFunc(a.Certs, b.Certs, sameTLS) {
 		return changedContent
 	}
 	sameRank := func(x, y Cert) bool {
-		return x.TLS == y.TLS && x.Priority == y.Priority && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
+		return x.TLS == y.TLS && x.Priority == y.Priority && x.Usages() == y.Usages() && (x.Path == y.Path || x.Path.Dates == y.Path.Dates)
 	}
 	// The first handshake matters only to a sole certificate, and an index is costly.
-	if a.sole != nil && a.asked != b.asked || !slices.EqualFunc(a.offered, b.offered, sameRank) {
+	if a.sole != nil && a.asked != b.asked || !slices.EqualFunc(a.Certs, b.Certs, sameRank) {
 		return changedRanking
 	}
 	return unchanged

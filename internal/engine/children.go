@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -24,28 +23,24 @@ type Child struct {
 
 type child struct {
 	Child
-	woken chan struct{}
 	// The engine's lock is needed to write these.
 	latest   *state
 	startErr error
 }
 
 func newChild(c Child) *child {
-	ch := &child{Child: c, woken: make(chan struct{}, 1)}
+	ch := &child{Child: c}
 	ch.latest, _ = ch.look()
 	return ch
 }
 
-// look returns the child's state, and whether its next one will wake us.
-func (ch *child) look() (s *state, announced bool) {
+// look returns the child's state, and the snapshot that it is from.
+func (ch *child) look() (*state, *Snapshot) {
 	raw := ch.Provider.Snapshot()
-	if raw != nil && raw.state != nil && raw.state.feeds[0].follow(ch.woken) {
-		raw = ch.Provider.Snapshot() // It may have changed before we followed.
-	}
 	if raw.published() {
-		return raw.state, true
+		return raw.state, raw
 	}
-	return adopt(raw, ch.latest), false
+	return adopt(raw, ch.latest), raw
 }
 
 func (e *Engine) startChild(ctx context.Context, ch *child) {
@@ -56,16 +51,16 @@ func (e *Engine) startChild(ctx context.Context, ch *child) {
 
 func (e *Engine) follow(ctx context.Context, ch *child) {
 	for {
-		s, announced := ch.look()
+		s, raw := ch.look()
 		if s != ch.latest {
 			e.update(func() { ch.latest = s }, false)
 		}
 		var poll <-chan time.Time
-		if !announced {
+		if !raw.published() {
 			poll = time.After(ForeignInterval)
 		}
 		select {
-		case <-ch.woken:
+		case <-raw.Changed():
 		case <-poll:
 		case <-ctx.Done():
 			return
@@ -75,7 +70,7 @@ func (e *Engine) follow(ctx context.Context, ch *child) {
 
 // gather begins the next state with the sum of the children's reports.
 func (e *Engine) gather() *state {
-	next := &state{clock: e.config.Clock, feeds: []*Feed{e.feed}, needsStart: e.config.Run != nil}
+	next := &state{clock: e.config.Clock, reviewed: true, needsStart: e.config.Run != nil}
 	sum := &next.snapshot
 	for _, ch := range e.children {
 		s := ch.latest
@@ -86,7 +81,7 @@ func (e *Engine) gather() *state {
 			sum.Counts.addWatchError(ch.startErr)
 		}
 		next.Rotations, next.Verdicts = append(next.Rotations, s.Rotations...), append(next.Verdicts, s.Verdicts...)
-		next.feeds, next.needsStart = append(next.feeds, s.feeds...), next.needsStart || s.needsStart
+		next.needsStart = next.needsStart || s.needsStart
 		sum.Counts.add(s.snapshot.Counts)
 		sum.LastWatchErr = Join(sum.LastWatchErr, ch.label(cmp.Or(s.snapshot.LastWatchErr, ch.startErr)))
 		if s.snapshot.ChangedAt.After(sum.ChangedAt) {
@@ -126,45 +121,6 @@ func (ch *child) labelAll(conditions []Condition) []Condition {
 		}
 	}
 	return conditions
-}
-
-// A Feed is the series of one provider's snapshots. Each carries it, so that a
-// parent can follow a child through any wrapper.
-type Feed struct {
-	mu        sync.Mutex
-	followers []chan<- struct{}
-}
-
-// Feeds returns the feed of s, and then those of the providers behind it. It is
-// empty for a snapshot that no engine made.
-func Feeds(s *Snapshot) []*Feed {
-	if s == nil || s.state == nil {
-		return nil
-	}
-	return s.state.feeds
-}
-
-func (f *Feed) follow(woken chan<- struct{}) (isNew bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if isNew = !slices.Contains(f.followers, woken); isNew {
-		f.followers = append(f.followers, woken)
-	}
-	return isNew
-}
-
-func (f *Feed) followed() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return len(f.followers) > 0
-}
-
-func (f *Feed) notify() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, woken := range f.followers {
-		Signal(woken)
-	}
 }
 
 // Signal leaves a request in a channel with room for one, so that bursts coalesce.

@@ -56,7 +56,6 @@ const (
 	IssuerExpiring         Reason = "IssuerExpiring"
 	IssuerExpired          Reason = "IssuerExpired"
 	RenewalNarrowed        Reason = "RenewalNarrowed"
-	ChainCompleted         Reason = "ChainCompleted"
 	UnverifiedBySource     Reason = "UnverifiedBySource"
 	BlockSkipped           Reason = "BlockSkipped"
 	NameNotCovered         Reason = "NameNotCovered"

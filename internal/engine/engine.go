@@ -62,7 +62,6 @@ type Engine struct {
 	Serving
 	config   Config
 	children []*child
-	feed     *Feed
 	hook     serial.Queue
 
 	// mu makes each snapshot build on the one before, and be logged in the same
@@ -82,7 +81,7 @@ type Engine struct {
 // New takes the first step. What it finds is logged later, since Start may
 // bring a logger.
 func New(config Config) *Engine {
-	e := &Engine{config: config, feed: &Feed{}, journal: journal{log: config.Logger}}
+	e := &Engine{config: config, journal: journal{log: config.Logger, composite: len(config.Children) > 0}}
 	e.engine = e
 	for _, c := range config.Children {
 		e.children = append(e.children, newChild(c))
@@ -113,8 +112,7 @@ func (e *Engine) update(edit func(), read bool) *Snapshot {
 	edit()
 	own := e.step(read)
 	s := e.current.Load()
-	// A provider that others follow leaves it to them to say what is served.
-	e.journal.tell(s, own, !e.feed.followed())
+	e.journal.tell(s, own)
 	return &s.snapshot
 }
 
@@ -151,10 +149,15 @@ func (e *Engine) decide(next *state, review *Review) {
 	next.Certs, next.Trust, next.CAOnly, next.NotReady = result.Certs, result.Trust, result.CAOnly, result.NotReady
 	next.Rotations, next.Verdicts = append(next.Rotations, result.Rotations...), append(next.Verdicts, result.Verdicts...)
 
+	next.ownVerdicts = result.Verdicts
 	next.asked = e.firstAsked[server].Load() != nil
-	next.castRoles(e.roles(), review)
-	review.certificates(next.listed, e.children)
-	next.snapshot.Counts.UncoveredNames += e.uncovered.review(next.listed, review)
+	for role, usage := range Roles {
+		if e.firstAsked[role].Load() != nil {
+			review.usage(next.Certs, usage)
+		}
+	}
+	review.certificates(next.Certs, e.children)
+	next.snapshot.Counts.UncoveredNames += e.uncovered.review(next.Certs, review)
 	if e.reviewStart(next, review); e.watchErr != nil {
 		review.Add(watchFailure(e.watchErr))
 	}
@@ -190,7 +193,6 @@ func (e *Engine) publish(previous, next *state, change change) {
 	if previous != nil {
 		close(previous.changed)
 	}
-	e.feed.notify()
 }
 
 func (e *Engine) schedule(clk clock.Clock, at time.Time) {
@@ -200,21 +202,27 @@ func (e *Engine) schedule(clk clock.Clock, at time.Time) {
 	if at.IsZero() || e.stopped {
 		return
 	}
-	timers, ok := clk.(clock.WithDelayedExecution)
-	if !ok {
-		timers = clock.RealClock{}
-	}
 	// The timer must not keep a provider that the program has dropped.
 	ref := weak.Make(e)
 	// Timers stop while a machine is suspended, and certificates age on.
-	e.timer = timers.AfterFunc(min(at.Sub(clk.Now()), time.Minute), func() {
+	e.timer = AfterFunc(clk, min(at.Sub(clk.Now()), time.Minute), func() {
 		if e := ref.Value(); e != nil {
-			go e.Refresh() // A fake clock holds its lock here.
+			e.Refresh()
 		}
 	})
 	if !clk.Now().Before(at) {
 		go e.Refresh() // A fake clock fires only on its next step.
 	}
+}
+
+// AfterFunc runs f after d on a goroutine of its own, because a fake clock calls
+// back under its lock. It uses real time if clk cannot call back.
+func AfterFunc(clk clock.Clock, d time.Duration, f func()) clock.Timer {
+	timers, ok := clk.(clock.WithDelayedExecution)
+	if !ok {
+		timers = clock.RealClock{}
+	}
+	return timers.AfterFunc(d, func() { go f() })
 }
 
 func (e *Engine) setWatchErr(err error) {
@@ -248,7 +256,7 @@ func (e *Engine) Start(ctx context.Context) error {
 		running.Go(func() { e.follow(ctx, ch) })
 	}
 	if e.config.Run != nil {
-		e.config.Run(ctx, &running)
+		running.Go(func() { e.config.Run(ctx, &running) })
 	}
 	<-ctx.Done()
 	awaitStop(&running)

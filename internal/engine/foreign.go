@@ -30,7 +30,7 @@ func adopt(s *Snapshot, previous *state) *state {
 			Trust: known.Trust, CAOnly: len(s.Certificates) == 0 && (s.CAOnly || len(s.CAs) > 0),
 			NotReady: original.NotReady, Rotations: s.Rotations, Verdicts: s.Verdicts,
 		},
-		clock: original.clock, feeds: original.feeds, needsStart: original.needsStart,
+		clock: original.clock, reviewed: original.reviewed, needsStart: original.needsStart,
 		snapshot: Snapshot{ChangedAt: s.ChangedAt, Counts: s.Counts, LastWatchErr: s.LastWatchErr},
 	}
 	if slices.Equal(s.CAs, original.Trust.CAs) {
@@ -40,8 +40,8 @@ func adopt(s *Snapshot, previous *state) *state {
 	}
 	next.Trust = next.Trust.WithCRLs(original.Trust.CRLs)
 	next.adoptReports(s, original)
-	next.adoptCertificates(s.Certificates, original.listed, known.Certs)
-	if contentChange(previous, next) == unchanged && sameReport(previous, next) && slices.Equal(previous.feeds, next.feeds) {
+	next.adoptCertificates(s.Certificates, original.Certs, known.Certs)
+	if contentChange(previous, next) == unchanged && sameReport(previous, next) {
 		return previous
 	}
 	return next
@@ -93,7 +93,6 @@ func (s *state) adoptCertificates(certs []Certificate, originals, known []Cert) 
 			s.Certs = append(s.Certs, good)
 		}
 	}
-	s.offered, s.listed = s.Certs, s.Certs
 }
 
 func sameServed(a Cert, b Certificate) bool {

@@ -3,10 +3,8 @@ package engine
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -15,33 +13,32 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
+var errRefused = errors.New("its calls to this server fail")
+
 // A journal logs what is new in a provider. The engine's lock guards it.
 type journal struct {
 	log logr.Logger
+	// composite is set if the provider has children, which log what they load.
+	composite bool
 	// since dates the provider's own conditions.
 	since map[key]time.Time
 
 	// What has been logged, and is still so.
 	state      *state
 	conditions []Condition
-	served     map[*tls.Certificate]bool
-	cas        []*x509.Certificate
+	choice     *tls.Certificate
 }
 
 // begin takes what is served as known, since the children have logged it.
-func (j *journal) begin(s *state) { j.state, j.served = s, s.index.Served() }
+func (j *journal) begin(s *state) {
+	j.state = s
+	j.choice, _ = s.index.ForClientHello(nil)
+}
 
 func (j *journal) useLoggerOf(ctx context.Context) {
 	if j.log.IsZero() {
 		j.log = logr.FromContextOrDiscard(ctx)
 	}
-}
-
-func (j *journal) logger(s *state) logr.Logger {
-	if j.log.IsZero() && len(s.Certs) > 0 {
-		return logging.Default(s.Certs[0].Logger)
-	}
-	return logging.Default(j.log)
 }
 
 // date sets Since in each of conditions, and returns those that have just begun.
@@ -58,15 +55,18 @@ func (j *journal) date(conditions []Condition, now time.Time) (fresh []Condition
 	return fresh
 }
 
-// tell logs each of own when it appears and when it clears, and if serving is
-// set, the certificates that peers now get.
-func (j *journal) tell(s *state, own []Condition, serving bool) {
-	log := j.logger(s)
-	if serving && s != j.state {
-		j.tellServed(log, s)
+// tell logs each of own when it appears and when it clears, and what has changed in service.
+func (j *journal) tell(s *state, own []Condition) {
+	log := logging.Default(j.log)
+	if j.composite {
+		j.tellSwitched(log, s)
+	} else if s != j.state {
+		j.tellLoaded(log, s)
 	}
-	if isSource := len(s.feeds) == 1 && s.needsStart; isSource && !slices.Equal(j.cas, s.Trust.CAs) {
-		log.Info("Updated CA certificates", "count", len(s.Trust.CAs))
+	for _, v := range s.Verdicts {
+		if !v.Accepts && slices.Contains(j.state.Verdicts, Verdict{Target: v.Target, Accepts: true}) && slices.Contains(s.ownVerdicts, v) {
+			log.Error(errRefused, "A target no longer accepts the certificate", "target", v.Target)
+		}
 	}
 	tellEach(log, without(j.conditions, own), "More conditions have cleared", func(log logr.Logger, c Condition) {
 		tellCleared(log, c, own)
@@ -74,7 +74,7 @@ func (j *journal) tell(s *state, own []Condition, serving bool) {
 	tellEach(log, without(own, j.conditions), "More conditions need attention", func(log logr.Logger, c Condition) {
 		j.tellRaised(log, c, s)
 	})
-	j.state, j.conditions, j.cas = s, own, s.Trust.CAs
+	j.state, j.conditions = s, own
 }
 
 // without returns the conditions whose keys are not among others.
@@ -107,18 +107,11 @@ func tellEach(log logr.Logger, conditions []Condition, more string, tell func(lo
 }
 
 func (j *journal) tellRaised(log logr.Logger, c Condition, s *state) {
-	// Calls are failing if a required target accepted what was served until now.
-	stoppedAccepting := slices.ContainsFunc(s.Verdicts, func(v Verdict) bool {
-		isAbout := c.Subject == v.Target || strings.HasSuffix(c.Subject, " of "+v.Target) // one of its entries
-		return !v.Accepts && isAbout && slices.Contains(j.state.Verdicts, Verdict{Target: v.Target, Accepts: true})
-	})
 	switch {
 	case c.level == loadError:
-		log.Error(c.err, "Could not bring certificates up to date", "stillInService", len(s.listed))
+		log.Error(c.err, "Could not bring certificates up to date", "stillInService", len(s.Certs))
 	case c.level == watchError:
 		log.Error(c.err, "Certificate changes may be noticed late")
-	case stoppedAccepting:
-		log.Error(errors.New(c.Message), "A target no longer accepts the certificate")
 	default:
 		log.Info("Certificates need attention", "warning", c.Message)
 	}
@@ -137,26 +130,41 @@ func tellCleared(log logr.Logger, c Condition, remaining []Condition) {
 	}
 }
 
-func (j *journal) tellServed(log logr.Logger, s *state) {
-	winners, served, fresh := s.index.Served(), make(map[*tls.Certificate]bool, len(s.listed)), 0
-	for i := range s.listed {
-		c := &s.listed[i]
-		if served[c.TLS] = winners[c.TLS]; j.served[c.TLS] || !winners[c.TLS] {
+func (j *journal) tellLoaded(log logr.Logger, s *state) {
+	known := make(map[*tls.Certificate]bool, len(j.state.Certs))
+	for _, c := range j.state.Certs {
+		known[c.TLS] = true
+	}
+	fresh := 0
+	for _, c := range s.Certs {
+		if known[c.TLS] {
 			continue
 		}
 		if fresh++; fresh <= maxListed {
-			log, leaf := log, c.Chain[0]
-			if !c.Logger.IsZero() {
-				log = c.Logger
-			}
-			log.Info("Updated current TLS certificate", "source", c.Source, "names", trust.List(trust.AltNames(leaf), escape),
-				"issuer", escape(leaf.Issuer.String()), "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
+			tellCertificate(log, "Updated current TLS certificate", c)
 		}
 	}
-	if removed := len(s.listed) < len(j.state.listed); removed && fresh == 0 || fresh > maxListed {
-		log.Info("Updated the set of TLS certificates", "updated", fresh, "inService", len(s.listed))
+	if removed := len(s.Certs) < len(j.state.Certs); removed && fresh == 0 || fresh > maxListed {
+		log.Info("Updated the set of TLS certificates", "updated", fresh, "inService", len(s.Certs))
 	}
-	j.served = served
+	if !slices.Equal(j.state.Trust.CAs, s.Trust.CAs) {
+		log.Info("Updated CA certificates", "count", len(s.Trust.CAs))
+	}
+}
+
+func (j *journal) tellSwitched(log logr.Logger, s *state) {
+	choice, _ := s.index.ForClientHello(nil)
+	if choice != nil && choice != j.choice {
+		i := slices.IndexFunc(s.Certs, func(c Cert) bool { return c.TLS == choice })
+		tellCertificate(log, "Switched to another TLS certificate", s.Certs[i])
+	}
+	j.choice = choice
+}
+
+func tellCertificate(log logr.Logger, message string, c Cert) {
+	leaf := c.Chain[0]
+	log.Info(message, "source", c.Source, "names", trust.List(trust.AltNames(leaf), escape),
+		"issuer", escape(leaf.Issuer.String()), "serial", leaf.SerialNumber.Text(16), "notAfter", leaf.NotAfter)
 }
 
 // escape is for the values of a log line, which the logger quotes.

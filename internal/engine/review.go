@@ -64,8 +64,8 @@ func (r *Review) age(cert *x509.Certificate, reasons ages, selfRenewing bool) (_
 func (r *Review) certificates(certs []Cert, children []*child) {
 	reviewed := map[*tls.Certificate]*certpath.Path{}
 	for _, ch := range children {
-		if len(ch.latest.feeds) > 0 {
-			for _, c := range ch.latest.listed {
+		if ch.latest.reviewed {
+			for _, c := range ch.latest.Certs {
 				reviewed[c.TLS] = c.Path
 			}
 		}
@@ -73,6 +73,9 @@ func (r *Review) certificates(certs []Cert, children []*child) {
 	mentioned := map[string]bool{} // Many leaves may share an issuer.
 	for i := range certs {
 		c := &certs[i]
+		if c.Replaced() {
+			continue // Its renewal has come, so it is not overdue.
+		}
 		known := reviewed[c.TLS]
 		if known == nil {
 			r.leaf(c)

@@ -17,7 +17,7 @@ import (
 const fewNames = 8
 
 var (
-	errNotRead       = errors.New("the source has not been read yet (was the provider started?)")
+	errNotRead       = errors.New("the source has not been read yet")
 	errSourceHasNone = errors.New("the source holds none")
 )
 
@@ -39,10 +39,10 @@ type lookup struct {
 }
 
 func newLookup(s *state) lookup {
-	candidates := make([]selector.Candidate, len(s.offered))
-	for i := range s.offered {
-		c := &s.offered[i]
-		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.Chain, Validity: c.Path.Validity(), Priority: c.Priority}
+	candidates := make([]selector.Candidate, len(s.Certs))
+	for i := range s.Certs {
+		c := &s.Certs[i]
+		candidates[i] = selector.Candidate{TLS: c.TLS, Chain: c.Chain, Validity: c.Path.Validity(), Priority: c.Priority, Usages: c.Usages(), Replaced: c.Replaced()}
 	}
 	l := lookup{index: selector.New(candidates, s.clock)}
 	if l.sole = l.index.Sole(); l.sole != nil && s.asked && len(l.sole.Leaf.DNSNames) <= fewNames {
@@ -121,13 +121,13 @@ func (p *Serving) Ready(*http.Request) error {
 	if s.CAOnly && len(s.Trust.CAs) > 0 {
 		return s.notReadyError()
 	}
-	if len(s.listed) == 0 {
+	if len(s.Certs) == 0 {
 		return s.emptyError()
 	}
 	now := s.clock.Now()
 	someWork := false
-	for _, cert := range s.listed {
-		if cert.Path.Fitness(now) == selector.Unfit {
+	for _, cert := range s.Certs {
+		if cert.Replaced() || cert.Path.Fitness(now) == selector.Unfit {
 			continue
 		}
 		if !cert.Priority.Unready {
@@ -138,7 +138,7 @@ func (p *Serving) Ready(*http.Request) error {
 	if someWork {
 		return s.notReadyError()
 	}
-	first := s.listed[0]
+	first := s.Certs[0]
 	err := fmt.Errorf("%w that can work: %s", ErrNoCertificate, first.About(first.Path.Problem(now)))
 	return Join(err, s.snapshot.LoadErr, s.snapshot.WatchErr)
 }

@@ -60,7 +60,7 @@ type Snapshot struct {
 // It is nil for a snapshot that the program made itself. To get one that can be
 // followed, give a provider.Source to provider.New.
 func (s *Snapshot) Changed() <-chan struct{} {
-	if s.state == nil {
+	if s == nil || s.state == nil {
 		return nil
 	}
 	return s.state.changed
@@ -75,6 +75,9 @@ type Certificate struct {
 	// ChainNotAfter is the earliest expiry of the leaf, the intermediates that
 	// it depends on, and its CA if that is known.
 	ChainNotAfter time.Time
+	// Replaced is set if the source has a newer certificate, whose extended key
+	// usage rules out servers or clients. This one serves those until it expires.
+	Replaced bool
 }
 
 // Counts are a provider's running totals. A read that finds the same content

@@ -12,16 +12,16 @@ type state struct {
 	lookup
 	// Result has the children's reports too.
 	Result
-	// offered are the certificates that a handshake chooses among, and listed
-	// those of them that fill a role in which the provider is used.
-	offered, listed []Cert
+	// ownVerdicts are those of Verdicts that no child has.
+	ownVerdicts []Verdict
 	// asked is set once the first handshake as a server has been noted.
 	asked bool
 	// unreported are conditions that nobody has logged, as of a foreign provider.
 	unreported []Condition
 
 	clock clock.Clock
-	feeds []*Feed
+	// reviewed is set if an engine has reported on the dates of Certs.
+	reviewed bool
 	// needsStart is set if it, or a provider behind it, has a source to follow.
 	needsStart bool
 	changed    chan struct{}
@@ -31,10 +31,10 @@ type state struct {
 // fillSnapshot derives what users see. The counts and times are there already.
 func (s *state) fillSnapshot() {
 	out := &s.snapshot
-	out.Certificates = make([]Certificate, len(s.listed))
-	for i := range s.listed {
-		c := &s.listed[i]
-		out.Certificates[i] = Certificate{TLS: c.TLS, Source: c.Source, ChainNotAfter: c.Path.Dates.Chain.NotAfter}
+	out.Certificates = make([]Certificate, len(s.Certs))
+	for i := range s.Certs {
+		c := &s.Certs[i]
+		out.Certificates[i] = Certificate{TLS: c.TLS, Source: c.Source, ChainNotAfter: c.Path.Dates.Chain.NotAfter, Replaced: c.Replaced()}
 	}
 	out.CAs, out.CAOnly, out.CANotAfter = s.Trust.CAs, s.CAOnly, s.caExpiry()
 	out.Conditions, out.Warnings = s.Conditions, warningsOf(s.Conditions)
@@ -44,8 +44,8 @@ func (s *state) fillSnapshot() {
 }
 
 func (s *state) caExpiry() (earliest time.Time) {
-	for i := range s.listed {
-		if ca := s.listed[i].Path.CA; ca != nil && (earliest.IsZero() || ca.NotAfter.Before(earliest)) {
+	for i := range s.Certs {
+		if ca := s.Certs[i].Path.CA; ca != nil && !s.Certs[i].Replaced() && (earliest.IsZero() || ca.NotAfter.Before(earliest)) {
 			earliest = ca.NotAfter
 		}
 	}

@@ -78,7 +78,7 @@ func (u *uncoveredNames) review(certs []Cert, r *Review) uint64 {
 		}
 		u.published, u.seenAt = u.count.Load(), r.Now
 	}
-	covers := func(c Cert) bool { return c.Chain[0].VerifyHostname(u.example) == nil }
+	covers := func(c Cert) bool { return c.KeptFor != Roles[client] && c.Chain[0].VerifyHostname(u.example) == nil }
 	if u.example == "" || r.Passed(u.seenAt.Add(uncoveredNotice)) || slices.ContainsFunc(certs, covers) {
 		u.example = ""
 	} else {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/engine/selector"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/volume"
@@ -100,6 +102,7 @@ func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot, keyMode f
 	case err != nil || cert == nil:
 		cert = s.Certificates[0].TLS // p insists on a name.
 	}
+	cert = forServers(cert, s)
 	signer, _ := cert.PrivateKey.(crypto.Signer)
 	key, err := pemread.EncodeKey(signer)
 	if err != nil {
@@ -112,4 +115,18 @@ func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot, keyMode f
 	return append(files,
 		volume.File{Name: "tls.key", Data: key, Mode: keyMode},
 		volume.File{Name: "tls.crt", Data: pemread.EncodeCertificates(chain...), Mode: 0o644}), nil
+}
+
+// forServers returns cert, unless that is a renewal which servers cannot use.
+// Then it returns the certificate that stays in service for them, if there is one.
+func forServers(cert *tls.Certificate, s *provider.Snapshot) *tls.Certificate {
+	if cert.Leaf == nil || selector.UsagesOf(cert.Leaf).Has(selector.ServerAuth) {
+		return cert
+	}
+	for _, other := range s.Certificates {
+		if other.Replaced && selector.UsagesOf(other.TLS.Leaf).Has(selector.ServerAuth) {
+			return other.TLS
+		}
+	}
+	return cert
 }

@@ -3,6 +3,7 @@ package file_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"os"
 	"path/filepath"
 	"testing"
@@ -180,4 +181,19 @@ func TestRealReadersFollowAMirror(t *testing.T) {
 		}, patience, tick)
 	}
 	assert.Empty(t, ours.reports.Errors())
+}
+
+func TestMirrorGoesOnWritingAServersCertificate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ca, p := testcerts.NewCA("root"), newOrigin(t)
+		first := ca.Leaf()
+		p.set(t, first, ca)
+		dir, _ := mirror(t, p)
+		requireMirrored(t, dir, first, ca)
+		p.set(t, ca.Issue(testcerts.Spec{Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}), ca)
+		requireMirrored(t, dir, first, ca)
+		forServers := ca.Issue(testcerts.Spec{Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+		p.set(t, forServers, ca)
+		requireMirrored(t, dir, forServers, ca)
+	})
 }

@@ -31,6 +31,8 @@ type Path struct {
 	// Flaw says why no handshake can use the chain, whatever the date.
 	Flaw  error
 	Dates selector.Validity
+	// Usages are those that the leaf and all its issuers permit.
+	Usages selector.Usage
 
 	chain []*x509.Certificate
 	// holder names the bundle that has CA, unless that is the source's own.
@@ -94,6 +96,10 @@ func (p *Path) take(ways trust.Paths) {
 	if p.Issuers, p.CA = best[1:], nil; verified {
 		p.CA = best[len(best)-1]
 	}
+	p.Usages = selector.UsagesOf(best[0])
+	for _, issuer := range p.Issuers {
+		p.Usages &= selector.UsagesOf(issuer)
+	}
 	p.Dates = selector.Validity{Leaf: periodOf(best[:1]), Chain: periodOf(best)}
 	// A renewed CA may be published ahead of its time, beside the present one.
 	for _, way := range ways {
@@ -117,31 +123,61 @@ func (p *Path) Fitness(now time.Time) selector.Fitness {
 	return validity.At(now)
 }
 
-// Allows says whether the leaf and its issuers all permit usage.
-func (p *Path) Allows(usage x509.ExtKeyUsage) bool {
-	return selector.Allows(p.chain[0], usage) && !slices.ContainsFunc(p.Issuers, func(issuer *x509.Certificate) bool { return !selector.Allows(issuer, usage) })
+// MayOnlyLackCrossCertificate says whether all that is out of date in the chain
+// may be a cross-certificate. That is so if the leaf and its own issuer are in
+// date, and no known CA shows that the rest of the chain is needed.
+func (p *Path) MayOnlyLackCrossCertificate(now time.Time) bool {
+	if p.CA != nil || p.Fitness(now) == selector.Unfit {
+		return false
+	}
+	return slices.ContainsFunc(p.Issuers, func(issuer *x509.Certificate) bool {
+		return inDate(issuer, now) && signed(issuer, p.chain[0])
+	})
 }
 
-// Lost returns the intermediates that the predecessor was served with, and that
-// p needs but lacks: this is cert.pem in place of fullchain.pem, or a writer that
-// stopped between two blocks. It is no loss if known CAs verify p without them.
-// If their name fits but not their key, nothing can mend p, and mendable is false.
-func (p *Path) Lost(predecessor *Path, now time.Time) (lost []*x509.Certificate, mendable bool) {
-	top := p.chain[len(p.chain)-1]
-	if p.CA != nil || isRoot(top) {
-		return nil, false
+// MissingIntermediate returns an intermediate of previous in whose place the
+// chain has nothing, as when cert.pem is written in place of fullchain.pem. It
+// returns nil if a known CA verifies the chain as it is.
+//
+// A chain with an intermediate of its own may be short on purpose, to be rid of a
+// cross-certificate. So it lacks only what a known CA needs to verify previous.
+func (p *Path) MissingIntermediate(previous *Path, now time.Time) *x509.Certificate {
+	var needed []*x509.Certificate
+	switch {
+	case p.CA != nil:
+		return nil
+	case len(p.chain) == 1:
+		needed = previous.chain[1:]
+	case previous.CA != nil:
+		needed = slices.DeleteFunc(slices.Clone(previous.Issuers), previous.CA.Equal)
 	}
-	had := slices.DeleteFunc(slices.Clone(predecessor.chain[1:]), func(issuer *x509.Certificate) bool {
-		return isRoot(issuer) || trust.OutOfDate(issuer, now) != "" || slices.ContainsFunc(p.chain, issuer.Equal)
-	})
-	for i, issuer := range had {
-		if bytes.Equal(top.RawIssuer, issuer.RawSubject) {
-			if lost = had[i:]; top.CheckSignatureFrom(issuer) == nil {
-				return lost, true
-			}
+	for _, intermediate := range needed {
+		if !isRoot(intermediate) && inDate(intermediate, now) && p.lacksIssuerNamed(intermediate.RawSubject) {
+			return intermediate
 		}
 	}
-	return lost, false
+	return nil
+}
+
+// lacksIssuerNamed says whether a certificate of the chain names this issuer,
+// and the chain has none that signed it. A root in the chain signs itself.
+func (p *Path) lacksIssuerNamed(name []byte) bool {
+	for _, cert := range p.chain {
+		signedIt := func(issuer *x509.Certificate) bool { return signed(issuer, cert) }
+		if bytes.Equal(cert.RawIssuer, name) && !slices.ContainsFunc(p.chain, signedIt) {
+			return true
+		}
+	}
+	return false
+}
+
+func signed(issuer, cert *x509.Certificate) bool {
+	return bytes.Equal(cert.RawIssuer, issuer.RawSubject) &&
+		issuer.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
+}
+
+func inDate(cert *x509.Certificate, now time.Time) bool {
+	return !now.Before(cert.NotBefore) && !now.After(cert.NotAfter)
 }
 
 func isRoot(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, cert.RawSubject) }

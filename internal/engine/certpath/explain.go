@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -35,29 +34,11 @@ func (p *Path) DependsOn(issuer *x509.Certificate, predicate string) string {
 	return fmt.Sprintf("depends on the %s %s%s, which %s", role, trust.Name(issuer), where, predicate)
 }
 
-// Dropped lists what clients may need that the predecessor had, and p lacks.
-func (p *Path) Dropped(predecessor *Path) string {
-	var lost []string
-	old, renewed := predecessor.chain[0], p.chain[0]
-	kept := trust.AltNames(renewed)
-	names := slices.DeleteFunc(trust.AltNames(old), func(name string) bool {
-		return slices.Contains(kept, name) || renewed.VerifyHostname(name) == nil
+// MissingNames returns the names of previous that the leaf does not cover.
+func (p *Path) MissingNames(previous *Path) []string {
+	leaf := p.chain[0]
+	kept := trust.AltNames(leaf)
+	return slices.DeleteFunc(trust.AltNames(previous.chain[0]), func(name string) bool {
+		return slices.Contains(kept, name) || leaf.VerifyHostname(name) == nil
 	})
-	if len(names) > 0 {
-		lost = append(lost, "the names "+trust.List(names, trust.Quote))
-	}
-	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
-		if predecessor.Allows(usage) && !p.Allows(usage) {
-			lost = append(lost, "the usage "+UsageName(usage))
-		}
-	}
-	return strings.Join(lost, " or ")
-}
-
-// UsageName is how issuers spell the usage of a server or a client.
-func UsageName(usage x509.ExtKeyUsage) string {
-	if usage == x509.ExtKeyUsageServerAuth {
-		return "server auth"
-	}
-	return "client auth"
 }

@@ -5,11 +5,12 @@ package registry
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/provider"
 )
 
 // maxSuffix stops the search on a registry that calls everything a duplicate.
@@ -34,28 +35,48 @@ func Register(reg prometheus.Registerer, name string, collector func(name string
 
 // provisional has the series that providers export by themselves, as a
 // certwatcher does, until a manager exports them.
-var provisional sync.Map // of *engine.Feed to func()
+var provisional sync.Map // The keys are of type *series.
 
-// Provisional notes the series of the provider behind s, for [Supersede]. It
-// returns unregister, extended to forget them.
-func Provisional(s *engine.Snapshot, unregister func()) func() {
-	key := engine.Feeds(s)[0]
-	forget := func() {
-		provisional.Delete(key)
-		unregister()
-	}
-	provisional.Store(key, forget)
-	return forget
+type series struct {
+	snapshot   func() *provider.Snapshot
+	unregister func()
 }
 
-// Supersede removes the provisional series of every provider behind s, which
-// are now exported under another name.
-func Supersede(s *engine.Snapshot) {
-	for _, feed := range engine.Feeds(s) {
-		if forget, ok := provisional.Load(feed); ok {
-			forget.(func())()
+// Provisional notes a provider's own series, for [Supersede]. It returns
+// unregister, extended to forget them. The snapshot is nil once the provider has gone.
+func Provisional(snapshot func() *provider.Snapshot, unregister func()) func() {
+	s := &series{snapshot: snapshot, unregister: unregister}
+	provisional.Store(s, nil)
+	return s.remove
+}
+
+func (s *series) remove() {
+	provisional.Delete(s)
+	s.unregister()
+}
+
+// Supersede removes the provisional series of every provider that has a
+// certificate in exported, since that is now exported under another name.
+// Providers pass certificates on by pointer, so this sees through any nesting.
+func Supersede(exported *provider.Snapshot) {
+	for key := range provisional.Range {
+		s := key.(*series)
+		if shareCertificate(s.snapshot(), exported) {
+			s.remove()
 		}
 	}
+}
+
+func shareCertificate(a, b *provider.Snapshot) bool {
+	if a == nil || b == nil {
+		return false
+	}
+	for _, cert := range a.Certificates {
+		if slices.ContainsFunc(b.Certificates, func(other provider.Certificate) bool { return other.TLS == cert.TLS }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Numbered returns the nth name that Register tries, counting from 1.

@@ -16,6 +16,10 @@ type Candidate struct {
 	Chain    []*x509.Certificate
 	Validity Validity
 	Priority Priority
+	// Usages are the ends of a handshake that it is meant for.
+	Usages Usage
+	// Replaced is set if its source has a newer certificate, which lacks those usages.
+	Replaced bool
 }
 
 // Priority is what a certificate's source, Chain and Select have decided about
@@ -28,8 +32,6 @@ type Priority struct {
 	SkipUnknownName, SkipNoName bool
 	// Strict also keeps it from servers that accept none of its issuers.
 	Strict bool
-	// NotServer and NotClient keep it from a role that another version of it fills.
-	NotServer, NotClient bool
 	// Unready is set if its source fails readiness while it serves this.
 	Unready bool
 }
@@ -71,8 +73,42 @@ func (v *Validity) At(t time.Time) Fitness {
 	}
 }
 
-// Allows says whether the extended key usages of leaf permit usage.
-func Allows(leaf *x509.Certificate, usage x509.ExtKeyUsage) bool {
-	return len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 ||
-		slices.Contains(leaf.ExtKeyUsage, usage) || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
+// A Usage is a set of the two ends of a handshake.
+type Usage uint8
+
+// The extended key usages that TLS needs.
+const (
+	ServerAuth Usage = 1 << iota
+	ClientAuth
+)
+
+// Has says whether u includes any of other.
+func (u Usage) Has(other Usage) bool { return u&other != 0 }
+
+// String spells u as issuers do.
+func (u Usage) String() string {
+	switch u {
+	case ServerAuth:
+		return "server auth"
+	case ClientAuth:
+		return "client auth"
+	default:
+		return "server auth and client auth"
+	}
+}
+
+// UsagesOf returns what the extended key usages of cert permit.
+func UsagesOf(cert *x509.Certificate) Usage {
+	unrestricted := len(cert.ExtKeyUsage) == 0 && len(cert.UnknownExtKeyUsage) == 0
+	if unrestricted || slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny) {
+		return ServerAuth | ClientAuth
+	}
+	var usages Usage
+	if slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
+		usages |= ServerAuth
+	}
+	if slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) {
+		usages |= ClientAuth
+	}
+	return usages
 }

@@ -3,7 +3,6 @@ package selector
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"net"
 	"net/netip"
 	"slices"
@@ -21,6 +20,9 @@ type Index struct {
 	// The rankings for a hello that matches nothing; nil refuses it.
 	unknownName, noName *ranking
 	all                 *ranking
+	// newest answers a nil hello. It leaves out the replaced candidates, and is
+	// the index itself if there are none.
+	newest *Index
 
 	clients      []*entry
 	mixedClients bool
@@ -40,9 +42,9 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 		entries[i] = &entry{Candidate: &candidates[i], key: keyTypeOf(candidates[i].TLS), position: i}
 	}
 	slices.SortStableFunc(entries, byPriority)
-	x.clients = meantFor(x509.ExtKeyUsageClientAuth, entries)
+	x.clients = meantFor(ClientAuth, entries)
 	x.mixedClients = slices.ContainsFunc(x.clients, func(e *entry) bool { return e.key != x.clients[0].key })
-	for _, e := range meantFor(x509.ExtKeyUsageServerAuth, entries) {
+	for _, e := range meantFor(ServerAuth, entries) {
 		x.add(e)
 	}
 	if len(x.wildcard) > 0 {
@@ -52,22 +54,23 @@ func New(candidates []Candidate, clk clock.PassiveClock) *Index {
 			}
 		}
 	}
+	x.newest = x
+	if slices.ContainsFunc(candidates, isReplaced) {
+		x.newest = New(slices.DeleteFunc(slices.Clone(candidates), isReplaced), clk)
+	}
 	return x
 }
 
-// meantFor leaves out certificates that forbid usage, unless all of them do.
-func meantFor(usage x509.ExtKeyUsage, entries []*entry) []*entry {
-	meant := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool {
-		keptFrom := e.Priority.NotServer
-		if usage == x509.ExtKeyUsageClientAuth {
-			keptFrom = e.Priority.NotClient
-		}
-		return keptFrom || !Allows(e.TLS.Leaf, usage)
-	})
-	if len(meant) == 0 {
-		return entries
+func isReplaced(c Candidate) bool { return c.Replaced }
+
+// meantFor leaves out the certificates that lack usage. If all of them do, the
+// newest compete anyway, so that the peer's error names the cause.
+func meantFor(usage Usage, entries []*entry) []*entry {
+	meant := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !e.Usages.Has(usage) })
+	if len(meant) > 0 {
+		return meant
 	}
-	return meant
+	return slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.Replaced })
 }
 
 func (x *Index) add(e *entry) {
@@ -110,7 +113,7 @@ func (x *Index) ForClientHello(hello *tls.ClientHelloInfo) (cert *tls.Certificat
 	switch {
 	case hello == nil:
 		// No handshake is under way, so there is nothing for strict mode to refuse.
-		r = cmp.Or(x.noName, x.all)
+		r = cmp.Or(x.newest.noName, x.newest.all)
 	case hello.ServerName == "":
 		r = cmp.Or(x.forLocalAddress(hello.Conn), x.noName)
 	default:
@@ -179,43 +182,4 @@ func parentDomain(name string) string {
 func addrOf(ip net.IP) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)
 	return addr.Unmap()
-}
-
-// Served returns the candidates that a peer can get now, leaving out those that
-// others outrank for every name.
-func (x *Index) Served() map[*tls.Certificate]bool {
-	now := x.clock.Now()
-	served := make(map[*tls.Certificate]bool, len(x.exact))
-	// Each key type has its own winner, since a peer may support only that one.
-	addWinners := func(r *ranking) {
-		for _, g := range r.groups {
-			s := g.fittest(now)
-			outranked := slices.ContainsFunc(r.wildcards, func(w group) bool {
-				rival := w.fittest(now)
-				rival.wildcard = true
-				return rival.key == s.key && rival.beats(s)
-			})
-			if !outranked {
-				served[s.TLS] = true
-			}
-		}
-	}
-	for _, names := range [...]map[string]*ranking{x.exact, x.wildcard} {
-		for _, r := range names {
-			addWinners(r)
-		}
-	}
-	// A client certificate has no name to win. Servers choose among the best.
-	var best score
-	if len(x.clients) > 0 {
-		best = group(x.clients).fittest(now)
-	}
-	for _, e := range x.clients {
-		leaf := e.TLS.Leaf
-		forClients := len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 || !Allows(leaf, x509.ExtKeyUsageServerAuth)
-		if forClients && e.Validity.At(now) == best.fitness && e.Priority.Preference == best.Priority.Preference {
-			served[e.TLS] = true
-		}
-	}
-	return served
 }

@@ -22,6 +22,7 @@ func (s *Service) Step(content *Parsed, selfRenewing bool, now time.Time) (_ eng
 	previous := finder(s.slots, func(sl *slot) string { return sl.name }, nil)
 	s.slots = make([]*slot, len(content.pairs))
 	certs := make([]engine.Cert, 0, len(content.pairs))
+	var replaced []engine.Cert
 	var kept []*x509.Certificate
 	for i, pair := range content.pairs {
 		sl := previous(i, pair.name)
@@ -38,11 +39,13 @@ func (s *Service) Step(content *Parsed, selfRenewing bool, now time.Time) (_ eng
 		} else if sl.unverified && len(s.listed.CAs) > 0 && !selfRenewing { // A rotator answers to its targets.
 			sl.warnUnverified(s.listed.CAs, r)
 		}
+		sl.dropExpired(r)
 		sl.warn(r)
+		replaced = append(replaced, sl.replaced...)
 		sl.serving.SelfRenewing = selfRenewing
 		certs = append(certs, sl.serving)
 	}
 	s.trusted.set(&content.trust, kept)
 	content.trust.warn(certs, selfRenewing, r)
-	return engine.Result{Certs: certs, Trust: s.trusted.Trust, CAOnly: len(content.pairs) == 0 && len(content.trust.bundles) > 0, Conditions: r.Conditions}, r.Again
+	return engine.Result{Certs: append(certs, replaced...), Trust: s.trusted.Trust, CAOnly: len(content.pairs) == 0 && len(content.trust.bundles) > 0, Conditions: r.Conditions}, r.Again
 }

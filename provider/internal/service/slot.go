@@ -1,10 +1,10 @@
 package service
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
@@ -19,15 +19,11 @@ const dropNotice = 24 * time.Hour
 type slot struct {
 	*parsedPair
 	serving engine.Cert
-	// admitted is the certificate of the source that serving was made from.
-	admitted  *tls.Certificate
+	// replaced are earlier certificates, each kept for a usage that serving lacks.
+	replaced  []engine.Cert
 	enteredAt time.Time
 	// dropped says what serving lacks that its predecessor had.
 	dropped string
-	// borrowed is the first intermediate that serving has from its predecessor.
-	// If the leaf is the same, the source may have dropped a cross-certificate.
-	borrowed *x509.Certificate
-	sameLeaf bool
 
 	// checked are the CAs that serving was last verified with. If unverified is
 	// set they do not verify it, and its Path still leads to the last that did.
@@ -39,78 +35,63 @@ type slot struct {
 
 // admit puts the source's certificate in service, or says that it is held back.
 func (sl *slot) admit(cas []*x509.Certificate, selfRenewing bool, r *engine.Review) (held bool) {
-	newcomer, old := sl.cert, sl.serving
+	renewal, current := sl.cert, sl.serving
 	switch {
-	case old.TLS == nil:
-		sl.serving, sl.admitted, sl.unverified = newcomer, newcomer.TLS, true
+	case current.TLS == nil:
+		sl.serving, sl.unverified = renewal, true
 		return false
-	case newcomer.TLS == sl.admitted && (sl.borrowed == nil || slices.Equal(cas, sl.checked)):
-		return false
-	}
-	newcomer.Path = newcomer.Path.To(cas)
-	var borrowed *x509.Certificate
-	// A rotator drops its cross-certificate when nobody needs it.
-	switch lost, mendable := newcomer.Path.Lost(old.Path, r.Now); {
-	case len(lost) == 0 || selfRenewing:
-	case mendable:
-		newcomer, borrowed = completed(newcomer, lost, cas), lost[0]
-	case old.Path.To(cas).CA != nil && old.Path.Fitness(r.Now) > selector.Unfit:
-		r.Add(newcomer.HeldBack("comes without its intermediate, a new "+trust.Name(lost[0])+": write the full chain", &old))
-		return true
-	}
-	if sameChain(newcomer.Chain, old.Chain) {
-		// A bad write has been undone or mended.
-		if sl.admitted != sl.cert.TLS && borrowed != nil && sl.borrowed == nil {
-			sl.sameLeaf, sl.enteredAt = true, r.Now
-		}
-		sl.admitted, sl.borrowed = sl.cert.TLS, borrowed
+	case renewal.TLS == current.TLS || sameChain(renewal.Chain, current.Chain):
 		return false
 	}
-
-	dates := newcomer.Path.Validity()
+	renewal.Path = renewal.Path.To(cas)
+	current.Path = current.Path.To(cas)
 	// A rotator knows when its old CA goes, and this replica's clock may be the wrong one.
-	trustedEarly := selfRenewing && r.Now.Before(dates.Chain.NotBefore)
-	if newcomer.Path.Fitness(r.Now) < old.Path.Fitness(r.Now) && !trustedEarly {
-		// The predecessor's own dates are reviewed anyway.
-		r.Passed(dates.Leaf.NotBefore)
-		r.Passed(dates.Chain.NotBefore)
-		r.Add(newcomer.HeldBack(newcomer.Path.Problem(r.Now), &old))
+	trustedEarly := selfRenewing && r.Now.Before(renewal.Path.Validity().Chain.NotBefore)
+	if why := whyHeldBack(current, renewal, r.Now); why != "" && !trustedEarly {
+		r.Passed(trust.NextChange(slices.Concat(renewal.Chain, renewal.Path.Issuers, current.Chain), r.Now))
+		r.Add(renewal.HeldBack(why, &current))
 		return true
 	}
-	newcomer.StandIns = standIns(newcomer, old, r.Now)
+	earlier := append([]engine.Cert{current}, sl.replaced...)
 	*sl = slot{
-		parsedPair: sl.parsedPair, serving: newcomer, admitted: sl.cert.TLS, enteredAt: r.Now,
-		dropped: newcomer.Path.Dropped(old.Path), borrowed: borrowed, checked: cas, unverified: newcomer.Path.CA == nil,
+		parsedPair: sl.parsedPair, serving: renewal, enteredAt: r.Now, replaced: keptForUsages(renewal, earlier),
+		dropped: describeLosses(renewal, earlier), checked: cas, unverified: renewal.Path.CA == nil,
 	}
 	return false
 }
 
-// completed returns cert with more intermediates.
-func completed(cert engine.Cert, intermediates, cas []*x509.Certificate) engine.Cert {
-	pair := *cert.TLS
-	pair.Certificate = slices.Clone(pair.Certificate)
-	for _, issuer := range intermediates {
-		pair.Certificate = append(pair.Certificate, issuer.Raw)
+// keptForUsages returns, for each usage that renewal lacks, the first of earlier that has it.
+func keptForUsages(renewal engine.Cert, earlier []engine.Cert) []engine.Cert {
+	var kept []engine.Cert
+	covered := renewal.Usages()
+	for _, cert := range earlier {
+		cert.KeptFor = cert.Usages() &^ covered
+		if cert.KeptFor != 0 {
+			kept = append(kept, cert)
+			covered |= cert.KeptFor
+		}
 	}
-	cert = engine.NewCert(&pair, slices.Concat(cert.Chain, intermediates), cert.Source)
-	cert.Path = cert.Path.To(cas)
-	return cert
+	return kept
 }
 
-// standIns finds the last good certificate for each role that newcomer cannot fill.
-func standIns(newcomer, old engine.Cert, now time.Time) (found [len(engine.Roles)]*engine.Cert) {
-	earlier := old.StandIns
-	old.StandIns = found
-	for role, usage := range engine.Roles {
-		standIn := earlier[role]
-		if old.Path.Allows(usage) {
-			standIn = &old
-		}
-		if !newcomer.Path.Allows(usage) && standIn != nil && standIn.Path.Fitness(now) > selector.Unfit {
-			found[role] = standIn
-		}
+// describeLosses lists the names and usages that peers may need, and that renewal lacks.
+func describeLosses(renewal engine.Cert, earlier []engine.Cert) string {
+	var losses []string
+	if names := renewal.Path.MissingNames(earlier[0].Path); len(names) > 0 {
+		losses = append(losses, "the names "+trust.List(names, trust.Quote))
 	}
-	return found
+	for _, cert := range keptForUsages(renewal, earlier) {
+		losses = append(losses, "the usage "+cert.KeptFor.String())
+	}
+	return strings.Join(losses, " or ")
+}
+
+// dropExpired forgets the replaced certificates that cannot work.
+func (sl *slot) dropExpired(r *engine.Review) {
+	sl.replaced = slices.DeleteFunc(sl.replaced, func(cert engine.Cert) bool { return cert.Path.Fitness(r.Now) == selector.Unfit })
+	for _, cert := range sl.replaced {
+		r.Passed(cert.Chain[0].NotAfter.Add(time.Nanosecond))
+	}
 }
 
 // follow verifies what is in service with cas. If they have dropped its CA it
@@ -148,13 +129,8 @@ func (sl *slot) warnUnverified(cas []*x509.Certificate, r *engine.Review) {
 }
 
 func (sl *slot) warn(r *engine.Review) {
-	if sl.dropped != "" && !r.Passed(sl.enteredAt.Add(dropNotice)) {
+	if sl.dropped != "" && (len(sl.replaced) > 0 || !r.Passed(sl.enteredAt.Add(dropNotice))) {
 		r.Warn(engine.RenewalNarrowed, sl.name, sl.serving.About("no longer has "+sl.dropped))
-	}
-	mayBeDeliberate := sl.sameLeaf && len(sl.checked) == 0
-	if sl.borrowed != nil && (!mayBeDeliberate || !r.Passed(sl.enteredAt.Add(dropNotice))) {
-		r.Warn(engine.ChainCompleted, sl.name, sl.serving.About("no longer has the intermediate "+trust.Name(sl.borrowed))+
-			"; it is served with its predecessor's, which a restart loses: write the full chain")
 	}
 	for _, skipped := range sl.skipped {
 		r.Warn(engine.BlockSkipped, sl.name, skipped.Error())
