@@ -2,15 +2,21 @@ package kubebuilder_test
 
 import (
 	"cmp"
+	"context"
+	"crypto/tls"
 	"os"
 	"path/filepath"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/livecert/livecert"
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 	"github.com/livecert/livecert/provider/secret"
 	"github.com/livecert/livecert/rotator"
@@ -91,4 +97,29 @@ func Example_rotator() {
 	})
 	utilruntime.Must(err)
 	utilruntime.Must(livecert.AddToManager(mgr, certs, livecert.WithWebhookServer()))
+}
+
+// A server without a webhook has no manager, but has these.
+var (
+	ctx context.Context
+	cfg *rest.Config
+)
+
+func Example_aggregatedAPI() {
+	certs, err := rotator.New(cfg, rotator.Options{
+		Secret:  types.NamespacedName{Name: "ledger-pair"},
+		Service: types.NamespacedName{Name: "ledger"},
+		Targets: []cabundle.Target{
+			cabundle.APIService("v1.ledger.example.com"),
+		},
+	})
+	utilruntime.Must(err)
+	const certDir = "/etc/pair"
+	go func() { utilruntime.Must(certs.Start(ctx)) }()
+	go func() { utilruntime.Must(file.Mirror(ctx, certs, certDir)) }()
+	utilruntime.Must(provider.WaitReady(ctx, certs))
+	utilruntime.Must(wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+		_, err := tls.LoadX509KeyPair(certDir+"/tls.crt", certDir+"/tls.key")
+		return err == nil, nil
+	}))
 }

@@ -34,16 +34,22 @@ func (p program) run(t *testing.T, stdin, args string, more ...string) string {
 	return string(output)
 }
 
+func page(t *testing.T) string {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/kubebuilder.md")
+	require.NoError(t, err)
+	return string(text)
+}
+
 func (p project) followFilesRecipe(t *testing.T) {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/kubebuilder.md")
-	require.NoError(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## Files\n")
+	_, section, _ := strings.Cut(page(t), "\n## Files\n")
 	imports := fmt.Sprintf("%q\n%q\n%q\n%q\n", "cmp", "path/filepath", module, module+"/provider/file")
 	p.pasteGo(t, imports, codeBlock.FindStringSubmatch(section)[2])
 }
 
-// followSetup pastes the blocks of setup's output, and makes the edits that it asks for and no others.
+// followSetup pastes the blocks of setup's output, and makes the page's edit for each
+// thing that the output says to remove.
 func (p project) followSetup(t *testing.T, output string) {
 	t.Helper()
 	blocks := codeBlock.FindAllStringSubmatch(output, -1)
@@ -58,12 +64,13 @@ func (p project) followSetup(t *testing.T, output string) {
 
 	const patch, kustomization = "config/default/manager_webhook_patch.yaml", "config/default/kustomization.yaml"
 	prose := strings.Join(strings.Fields(output), " ")
-	for _, edit := range []struct{ file, says, pattern string }{
-		{patch, "delete the operations that add them", `- op: add\n(  .*\n)*?.*(webhook-certs|--webhook-cert-path).*\n(  .*\n)*`},
-		{kustomization, `delete the replacements whose source is the Certificate "serving-cert"`, `(?m)^ *- source:.*\n +kind: Certificate\n( +(group|version):.*\n)* +name: serving-cert.*\n(  [^-].*\n|#.*\n)*`},
-		{kustomization, `delete the line "- ../certmanager", and "replacements:" with all that is under it`, `(?s)- \.\./certmanager\n|\nreplacements:.*`},
+	for _, edit := range []struct{ removed, file, pattern string }{
+		{"the volume", patch, `- op: add\n(  .*\n)*?.*(webhook-certs|--webhook-cert-path).*\n(  .*\n)*`},
+		{"the annotation", kustomization, `(?m)^ *- source:.*\n +kind: Certificate\n( +(group|version):.*\n)* +name: serving-cert.*\n(  [^-].*\n|#.*\n)*`},
+		{"Certificate", kustomization, `(?s)- \.\./certmanager\n|\nreplacements:.*`},
 	} {
-		if strings.Contains(prose, "In "+edit.file+", "+edit.says) {
+		require.Contains(t, page(t), "| "+edit.removed+" | From `"+filepath.Base(edit.file)+"`")
+		if strings.Contains(prose, "- Remove "+edit.removed) {
 			p.edit(t, edit.file, edit.pattern, "")
 		}
 	}

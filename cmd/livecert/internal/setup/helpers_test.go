@@ -21,7 +21,7 @@ type output struct {
 	stdout, stderr string
 }
 
-func run(t *testing.T, stdin string, args ...string) output {
+func run(t testing.TB, stdin string, args ...string) output {
 	t.Helper()
 	var stdout, stderr strings.Builder
 	code := command.Main(t.Context(), append([]string{"livecert", "setup"}, args...), &stdout, &stderr, Command(strings.NewReader(stdin)))
@@ -29,7 +29,7 @@ func run(t *testing.T, stdin string, args ...string) output {
 }
 
 // pipe gives manifests on standard input.
-func pipe(t *testing.T, manifests, flags string) output {
+func pipe(t testing.TB, manifests, flags string) output {
 	t.Helper()
 	return run(t, manifests, strings.Fields("-f - "+flags)...)
 }
@@ -41,7 +41,7 @@ func reportOf(t *testing.T, manifests, flags string) (r report) {
 	return r
 }
 
-func planOf(t *testing.T, manifests, flags string) plan {
+func planOf(t *testing.T, manifests, flags string) *plan {
 	t.Helper()
 	r := reportOf(t, manifests, flags)
 	require.Len(t, r.Servers, 1)
@@ -69,11 +69,9 @@ func sample(t *testing.T, name string, oldNew ...string) string {
 }
 
 // required lists what must go.
-func (p plan) required() (what []string) {
+func (p *plan) required() (what []string) {
 	for _, r := range p.Remove {
-		if !r.Optional {
-			what = append(what, r.What)
-		}
+		what = append(what, r.What)
 	}
 	return what
 }

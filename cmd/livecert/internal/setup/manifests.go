@@ -1,38 +1,17 @@
 package setup
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/livecert/livecert/internal/pki/trust"
-)
-
-// maxFileSize leaves room for hundreds of CRDs with their schemas.
-const maxFileSize = 128 << 20
-
-var (
-	// placeholder matches what Helm, envsubst and kustomize's vars replace.
-	placeholder = regexp.MustCompile(`\{\{|\$[{(]`)
-
-	errTemplate  = errors.New(`it is a template that has not been rendered: pass what "helm template" or your own tool prints`)
-	errKustomize = errors.New(`it is a kustomization, not manifests: pass what "kustomize build" prints`)
 )
 
 // An object is one manifest.
@@ -40,226 +19,178 @@ type object struct {
 	unstructured.Unstructured
 	// namespace falls back on -n. It is empty if there is neither.
 	namespace string
+	// arguments are the words in its containers' commands, arguments and environment.
+	arguments []string
 }
 
 func (o *object) String() string { return o.GetKind() + " " + trust.Quote(o.GetName()) }
 
+// kind includes the group, as in "Deployment.apps".
+func (o *object) kind() string { return o.GroupVersionKind().GroupKind().String() }
+
 // decode reads the field at path, which may be absent, into a typed value.
 func decode[T any](o *object, path ...string) (value T, err error) {
 	field, _, _ := unstructured.NestedFieldNoCopy(o.Object, path...)
-	data, _ := json.Marshal(field) // It came from JSON.
+	data, _ := json.Marshal(field) // The field came from JSON.
 	if err := json.Unmarshal(data, &value); err != nil {
-		return value, fmt.Errorf("%s: %s cannot be read: %w", o, cmp.Or(strings.Join(path, "."), "it"), err)
+		return value, fmt.Errorf("%s: %s cannot be read: %w", o, strings.Join(path, "."), err)
 	}
 	return value, nil
 }
 
-// manifests are the objects in the order that they were read.
+// A key is a name, or some other value, within a namespace.
+type key struct{ namespace, value string }
+
+// manifests holds the objects in indexes, since searching all of them for each server
+// would take quadratic time.
 type manifests struct {
-	objects []*object
-	// namespace is that of -n.
-	namespace string
+	byKind map[string][]*object
+	// byName has "kind/name" as its values, and byPodLabel has "label=value".
+	byName     map[key]*object
+	byPodLabel map[key][]*object
+	// byHost finds what issues a certificate by one of its DNS names.
+	byHost   map[key][]*object
+	mentions map[key][]*mention
 }
 
-func (m manifests) ofKind(group string, kinds ...string) (found []*object) {
-	for _, o := range m.objects {
-		if slices.Contains(kinds, o.GetKind()) && o.GroupVersionKind().Group == group {
-			found = append(found, o)
-		}
+func newManifests(objects []*object) *manifests {
+	m := &manifests{
+		byKind: map[string][]*object{}, byName: map[key]*object{},
+		byPodLabel: map[key][]*object{}, byHost: map[key][]*object{}, mentions: map[key][]*mention{},
 	}
-	return found
-}
-
-// in returns the objects of those kinds that are in namespace.
-func (m manifests) in(namespace, group string, kinds ...string) []*object {
-	return slices.DeleteFunc(m.ofKind(group, kinds...), func(o *object) bool { return o.namespace != namespace })
-}
-
-// named returns an object of the core group, or nil.
-func (m manifests) named(kind, namespace, name string) *object {
-	for _, o := range m.in(namespace, "", kind) {
-		if o.GetName() == name {
-			return o
-		}
+	// A later manifest of an object replaces an earlier one, as it does when they are applied.
+	for _, o := range objects {
+		m.byName[key{o.namespace, o.kind() + "/" + o.GetName()}] = o
 	}
-	return nil
-}
-
-type identity struct {
-	kind            schema.GroupKind
-	namespace, name string
-}
-
-// A reader lets a later manifest of an object replace an earlier one, as applying them does.
-type reader struct {
-	manifests
-	seen map[identity]*object
-}
-
-func readManifests(paths []string, stdin io.Reader, namespace string) (manifests, error) {
-	r := reader{manifests{namespace: namespace}, map[identity]*object{}}
-	for _, path := range paths {
-		if path == "-" {
-			if err := r.read(stdin); err != nil {
-				return manifests{}, fmt.Errorf("standard input: %w", err)
-			}
-		} else if err := r.readPath(path); err != nil {
-			return manifests{}, err
-		}
-	}
-	if len(r.objects) == 0 {
-		return manifests{}, errors.New("the input has no Kubernetes object; if another command prints it, see whether that failed")
-	}
-	return r.manifests, nil
-}
-
-// readPath takes a directory as kubectl does: its YAML and JSON files, and none below.
-func (r *reader) readPath(path string) error {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return r.readFile(path)
-	}
-	entries, err := os.ReadDir(path)
-	if err != nil {
-		return err
-	}
-	found := false
-	for _, entry := range entries {
-		if entry.Name() == "Chart.yaml" {
-			return fmt.Errorf("%s: %w", path, errTemplate)
-		}
-		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
-			if err := r.readFile(filepath.Join(path, entry.Name())); err != nil {
-				return err
-			}
-			found = true
-		}
-	}
-	if !found {
-		return fmt.Errorf("%s has no .yaml, .yml or .json file, and directories below it are not read: name each with -f", path)
-	}
-	return nil
-}
-
-func (r *reader) readFile(path string) error {
-	if strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) == "kustomization" {
-		return fmt.Errorf("%s: %w", path, errKustomize)
-	}
-	if filepath.Ext(path) == ".tgz" { // As Helm packages a chart.
-		return fmt.Errorf("%s: %w", path, errTemplate)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	if err := r.read(file); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func (r *reader) read(source io.Reader) error {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if err != nil {
-		return err
-	}
-	if len(data) > maxFileSize {
-		return fmt.Errorf("it is larger than %d MiB", maxFileSize>>20)
-	}
-	// The splitter loses a last line that fills its buffer and has no line feed.
-	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(data, '\n'))))
-	for n := 1; ; n++ {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = r.readDocument(document)
-		}
-		if err != nil {
-			return fmt.Errorf("document %d: %w", n, err)
-		}
-	}
-}
-
-// readDocument loops because JSON objects follow each other with no separator.
-func (r *reader) readDocument(document []byte) error {
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(document), len(document))
-	for {
-		var raw json.RawMessage
-		switch err := decoder.Decode(&raw); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil && bytes.Contains(document, []byte("{{")):
-			// Braces alone prove nothing: alert rules keep theirs when rendered.
-			return errTemplate
-		case err != nil:
-			return err
-		case len(raw) == 0:
+	for _, o := range objects {
+		if o.GetName() != "" && m.get(o.kind(), o.namespace, o.GetName()) != o {
 			continue
 		}
-		var value any
-		if err := utiljson.Unmarshal(raw, &value); err != nil {
-			return err
+		m.byKind[o.kind()] = append(m.byKind[o.kind()], o)
+		for label, value := range o.podLabels() {
+			k := key{o.namespace, label + "=" + value}
+			m.byPodLabel[k] = append(m.byPodLabel[k], o)
 		}
-		if err := r.add(value); err != nil {
-			return err
+		_, hosts := o.issues()
+		for _, host := range hosts {
+			k := key{o.namespace, strings.ToLower(host)}
+			m.byHost[k] = append(m.byHost[k], o)
 		}
+		m.addMentions(o, []string{"", ""}, nil, o.Object)
 	}
+	return m
 }
 
-func (r *reader) add(value any) error {
+// get returns nil if the manifests have no such object.
+func (m *manifests) get(kind, namespace, name string) *object {
+	return m.byName[key{namespace, kind + "/" + name}]
+}
+
+// A mention records that an object has some name in one of its fields. No schema
+// says which fields of an unknown kind name a Secret, so every field counts unless
+// it is known to name something else.
+type mention struct {
+	*object
+	mounts bool
+	// keys are those that stand beside the name, as in a secretKeyRef or a volume's items.
+	keys []string
+}
+
+// describe adds the flags that speak of certificates, since one of them may switch a
+// rotator on. It leaves out their values, which might be passwords.
+func (o *mention) describe() string {
+	flags := slices.DeleteFunc(slices.Clone(o.arguments), func(word string) bool {
+		return !strings.HasPrefix(word, "--") || !strings.Contains(word, "cert")
+	})
+	if len(flags) == 0 {
+		return o.String()
+	}
+	return fmt.Sprintf("%s (run with %s)", o, trust.List(flags, trust.Quote))
+}
+
+// otherFields never name a Secret. Charts give one name to a Secret, a Service, a
+// container and their labels, so without this list nearly every object would count.
+var otherFields = sets.New(
+	"labels", "matchLabels", "selector", "affinity", "namespace", "service", "serviceAccount", "serviceAccountName",
+	"roleRef", "issuerRef", "configMap", "dnsNames", "image", "volumeMounts", "ports", "status", "openAPIV3Schema",
+	"metadata.name", "containers.name", "initContainers.name", "volumes.name", "webhooks.name", "cert-manager.io/inject-ca-from",
+)
+
+// word matches a name, and the namespace that may stand before it.
+var word = regexp.MustCompile(`(?:([\w.-]+)/)?([\w.-]+)`)
+
+// addMentions walks value, which is the JSON at path in o. Its last field is one of owner's.
+func (m *manifests) addMentions(o *object, path []string, owner map[string]any, value any) {
+	field := path[len(path)-1]
+	qualified := path[len(path)-2] + "." + field
+	if otherFields.HasAny(field, qualified) {
+		return
+	}
 	switch value := value.(type) {
-	case nil:
-		return nil
+	case map[string]any:
+		for name, child := range value {
+			m.addMentions(o, append(path, name), value, child)
+		}
 	case []any:
 		for _, item := range value {
-			if err := r.add(item); err != nil {
-				return err
+			m.addMentions(o, path, owner, item)
+		}
+	case string:
+		namespace, _ := owner["namespace"].(string)
+		for _, match := range word.FindAllStringSubmatch(value, -1) {
+			name := key{cmp.Or(match[1], namespace, o.namespace), match[2]}
+			if known := m.mentions[name]; known == nil || known[len(known)-1].object != o {
+				m.mentions[name] = append(known, &mention{object: o})
+			}
+			found := m.mentions[name][len(m.mentions[name])-1]
+			found.mounts = found.mounts || slices.Contains(path, "volumes")
+			if field == "command" || field == "args" || qualified == "env.value" {
+				o.arguments = append(o.arguments, match[2])
+			}
+			if owner[field] == match[2] {
+				found.keys = append(found.keys, keysIn(owner)...)
 			}
 		}
-		return nil
-	case map[string]any:
-		return r.addObject(&object{Unstructured: unstructured.Unstructured{Object: value}})
-	default:
-		return errors.New("it is plain text, not a Kubernetes object")
 	}
 }
 
-func (r *reader) addObject(o *object) error {
-	switch kind := o.GetKind(); {
-	case o.GroupVersionKind().Group == "kustomize.config.k8s.io":
-		return errKustomize
-	case strings.HasSuffix(kind, "List") && o.IsList():
-		return r.add(o.Object["items"])
-	case kind == "" && o.GetAPIVersion() == "" && o.Object["metadata"] == nil:
-		return nil // Helm says what it has pulled from a registry, in front of the manifests.
-	case kind == "" || o.GetAPIVersion() == "":
-		return errors.New("it lacks apiVersion or kind")
+// keysIn returns the keys that a reference to a Secret selects.
+func keysIn(reference map[string]any) (keys []string) {
+	items, _ := reference["items"].([]any)
+	for _, item := range append([]any{reference}, items...) {
+		fields, _ := item.(map[string]any)
+		if key, ok := fields["key"].(string); ok {
+			keys = append(keys, key)
+		}
 	}
-	o.namespace = cmp.Or(o.GetNamespace(), r.namespace)
-	id := identity{o.GroupVersionKind().GroupKind(), o.namespace, o.GetName()}
-	if earlier := r.seen[id]; earlier != nil && id.name != "" {
-		*earlier = *o
-	} else {
-		r.seen[id], r.objects = o, append(r.objects, o)
-	}
-	return nil
+	return keys
 }
 
-// checkName refuses what the API server would, so that what is printed as code
-// holds only names.
-func checkName(what, name string, problems func(string) []string) error {
-	found := problems(name)
+// usersOf returns the objects that name a Secret, other than the server's own workload.
+// An object without a namespace may mean any. A binding names only subjects and a role.
+func (m *manifests) usersOf(s *server, secret string) []*mention {
+	all := slices.Concat(m.mentions[key{s.namespace(), secret}], m.mentions[key{"", secret}])
+	return slices.DeleteFunc(all, func(o *mention) bool {
+		return strings.HasSuffix(o.GetKind(), "RoleBinding") || o.object == s.workload
+	})
+}
+
+// placeholder matches what Helm, envsubst and kustomize's vars replace.
+var placeholder = regexp.MustCompile(`\{\{|\$[{(]`)
+
+// checkName refuses a name that the API server would refuse, so that nothing else
+// reaches the code that is printed.
+func checkName(what, name string, validate func(string) []string) error {
+	problems := validate(name)
 	switch {
-	case len(found) == 0:
+	case len(problems) == 0:
 		return nil
 	case name == "":
 		return fmt.Errorf("%s is missing, or is not a string", what)
 	case placeholder.MatchString(name):
 		return fmt.Errorf("%s is %s, so %w", what, trust.Quote(name), errTemplate)
 	default:
-		problem, _, _ := strings.Cut(found[0], " (e.g.")
+		problem, _, _ := strings.Cut(problems[0], " (e.g.")
 		return fmt.Errorf("%s is %s, which Kubernetes would refuse: %s", what, trust.Quote(name), problem)
 	}
 }

@@ -1,15 +1,14 @@
 package setup
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/kube/target"
@@ -23,7 +22,7 @@ type rule struct {
 	names, verbs []string
 }
 
-func rulesFor(s *server, mode mode) (rules []rule) {
+func rulesFor(s *server, mode mode) (rules []*rule) {
 	ofSecret, ofTargets := target.Watched, target.Injected
 	switch mode {
 	case guard:
@@ -31,7 +30,7 @@ func rulesFor(s *server, mode mode) (rules []rule) {
 	case rotator:
 		ofSecret = target.Kept
 	}
-	needs := target.SecretNeeds(types.NamespacedName{Namespace: s.namespace, Name: s.secret.name}, ofSecret)
+	needs := target.SecretNeeds(types.NamespacedName{Namespace: s.namespace(), Name: s.secret.name}, ofSecret)
 	for _, t := range s.targets {
 		needs = append(needs, t.spec().Needs(ofTargets)...)
 	}
@@ -40,19 +39,21 @@ func rulesFor(s *server, mode mode) (rules []rule) {
 			continue
 		}
 		// The objects of one resource all have the same use, so they can share a rule.
-		i := slices.IndexFunc(rules, func(r rule) bool { return r.resource == need.Resource && (r.names == nil) == (need.Name == "") })
+		i := slices.IndexFunc(rules, func(r *rule) bool { return r.resource == need.Resource && (r.names == nil) == (need.Name == "") })
 		if i < 0 {
-			i, rules = len(rules), append(rules, rule{resource: need.Resource, namespace: need.Namespace})
+			i = len(rules)
+			rules = append(rules, &rule{resource: need.Resource, namespace: need.Namespace})
 		}
-		if rules[i].verbs = appendNew(rules[i].verbs, need.Verb); need.Name != "" {
-			rules[i].names = appendNew(rules[i].names, need.Name)
+		rules[i].verbs = appendNew(rules[i].verbs, need.Verb)
+		if need.Name != "" {
+			rules[i].names = append(rules[i].names, need.Name)
 		}
 	}
 	return rules
 }
 
 // markers quotes every name, since controller-gen scans a bare one as Go tokens.
-func markers(rules []rule) string {
+func markers(rules []*rule) string {
 	var out strings.Builder
 	for _, r := range rules {
 		fmt.Fprintf(&out, "// +kubebuilder:rbac:groups=%q,", r.resource.Group)
@@ -61,89 +62,73 @@ func markers(rules []rule) string {
 		}
 		fmt.Fprintf(&out, "resources=%s,", r.resource.Resource)
 		if r.names != nil {
-			fmt.Fprintf(&out, "resourceNames=%s,", quoted(r.names, ";"))
+			fmt.Fprintf(&out, "resourceNames=%s,", strings.Join(distinct(r.names, strconv.Quote), ";"))
 		}
 		fmt.Fprintf(&out, "verbs=%s\n", strings.Join(r.verbs, ";"))
 	}
 	return out.String()
 }
 
-// roleName has the namespace, since that of a ClusterRole must be unique in the cluster.
-func (s *server) roleName() string {
-	return "livecert." + s.namespace + "." + s.workloads[0].GetName()
-}
-
-// roles returns a Role and a ClusterRole with their bindings, as YAML.
-func roles(s *server, rules []rule) (string, error) {
-	role := &rbacv1.Role{TypeMeta: rbacType("Role"), ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: s.roleName()}}
-	clusterRole := &rbacv1.ClusterRole{TypeMeta: rbacType("ClusterRole"), ObjectMeta: metav1.ObjectMeta{Name: s.roleName()}}
-	for _, r := range rules {
-		policy := rbacv1.PolicyRule{APIGroups: []string{r.resource.Group}, Resources: []string{r.resource.Resource}, ResourceNames: r.names, Verbs: r.verbs}
-		if r.namespace == "" {
-			clusterRole.Rules = append(clusterRole.Rules, policy)
-		} else {
-			role.Rules = append(role.Rules, policy)
+// roles returns a Role and a ClusterRole with their bindings. The YAML is written out
+// to keep each list on one line, and names are quoted because one may read as a number.
+func roles(s *server, rules []*rule) string {
+	var out strings.Builder
+	for _, kind := range []string{"Role", "ClusterRole"} {
+		out.WriteString(s.rbacHeader(kind) + "rules:\n")
+		for _, r := range rules {
+			if (r.namespace != "") != (kind == "Role") {
+				continue
+			}
+			fmt.Fprintf(&out, "- apiGroups: [%q]\n  resources: [%s]\n", r.resource.Group, r.resource.Resource)
+			if r.names != nil {
+				fmt.Fprintf(&out, "  resourceNames: [%s]\n", join(r.names, strconv.Quote))
+			}
+			fmt.Fprintf(&out, "  verbs: [%s]\n", strings.Join(r.verbs, ", "))
 		}
+		out.WriteString(s.binding(kind, s.roleName()))
 	}
-	return encode(role, s.binding(role.Kind, role.Name), clusterRole, s.binding(clusterRole.Kind, clusterRole.Name))
+	return out.String()
 }
 
 // markerBindings binds what controller-gen makes of the markers: a Role and a
 // ClusterRole of one name, of which a scaffold binds only one.
-func markerBindings(m manifests, s *server) (string, error) {
+func markerBindings(m *manifests, s *server) (string, error) {
 	var name string
 	unbound := []string{"Role", "ClusterRole"}
-	for _, o := range m.ofKind(rbacv1.GroupName, "RoleBinding", "ClusterRoleBinding") {
-		binding, err := decode[rbacv1.RoleBinding](o)
-		if err != nil {
-			return "", err
-		}
-		isOurs := slices.ContainsFunc(binding.Subjects, func(subject rbacv1.Subject) bool {
-			return subject.Kind == rbacv1.ServiceAccountKind && slices.Contains(s.accounts(), subject.Name)
-		})
-		if isOurs && strings.HasSuffix(binding.RoleRef.Name, "manager-role") {
-			name = binding.RoleRef.Name
-			unbound = slices.DeleteFunc(unbound, func(kind string) bool { return kind == binding.RoleRef.Kind && o.GetKind() == kind+"Binding" })
+	for _, binding := range m.mentions[key{s.namespace(), s.account()}] {
+		role, _ := decode[rbacv1.RoleRef](binding.object, "roleRef")
+		if strings.HasSuffix(role.Name, "manager-role") {
+			name = role.Name
+			unbound = slices.DeleteFunc(unbound, func(kind string) bool { return kind == role.Kind && binding.GetKind() == kind+"Binding" })
 		}
 	}
 	if name == "" {
-		return "", fmt.Errorf(`markers add to kubebuilder's "manager-role", but the manifests bind no such role to %s: use --rbac yaml`, s)
+		return "", errors.New(`markers add to kubebuilder's "manager-role", but the manifests bind no such role to its ServiceAccount: use --rbac yaml`)
 	}
-	var bindings []runtime.Object
-	for _, kind := range unbound {
-		bindings = append(bindings, s.binding(kind, name))
-	}
-	return encode(bindings...)
+	return strings.Join(distinct(unbound, func(kind string) string { return s.binding(kind, name) }), ""), nil
 }
 
-func (s *server) binding(roleKind, role string) runtime.Object {
-	// The two kinds of binding have the same fields.
-	binding := &rbacv1.RoleBinding{
-		TypeMeta: rbacType(roleKind + "Binding"), ObjectMeta: metav1.ObjectMeta{Name: s.roleName()},
-		RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: roleKind, Name: role},
-	}
-	if roleKind == "Role" {
-		binding.Namespace = s.namespace
-	}
-	for _, account := range s.accounts() {
-		binding.Subjects = append(binding.Subjects, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: s.namespace, Name: account})
-	}
-	return binding
+func (s *server) binding(roleKind, role string) string {
+	return s.rbacHeader(roleKind+"Binding") +
+		fmt.Sprintf("roleRef: {apiGroup: %s, kind: %s, name: %q}\n", rbacv1.GroupName, roleKind, role) +
+		fmt.Sprintf("subjects: [{kind: ServiceAccount, name: %q, namespace: %q}]\n", s.account(), s.namespace())
 }
 
-func rbacType(kind string) metav1.TypeMeta {
-	return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
+// rbacHeader starts with a separator, so that the document can be appended to a file.
+func (s *server) rbacHeader(kind string) string {
+	header := fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata:\n  name: %q\n", rbacv1.SchemeGroupVersion, kind, s.roleName())
+	if !strings.HasPrefix(kind, "Cluster") {
+		header += fmt.Sprintf("  namespace: %q\n", s.namespace())
+	}
+	return header
 }
 
-// encode starts each document with a separator, so that it can be appended to a file.
-func encode(objects ...runtime.Object) (string, error) {
-	var out strings.Builder
-	yaml := json.NewSerializerWithOptions(nil, nil, nil, json.SerializerOptions{Yaml: true})
-	for _, o := range objects {
-		out.WriteString("---\n")
-		if err := yaml.Encode(o, &out); err != nil {
-			return "", err
-		}
+// roleName has the namespace, since the name of a ClusterRole must be unique in the
+// cluster. A workload's further servers add their port, so that no role replaces another.
+func (s *server) roleName() string {
+	name := "livecert." + s.namespace() + "." + s.workload.GetName()
+	if s.siblings[0] != s {
+		name += "." + s.port
 	}
-	return out.String(), nil
+	return name
 }

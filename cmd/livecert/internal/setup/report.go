@@ -7,11 +7,14 @@ import (
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
-// A report is the command's output, and as JSON part of its interface.
+// A report is the command's output. Its JSON form is part of the command's interface.
 type report struct {
 	Mode    mode     `json:"mode"`
-	Servers []plan   `json:"servers"`
+	Servers []*plan  `json:"servers"`
 	LeftOut []string `json:"leftOut,omitempty"`
+
+	// incomplete is set if the API server may call something that was left out.
+	incomplete bool
 }
 
 // A plan is what to do for one server.
@@ -19,129 +22,147 @@ type plan struct {
 	Namespace       string   `json:"namespace"`
 	Services        []string `json:"services"`
 	Workloads       []string `json:"workloads"`
+	Port            string   `json:"port"`
 	ServiceAccounts []string `json:"serviceAccounts"`
 	Secret          string   `json:"secret"`
 	SecretFrom      string   `json:"secretFrom"`
 	Targets         []string `json:"targets"`
 
-	Imports []string  `json:"imports"`
-	Go      string    `json:"go"`
-	Markers string    `json:"markers,omitempty"`
-	RBAC    string    `json:"rbac,omitempty"`
-	Remove  []removal `json:"remove,omitempty"`
 	Notes   []string  `json:"notes,omitempty"`
-
-	scaffold bool
+	Remove  []removal `json:"remove,omitempty"`
+	Imports []string  `json:"imports"`
+	// Where says where in the program Go belongs.
+	Where   string `json:"where"`
+	Go      string `json:"go"`
+	Markers string `json:"markers,omitempty"`
+	RBAC    string `json:"rbac,omitempty"`
 }
 
-func (r report) roles() string {
-	var out strings.Builder
-	for _, p := range r.Servers {
-		out.WriteString(p.RBAC)
+// A removal is something to take out of the manifests.
+type removal struct {
+	What string `json:"what"`
+	Why  string `json:"why"`
+}
+
+func newPlan(m *manifests, s *server, mode mode, asMarkers bool) (p *plan, err error) {
+	p = &plan{
+		Namespace:       s.namespace(),
+		Services:        s.services,
+		Workloads:       []string{s.workload.GetKind() + "/" + s.workload.GetName()},
+		Port:            s.port,
+		ServiceAccounts: []string{s.account()},
+		Secret:          s.secret.name,
+		SecretFrom:      s.secret.from,
+		Targets:         distinct(s.targets, func(t *caller) string { return t.spec().String() }),
+		Imports:         goImports(s, mode),
+		Where:           placement(s),
+		Go:              goLines(s, mode),
 	}
-	return out.String()
-}
-
-func (r report) notes() string {
-	var out strings.Builder
-	for _, p := range r.Servers {
-		for _, note := range p.Notes {
-			command.Wrap(&out, "Note: ", note)
-		}
+	advise(m, s, mode, p)
+	if asMarkers {
+		p.Markers = markers(rulesFor(s, mode))
+		p.RBAC, err = markerBindings(m, s)
+	} else {
+		p.RBAC = roles(s, rulesFor(s, mode))
 	}
-	return out.String()
+	return p, err
 }
 
-func (r report) omissions() string {
-	var out strings.Builder
+// placement gives a rule and not a spot, since setup has not seen the program.
+func placement(s *server) string {
+	text := "Run these lines after the manager, mgr, is made and before mgr.Start, and not in a goroutine. " +
+		"They are for the manager's webhook server, and add a check to its /readyz, which the pod's readinessProbe should ask. " +
+		"If another server listens on port " + s.port + ", drop WithWebhookServer, and give that server provider.ServerTLS(certs) or the files of file.Mirror."
+	if !s.hasWebhook() {
+		text = "Run these lines before the server on port " + s.port + " starts, and not in a goroutine, with the program's context ctx and its *rest.Config cfg. " +
+			"They keep the certificate in files, which is how k8s.io/apiserver takes it. If the server takes a tls.Config, apply provider.ServerTLS(certs) to that, and drop the files."
+	}
+	if len(s.siblings) > 1 {
+		text += " The program has several servers, so give each one's lines a block of their own."
+	}
+	return text
+}
+
+func (r *report) leaveOut(what string, why error, mayBeCalled bool) {
+	r.LeftOut = append(r.LeftOut, what+": "+why.Error())
+	r.incomplete = r.incomplete || mayBeCalled
+}
+
+// writeMarkdown puts what can break the install first, and the RBAC last. The fences
+// show where the lines to paste begin and end.
+func (r *report) writeMarkdown(page *command.Page) {
 	for _, why := range r.LeftOut {
-		command.Wrap(&out, "Left out: ", why)
+		paragraph(page, "Left out: "+why+".")
 	}
-	return out.String()
-}
-
-// text is Markdown, whose fences show where the lines to paste begin and end.
-func (r report) text() string {
-	var out page
 	for _, p := range r.Servers {
-		p.writeFound(&out)
-		p.writeGo(&out)
-		p.writeRBAC(&out)
-		p.writeChanges(&out)
+		paragraph(page, fmt.Sprintf("# %s, port %s, in the namespace %s", p.Workloads[0], p.Port, p.Namespace))
+		page.Wrap("- Service:        ", strings.Join(p.Services, ", "))
+		page.Wrap("- ServiceAccount: ", p.ServiceAccounts[0])
+		page.Wrap("- Secret:         ", fmt.Sprintf("%s (%s)", p.Secret, p.SecretFrom))
+		page.WriteString("\n## Manifests\n\n")
+		p.writeChanges(page)
+		page.WriteString("\n## Go\n\n")
+		codeBlock(page, "Add those of these imports that you lack:", "go", strings.Join(p.Imports, "\n")+"\n")
+		codeBlock(page, p.Where, "go", p.Go)
+		paragraph(page, `Then run "go mod tidy". To run the program outside a pod, set POD_NAMESPACE=`+p.Namespace+".")
 	}
-	return strings.TrimRight(out.String()+r.omissions(), "\n") + "\n"
-}
-
-type page struct{ strings.Builder }
-
-func (p *page) paragraph(text string) {
-	command.Wrap(&p.Builder, "", text)
-	p.WriteString("\n")
-}
-
-// block leaves the tabs of code alone. What made it has quoted every name.
-func (p *page) block(language, code string) {
-	p.WriteString("```" + language + "\n" + code + "```\n\n")
-}
-
-// where picks the wording for a kubebuilder project, or else the general one.
-func (p plan) where(scaffold, general string) string {
-	if p.scaffold {
-		return scaffold
-	}
-	return general
-}
-
-func (p plan) writeFound(out *page) {
-	out.paragraph(fmt.Sprintf("# %s in the namespace %s", strings.Join(p.Workloads, ", "), p.Namespace))
-	command.Wrap(&out.Builder, "- Service:        ", strings.Join(p.Services, ", "))
-	command.Wrap(&out.Builder, "- ServiceAccount: ", strings.Join(p.ServiceAccounts, ", "))
-	command.Wrap(&out.Builder, "- Secret:         ", fmt.Sprintf("%s (%s)", p.Secret, p.SecretFrom))
-	out.WriteString("\n")
-}
-
-func (p plan) writeGo(out *page) {
-	out.paragraph("## 1. Go")
-	out.paragraph(p.where("Add these imports to cmd/main.go:", "Add those of these imports that you lack:"))
-	out.block("go", strings.Join(p.Imports, "\n")+"\n")
-	out.paragraph(p.where(`Paste this at the top of its first block under if os.Getenv("ENABLE_WEBHOOKS") != "false":`,
-		"Paste this between making the manager, mgr, and starting it:"))
-	out.block("go", p.Go)
-	out.paragraph(`Then run "go mod tidy". To run the program outside a pod, set POD_NAMESPACE=` + p.Namespace + ".")
-}
-
-func (p plan) writeRBAC(out *page) {
-	out.paragraph("## 2. RBAC")
-	if p.Markers == "" {
-		out.paragraph(p.where("Append this to config/rbac/role_binding.yaml:", "Add this to the manifests:"))
-		out.block("yaml", p.RBAC)
-		return
-	}
-	out.paragraph(`Put these markers after the imports, between empty lines, and run "make manifests". If other markers of yours give a namespace, spell it as they do.`)
-	out.block("go", p.Markers)
-	if p.RBAC != "" {
-		out.paragraph("They make a role that is not bound yet. Append this to config/rbac/role_binding.yaml:")
-		out.block("yaml", p.RBAC)
+	paragraph(page, "# RBAC")
+	for _, p := range r.Servers {
+		subject := fmt.Sprintf("For port %s of %s, ", p.Port, p.Workloads[0])
+		codeBlock(page, subject+`put these markers into a Go file, between empty lines, and run controller-gen. If other markers of yours give a namespace, spell it as they do.`, "go", p.Markers)
+		codeBlock(page, subject+"add this to the manifests:", "yaml", p.RBAC)
 	}
 }
 
-func (p plan) writeChanges(out *page) {
-	out.paragraph("## 3. Manifests")
-	for _, r := range p.Remove {
-		verb := "Remove"
-		if r.Optional {
-			verb = "You may remove"
-		}
-		command.Wrap(&out.Builder, "- ", fmt.Sprintf("%s %s. %s.", verb, r.What, strings.ToUpper(r.Why[:1])+r.Why[1:]))
-		if r.How != "" {
-			command.Wrap(&out.Builder, "  ", r.How)
-		}
+// writeRoles keeps all that is not RBAC apart, so that roles can be piped into kubectl.
+func (r *report) writeRoles(roles, warnings *command.Page) {
+	for _, why := range r.LeftOut {
+		warnings.Wrap("Left out: ", why)
 	}
+	for _, p := range r.Servers {
+		p.writeChanges(warnings)
+		roles.WriteString(p.RBAC)
+	}
+}
+
+func (p *plan) writeChanges(page *command.Page) {
 	for _, note := range p.Notes {
-		command.Wrap(&out.Builder, "- ", note)
+		page.Wrap("- ", note)
+	}
+	for _, r := range p.Remove {
+		page.Wrap("- ", fmt.Sprintf("Remove %s. %s.", r.What, r.Why))
 	}
 	if len(p.Remove)+len(p.Notes) == 0 {
-		out.WriteString("Nothing else has to change.\n")
+		page.Wrap("- ", "These manifests show nothing that must go.")
 	}
-	out.WriteString("\n")
+}
+
+func paragraph(page *command.Page, text string) {
+	page.Wrap("", text)
+	page.WriteString("\n")
+}
+
+// codeBlock prints nothing without code. It leaves the code's tabs alone, which is safe
+// because every name in the code is quoted.
+func codeBlock(page *command.Page, introduction, language, code string) {
+	if code != "" {
+		paragraph(page, introduction)
+		page.WriteString("```" + language + "\n" + code + "```\n\n")
+	}
+}
+
+// distinct returns the text of each item, in order and without repeats.
+func distinct[T any](items []T, text func(T) string) (texts []string) {
+	seen := map[string]bool{}
+	for _, item := range items {
+		if t := text(item); !seen[t] {
+			seen[t] = true
+			texts = append(texts, t)
+		}
+	}
+	return texts
+}
+
+func join[T any](items []T, text func(T) string) string {
+	return strings.Join(distinct(items, text), ", ")
 }

@@ -1,16 +1,15 @@
 package setup
 
 import (
-	"crypto/x509"
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -18,86 +17,199 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// serviceCARequests are the annotations by which a Service asks OpenShift for a certificate.
-var serviceCARequests = []string{"service.beta.openshift.io/serving-cert-secret-name", "service.alpha.openshift.io/serving-cert-secret-name"}
-
-// webhookCertificate matches the names and paths that are usual for one, such as
-// "webhook-server-cert", and not "my-webhook-database-tls".
-var webhookCertificate = regexp.MustCompile(`(webhook|admission)s?([-/](server|serving|service))*[-/](certs?|certificates?|tls)(-secret)?/?$`)
+const (
+	certificateKind = "Certificate.cert-manager.io"
+	// serviceCARequest ends the annotations by which a Service asks OpenShift for a certificate.
+	serviceCARequest = ".openshift.io/serving-cert-secret-name"
+	// defaultCertDir is where controller-runtime's webhook server looks for its certificate.
+	defaultCertDir = "/tmp/k8s-webhook-server/serving-certs"
+)
 
 // A secret is where a server's certificate is kept.
 type secret struct {
-	// from says what the name was taken from.
-	name, from string
-	// shipped is its manifest, if there is one.
+	name string
+	// from is the evidence for the name.
+	from string
+	// shipped is the Secret's manifest, or nil.
 	shipped *object
 }
 
-// data returns the keys that the manifests give it.
-func (s secret) data() map[string][]byte {
-	data := map[string][]byte{}
-	if s.shipped == nil {
-		return data
-	}
-	encoded, _, _ := unstructured.NestedNullCoercingStringMap(s.shipped.Object, "data")
-	for key, value := range encoded {
-		data[key], _ = base64.StdEncoding.DecodeString(value) // A placeholder counts as blank.
-	}
-	plain, _, _ := unstructured.NestedNullCoercingStringMap(s.shipped.Object, "stringData")
-	for key, value := range plain {
-		data[key] = []byte(value)
-	}
-	return data
-}
+// isShippedEmpty is true of a Secret that stays in the manifests for the rotator to fill.
+func (s secret) isShippedEmpty() bool { return s.shipped != nil && len(s.shipped.data()) == 0 }
 
-// keys sorts those that the manifests give it into the ones that a rotator writes, and the rest.
+// keys sorts the keys of the Secret's manifest into those that the rotator writes, and
+// other data. CRLs are neither, since the rotator keeps them and reads them.
 func (s secret) keys() (own, others []string) {
-	for _, key := range slices.Sorted(maps.Keys(s.data())) {
-		if slices.Contains([]string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey, "ca.crt", "ca.key"}, key) {
+	for _, key := range slices.Sorted(maps.Keys(s.shipped.data())) {
+		if isRotatorKey(key) {
 			own = append(own, key)
-		} else {
+		} else if key != "ca.crl" {
 			others = append(others, key)
 		}
 	}
 	return own, others
 }
 
-// isShippedEmpty is true of a Secret that is there only for the rotator to fill.
-func (s secret) isShippedEmpty() bool { return s.shipped != nil && len(s.data()) == 0 }
+func isRotatorKey(key string) bool {
+	return slices.Contains([]string{"tls.crt", "tls.key", "ca.crt", "ca.key"}, key)
+}
+
+// data returns what the manifest of a Secret holds. o may be nil.
+func (o *object) data() map[string][]byte {
+	data := map[string][]byte{}
+	if o == nil {
+		return data
+	}
+	encoded, _ := decode[map[string]string](o, "data")
+	for key, value := range encoded {
+		data[key], _ = base64.StdEncoding.DecodeString(value) // A placeholder counts as blank.
+	}
+	plain, _ := decode[map[string]string](o, "stringData")
+	for key, value := range plain {
+		data[key] = []byte(value)
+	}
+	return data
+}
+
+// isBlank says whether o is a Secret without a value, which is shipped for a program to fill.
+func (o *object) isBlank() bool {
+	return o != nil && !slices.ContainsFunc(slices.Collect(maps.Values(o.data())), func(value []byte) bool { return len(value) > 0 })
+}
+
+// issues returns the Secret that o fills with a certificate, and the certificate's DNS
+// names. o may be cert-manager's Certificate, a Service that asks OpenShift's service-ca,
+// or the Secret's own manifest.
+func (o *object) issues() (secret string, hosts []string) {
+	switch o.kind() {
+	case certificateKind:
+		secret, _ = decode[string](o, "spec", "secretName")
+		hosts, _ = decode[[]string](o, "spec", "dnsNames")
+	case "Service":
+		annotations := o.GetAnnotations()
+		if secret = cmp.Or(annotations["service.beta"+serviceCARequest], annotations["service.alpha"+serviceCARequest]); secret != "" {
+			hosts = []string{o.GetName() + "." + o.namespace + ".svc"}
+		}
+	case "Secret":
+		secret = o.GetName()
+		for _, value := range o.data() {
+			if chain := pemread.Salvage(value); len(chain) > 0 {
+				hosts = append(hosts, chain[0].DNSNames...)
+			}
+		}
+	}
+	return secret, slices.Sorted(slices.Values(hosts))
+}
+
+// generates says whether the arguments of o name a Secret, and also one of the server's
+// Services or targets. That is how kube-webhook-certgen and its like are run.
+func (o *object) generates(s *server, secret string) bool {
+	// The Secret and the Service may have one name, which must then be there twice.
+	i := slices.Index(o.arguments, secret)
+	return i >= 0 && slices.ContainsFunc(slices.Concat(o.arguments[:i], o.arguments[i+1:]), func(word string) bool {
+		service, _, _ := strings.Cut(word, ".")
+		return slices.Contains(s.services, service) || slices.ContainsFunc(s.targets, func(t *caller) bool { return t.GetName() == word })
+	})
+}
+
+// findSecret needs evidence that a Secret is this server's, since the rotator writes
+// to the one that it is given. Neither a likely name nor being the only mount is evidence.
+func findSecret(m *manifests, s *server, mode mode, given string) (secret, error) {
+	found := []secret{{name: given, from: "--secret"}}
+	if given == "" {
+		found = secretsFilledFor(m, s)
+	}
+	if len(found) == 0 {
+		found = secretsMountedFor(m, s)
+	}
+	mounted := slices.DeleteFunc(slices.Clone(found), func(c secret) bool { return len(s.mountsOf(c.name)) == 0 })
+	if len(mounted) > 0 {
+		found = mounted
+	}
+	cure := fmt.Sprintf("name it with --service %s --secret NAME", s.addresses[0])
+	switch {
+	case slices.ContainsFunc(found, func(c secret) bool { return c.name != found[0].name }):
+		choices := join(found, func(c secret) string { return fmt.Sprintf("%s (%s)", trust.Quote(c.name), c.from) })
+		return secret{}, fmt.Errorf("its Secret may be any of %s: %s", choices, cure)
+	case len(found) > 0:
+	case len(s.mounts()) > 0:
+		choices := join(s.mounts(), func(v mount) string {
+			users := trust.List(m.usersOf(s, v.Name), (*mention).describe)
+			return fmt.Sprintf("%s at %s (other users: %s)", trust.Quote(v.Name), trust.List(v.paths, trust.Quote), users)
+		})
+		return secret{}, fmt.Errorf("nothing shows which Secret has its certificate. It mounts %s. "+
+			"In a working install some program provides that certificate and its CA. %s To choose the Secret, %s", choices, cureForWriters[mode], cure)
+	case mode != rotator:
+		return secret{}, fmt.Errorf("nothing shows which Secret has its certificate: %s, or use --mode rotator if nothing issues one", cure)
+	default:
+		found = []secret{{name: s.services[0] + "-livecert", from: "a new name, since the server mounts no Secret; if it reads one through the API, pass --secret"}}
+	}
+	chosen := found[0]
+	chosen.shipped = m.get("Secret", s.namespace(), chosen.name)
+	return chosen, checkName(fmt.Sprintf("the Secret's name (%s)", chosen.from), chosen.name, validation.IsDNS1123Subdomain)
+}
+
+// secretsFilledFor returns the Secrets that something fills for one of the server's Services.
+func secretsFilledFor(m *manifests, s *server) (found []secret) {
+	for _, host := range append(s.hosts(), "*."+s.namespace()+".svc") {
+		for _, o := range m.byHost[key{s.namespace(), host}] {
+			name, _ := o.issues()
+			found = append(found, secret{name: name, from: o.String() + " gives it a certificate for the Service"})
+		}
+	}
+	for _, v := range s.mounts() {
+		for _, o := range m.usersOf(s, v.Name) {
+			if o.generates(s, v.Name) {
+				found = append(found, secret{name: v.Name, from: o.String() + " names it together with this server"})
+			}
+		}
+	}
+	return found
+}
+
+// secretsMountedFor returns the Secrets whose mount shows that they are for a certificate.
+func secretsMountedFor(m *manifests, s *server) (found []secret) {
+	for _, v := range s.mounts() {
+		switch {
+		case m.get("Secret", s.namespace(), v.Name).isBlank():
+			found = append(found, secret{name: v.Name, from: "it is mounted, and shipped empty"})
+		case s.hasWebhook() && slices.ContainsFunc(v.paths, func(dir string) bool { return path.Clean(dir) == defaultCertDir }):
+			found = append(found, secret{name: v.Name, from: "it is mounted where controller-runtime looks for certificates"})
+		}
+	}
+	return found
+}
 
 // A mount is a volume with a Secret in it.
 type mount struct {
-	workload       workload
-	volume, secret string
-	optional       bool
-	items          []corev1.KeyToPath
-	// shared is set for a projected volume with other sources.
+	corev1.SecretProjection
+	volume string
+	// paths has one directory for each place where a container mounts the volume.
+	paths []string
+	// shared is set if more than this server is known to use the volume.
 	shared bool
-	// containers mount it, at paths.
-	containers, paths []string
 }
 
 func (s *server) mounts() (mounts []mount) {
-	for _, w := range s.workloads {
-		for _, volume := range w.pod.Spec.Volumes {
-			m := mount{workload: w, volume: volume.Name}
-			for _, container := range w.containers() {
-				for _, mounted := range container.VolumeMounts {
-					if mounted.Name == volume.Name {
-						m.containers, m.paths = appendNew(m.containers, container.Name), appendNew(m.paths, mounted.MountPath)
-					}
+	for _, volume := range s.pod.Volumes {
+		sources := ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources
+		v := mount{volume: volume.Name}
+		for _, container := range s.containers() {
+			for _, mounted := range container.VolumeMounts {
+				if mounted.Name == volume.Name {
+					v.paths = append(v.paths, mounted.MountPath)
 				}
 			}
-			if source := volume.Secret; source != nil {
-				m.secret, m.optional, m.items = source.SecretName, ptr.Deref(source.Optional, false), source.Items
-				mounts = append(mounts, m)
-			}
-			for _, projection := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
-				if source := projection.Secret; source != nil {
-					m.secret, m.optional, m.items = source.Name, ptr.Deref(source.Optional, false), source.Items
-					m.shared = len(volume.Projected.Sources) > 1
-					mounts = append(mounts, m)
-				}
+		}
+		v.shared = len(v.paths) > 1 || len(sources) > 1 || len(s.siblings) > 1
+		if source := volume.Secret; source != nil {
+			v.SecretProjection = corev1.SecretProjection{Items: source.Items, Optional: source.Optional}
+			v.Name = source.SecretName
+			mounts = append(mounts, v)
+		}
+		for _, source := range sources {
+			if source.Secret != nil {
+				v.SecretProjection = *source.Secret
+				mounts = append(mounts, v)
 			}
 		}
 	}
@@ -105,117 +217,5 @@ func (s *server) mounts() (mounts []mount) {
 }
 
 func (s *server) mountsOf(secret string) []mount {
-	return slices.DeleteFunc(s.mounts(), func(m mount) bool { return m.secret != secret })
-}
-
-func (s *server) isCoveredBy(cert *x509.Certificate) bool {
-	return slices.ContainsFunc(s.hosts(), func(host string) bool { return cert.VerifyHostname(host) == nil })
-}
-
-// A certificate is one of cert-manager's.
-type certificate struct {
-	*object
-	secret   string
-	dnsNames []string
-}
-
-func certificatesIn(m manifests, namespace string) (found []certificate) {
-	for _, o := range m.in(namespace, "cert-manager.io", "Certificate") {
-		c := certificate{object: o}
-		c.secret, _, _ = unstructured.NestedString(o.Object, "spec", "secretName")
-		c.dnsNames, _, _ = unstructured.NestedStringSlice(o.Object, "spec", "dnsNames")
-		found = append(found, c)
-	}
-	return found
-}
-
-// certificatesOf returns those that fill the server's Secret.
-func certificatesOf(m manifests, s *server) []certificate {
-	return slices.DeleteFunc(certificatesIn(m, s.namespace), func(c certificate) bool { return c.secret != s.secret.name })
-}
-
-// findSecret needs evidence that a Secret is this server's, since the rotator
-// overwrites what it is given. To be the only one that is mounted is not enough.
-func findSecret(m manifests, s *server, mode mode, given string) (secret, error) {
-	found := []secret{{name: given, from: "--secret"}}
-	if given == "" {
-		found = secretsIssuedFor(m, s)
-	}
-	if len(found) == 0 {
-		found = secretsNamedFor(m, s)
-	}
-	isUnmounted := func(c secret) bool { return len(s.mountsOf(c.name)) == 0 }
-	if mounted := slices.DeleteFunc(slices.Clone(found), isUnmounted); len(mounted) > 0 {
-		found = mounted
-	}
-	switch {
-	case slices.ContainsFunc(found, func(c secret) bool { return c.name != found[0].name }):
-		return secret{}, fmt.Errorf("the certificate of %s may be in any of %s: name its Secret with --secret", s,
-			trust.List(found, func(c secret) string { return fmt.Sprintf("%s (%s)", trust.Quote(c.name), c.from) }))
-	case len(found) == 0 && mode != rotator:
-		return secret{}, fmt.Errorf("the manifests do not show which Secret has the certificate of %s: name it with --secret, or use --mode rotator if nothing issues one", s)
-	case len(found) == 0:
-		found = []secret{{name: s.serviceNames()[0] + "-livecert", from: "a new name, since the manifests show none; --secret sets another"}}
-	}
-	chosen := found[0]
-	chosen.shipped = m.named("Secret", s.namespace, chosen.name)
-	return chosen, checkName(fmt.Sprintf("the Secret's name (%s)", chosen.from), chosen.name, validation.IsDNS1123Subdomain)
-}
-
-// secretsIssuedFor finds those with a certificate for one of the server's Services.
-func secretsIssuedFor(m manifests, s *server) (found []secret) {
-	for _, c := range certificatesIn(m, s.namespace) {
-		if s.isCoveredBy(&x509.Certificate{DNSNames: c.dnsNames}) {
-			found = append(found, secret{name: c.secret, from: "named by " + c.String()})
-		}
-	}
-	for _, service := range s.services {
-		for _, key := range serviceCARequests {
-			if name, ok := service.GetAnnotations()[key]; ok {
-				found = append(found, secret{name: name, from: "named by " + service.String()})
-			}
-		}
-	}
-	for _, o := range m.in(s.namespace, "", "Secret") {
-		if chain := pemread.Salvage(secret{shipped: o}.data()[corev1.TLSCertKey]); len(chain) > 0 && s.isCoveredBy(chain[0]) {
-			found = append(found, secret{name: o.GetName(), from: "its certificate is for the Service"})
-		}
-	}
-	for _, job := range m.in(s.namespace, "batch", "Job") {
-		values := valuesOf(job)
-		for _, mount := range s.mounts() {
-			if slices.Contains(values, mount.secret) && s.isCoveredBy(&x509.Certificate{DNSNames: values}) {
-				found = append(found, secret{name: mount.secret, from: "named by " + job.String()})
-			}
-		}
-	}
-	return found
-}
-
-// secretsNamedFor goes by names, among those that the manifests do not fill for another host.
-func secretsNamedFor(m manifests, s *server) (found []secret) {
-	// A leaf whose CA goes into the server's bundles is meant for it, even with wrong names.
-	isInjected := func(c certificate) bool {
-		isCA, _, _ := unstructured.NestedBool(c.Object, "spec", "isCA")
-		return !isCA && slices.ContainsFunc(s.targets, func(t *share) bool {
-			return len(t.own) == len(t.entries) && t.GetAnnotations()[injectorRequests[0]] == c.namespace+"/"+c.GetName()
-		})
-	}
-	isForAnotherHost := func(name string) bool {
-		return slices.ContainsFunc(certificatesIn(m, s.namespace), func(c certificate) bool {
-			// A scaffold's Certificate has placeholders until its replacements are enabled.
-			return c.secret == name && !isInjected(c) && !strings.Contains(strings.Join(c.dnsNames, " "), "SERVICE_NAME")
-		})
-	}
-	for _, mount := range s.mounts() {
-		if slices.ContainsFunc(append([]string{mount.volume, mount.secret}, mount.paths...), webhookCertificate.MatchString) {
-			found = append(found, secret{name: mount.secret, from: "mounted as the volume " + trust.Quote(mount.volume)})
-		}
-	}
-	for _, o := range m.in(s.namespace, "", "Secret") {
-		if webhookCertificate.MatchString(o.GetName()) && (secret{shipped: o}).isShippedEmpty() {
-			found = append(found, secret{name: o.GetName(), from: "shipped empty"})
-		}
-	}
-	return slices.DeleteFunc(found, func(c secret) bool { return isForAnotherHost(c.name) })
+	return slices.DeleteFunc(s.mounts(), func(v mount) bool { return v.Name != secret })
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,206 +12,167 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/livecert/livecert/internal/kube/target"
-	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// A server is one program, which may stand behind several Services.
+// A server is one port of a Deployment, a StatefulSet or a DaemonSet.
 type server struct {
-	namespace string
-	services  []*object
-	workloads []workload
-	targets   []*share
-	secret    secret
+	workload *object
+	pod      corev1.PodSpec
+	port     string
+	// siblings are all the servers of the workload, this one included.
+	siblings []*server
+	// services lead to the port. addresses has them as "name:port", with the Service's own port.
+	services, addresses []string
+	// targets have only the entries that call this server.
+	targets []*caller
+	secret  secret
 }
 
-// A share is the entries of a caller that lead to one server.
-type share struct {
-	*caller
-	own []entry
-}
-
-// A workload is a Deployment, a StatefulSet or a DaemonSet.
-type workload struct {
-	*object
-	pod corev1.PodTemplateSpec
-}
-
-func (w workload) account() string {
-	return cmp.Or(w.pod.Spec.ServiceAccountName, w.pod.Spec.DeprecatedServiceAccount, "default")
-}
-
-func (w workload) containers() []corev1.Container {
-	return slices.Concat(w.pod.Spec.InitContainers, w.pod.Spec.Containers)
-}
-
-func (w workload) declares(port intstr.IntOrString) bool {
-	return slices.ContainsFunc(w.containers(), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool {
-			return port == intstr.FromString(p.Name) || port == intstr.FromInt32(p.ContainerPort)
-		})
+// findServers groups the entries by the workload and the port that they reach, and tells
+// r of those that reach none. If only is set, it keeps to the server behind that Service.
+func findServers(m *manifests, callers []*caller, only string, r *report) (servers []*server) {
+	byWorkload := map[*object][]*server{}
+	for _, c := range callers {
+		for _, e := range c.entries {
+			s, err := follow(m, e)
+			if err != nil {
+				if only == "" || (e.Service != nil && e.Service.Name == only) {
+					r.leaveOut(c.describe(e), err, e.IsCalled())
+				}
+				continue
+			}
+			siblings := byWorkload[s.workload]
+			if i := slices.IndexFunc(siblings, func(known *server) bool { return known.port == s.port }); i >= 0 {
+				s = siblings[i]
+			} else {
+				byWorkload[s.workload] = append(siblings, s)
+				servers = append(servers, s)
+			}
+			s.add(c, e)
+		}
+	}
+	for _, s := range servers {
+		s.siblings = byWorkload[s.workload]
+	}
+	return slices.DeleteFunc(servers, func(s *server) bool {
+		return only != "" && !slices.Contains(s.services, only) && !slices.Contains(s.addresses, only)
 	})
 }
 
-// omissions say why entries were left out.
-type omissions struct {
-	causes []string
-	// matter is set if the API server may call one of them.
-	matter bool
-}
-
-func (o *omissions) add(c *caller, e entry, gap unreached) {
-	if versions, _ := decode[[]any](c.object, "spec", "versions"); len(versions) == 1 {
-		gap += ". Or ignore it: it is never called while the CRD has only one version"
-	} else {
-		o.matter = true
-	}
-	o.causes = append(o.causes, fmt.Sprintf("%s %s", c.describe(e), gap))
-}
-
-// findServers groups the entries by the pods that they reach. If only is set, it
-// is about the pods behind that Service alone.
-func findServers(m manifests, only string) (servers []*server, leftOut omissions, err error) {
-	callers, err := findCallers(m)
-	if err != nil {
-		return nil, leftOut, err
-	}
-	for _, c := range callers {
-		for _, e := range c.entries {
-			var gap unreached
-			service, workloads, err := follow(m, e.Service)
-			switch {
-			case err != nil && only != "" && (e.Service == nil || e.Service.Name != only):
-				continue
-			case errors.As(err, &gap):
-				leftOut.add(c, e, gap)
-				continue
-			case err != nil:
-				return nil, leftOut, err
-			}
-			i := slices.IndexFunc(servers, func(s *server) bool {
-				return slices.EqualFunc(s.workloads, workloads, func(a, b workload) bool { return a.object == b.object })
-			})
-			if i < 0 {
-				i, servers = len(servers), append(servers, &server{namespace: service.namespace, workloads: workloads})
-			}
-			servers[i].add(service, c, e)
-		}
-	}
-	servers = slices.DeleteFunc(servers, func(s *server) bool { return only != "" && !slices.Contains(s.serviceNames(), only) })
-	switch {
-	case len(servers)+len(leftOut.causes) > 0:
-		return servers, leftOut, nil
-	case only != "":
-		return nil, leftOut, fmt.Errorf("no webhook, CRD conversion or APIService calls a Service named %s", trust.Quote(only))
-	default:
-		return nil, leftOut, errors.New(`the manifests have no webhook, CRD conversion or APIService: enable them, or in a kubebuilder project run "kubebuilder create webhook" and "make manifests"`)
-	}
-}
-
-func (s *server) add(service *object, c *caller, e entry) {
-	s.services = appendNew(s.services, service)
-	if len(s.targets) == 0 || s.targets[len(s.targets)-1].caller != c {
-		s.targets = append(s.targets, &share{caller: c})
+func (s *server) add(c *caller, e target.Bundle) {
+	s.services = appendNew(s.services, e.Service.Name)
+	s.addresses = appendNew(s.addresses, fmt.Sprintf("%s:%d", e.Service.Name, e.Service.Port))
+	if len(s.targets) == 0 || s.targets[len(s.targets)-1].object != c.object {
+		narrowed := *c
+		narrowed.entries = nil
+		s.targets = append(s.targets, &narrowed)
 	}
 	last := s.targets[len(s.targets)-1]
-	last.own = append(last.own, e)
+	last.entries = append(last.entries, e)
 }
 
-// unreached completes a sentence about an entry whose pods the manifests do not show.
-type unreached string
-
-func (u unreached) Error() string { return string(u) }
-
-// follow finds the pods that a call reaches.
-func follow(m manifests, ref *target.Service) (*object, []workload, error) {
-	if ref == nil {
-		return nil, nil, unreached("calls a URL, so the manifests do not show its server")
+// follow returns the workload and the port that the API server reaches through e.
+func follow(m *manifests, e target.Bundle) (*server, error) {
+	if !e.IsCalled() {
+		return nil, fmt.Errorf("the API server never calls it, since %s. If that changes, even at run time, run setup again on the changed object", e.NeverCalled)
 	}
-	lacks := func(what string) error {
-		if slices.ContainsFunc(m.in("", "", "Service"), func(o *object) bool { return o.GetName() == ref.Name }) || len(workloadsIn(m, "")) > 0 {
-			return unreached(fmt.Sprintf("calls a Service in the namespace %s, but the manifests have objects that name no namespace: pass -n %[1]s", ref.Namespace))
-		}
-		return unreached(fmt.Sprintf("calls Service %s/%s, but the manifests have %s: pass all of them, as they are rendered for that namespace", ref.Namespace, ref.Name, what))
+	if e.Service == nil {
+		return nil, errors.New("it calls a URL, so the manifests do not show its server")
 	}
-	service := m.named("Service", ref.Namespace, ref.Name)
+	const lacks = "it calls Service %[1]s/%[2]s, but the manifests have %[3]s: pass all of them, as they are rendered for that namespace, and pass -n %[1]s if some name none"
+	service := m.get("Service", e.Service.Namespace, e.Service.Name)
 	if service == nil {
-		return nil, nil, lacks("no such Service")
+		return nil, fmt.Errorf(lacks, e.Service.Namespace, e.Service.Name, "no such Service")
 	}
 	spec, err := decode[corev1.ServiceSpec](service, "spec")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	workloads, err := selectedBy(m, ref, spec)
-	if err == nil && len(workloads) == 0 {
-		err = lacks("no Deployment, StatefulSet or DaemonSet that it selects")
+	i := slices.IndexFunc(spec.Ports, func(port corev1.ServicePort) bool { return port.Port == e.Service.Port })
+	if i < 0 {
+		return nil, fmt.Errorf("it calls port %d, which %s does not have", e.Service.Port, service)
 	}
-	return service, workloads, err
+	found, err := listening(m.selectedBy(service.namespace, spec.Selector), cmp.Or(spec.Ports[i].TargetPort, intstr.FromInt32(e.Service.Port)))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(found) == 0:
+		return nil, fmt.Errorf(lacks, e.Service.Namespace, e.Service.Name, "no Deployment, StatefulSet or DaemonSet that it selects")
+	case len(found) > 1:
+		return nil, fmt.Errorf("%s leads to %s: pass only one of those workloads, and give the rest the same changes and rights", service, join(found, (*server).String))
+	}
+	s := found[0]
+	return s, cmp.Or(
+		checkName("the name of its workload", s.workload.GetName(), validation.IsDNS1123Subdomain),
+		checkName("the ServiceAccount of "+s.workload.String(), s.account(), validation.IsDNS1123Subdomain))
 }
 
-func workloadsIn(m manifests, namespace string) []*object {
-	return m.in(namespace, "apps", "Deployment", "StatefulSet", "DaemonSet")
-}
-
-func selectedBy(m manifests, ref *target.Service, service corev1.ServiceSpec) (selected []workload, err error) {
-	for _, o := range workloadsIn(m, ref.Namespace) {
-		podLabels, err := decode[labels.Set](o, "spec", "template", "metadata", "labels")
-		if err != nil {
+// listening returns a server for each workload that declares the port, since a chart's
+// selector often spans all its components. If none declares it, any may listen there.
+func listening(workloads []*object, port intstr.IntOrString) (all []*server, err error) {
+	var declaring []*server
+	for _, workload := range workloads {
+		s := &server{workload: workload, port: port.String()}
+		if s.pod, err = decode[corev1.PodSpec](workload, "spec", "template", "spec"); err != nil {
 			return nil, err
 		}
-		if len(service.Selector) == 0 || !labels.SelectorFromValidatedSet(service.Selector).Matches(podLabels) {
-			continue
-		}
-		w := workload{object: o}
-		if w.pod, err = decode[corev1.PodTemplateSpec](o, "spec", "template"); err != nil {
-			return nil, err
-		}
-		if err := cmp.Or(
-			checkName("its name", o.GetName(), validation.IsDNS1123Subdomain),
-			checkName("its ServiceAccount", w.account(), validation.IsDNS1123Subdomain),
-		); err != nil {
-			return nil, fmt.Errorf("%s: %w", o, err)
-		}
-		selected = append(selected, w)
-	}
-	// A chart's selector often spans its components, of which one has the port.
-	for _, port := range service.Ports {
-		podPort := cmp.Or(port.TargetPort, intstr.FromInt32(port.Port))
-		listening := slices.DeleteFunc(slices.Clone(selected), func(w workload) bool { return !w.declares(podPort) })
-		if port.Port == ref.Port && len(listening) > 0 {
-			return listening, nil
+		all = append(all, s)
+		for _, container := range s.containers() {
+			for _, declared := range container.Ports {
+				if port == intstr.FromString(declared.Name) || port == intstr.FromInt32(declared.ContainerPort) {
+					s.port = fmt.Sprint(declared.ContainerPort)
+					declaring = appendNew(declaring, s)
+				}
+			}
 		}
 	}
-	return selected, nil
+	if declaring != nil {
+		return declaring, nil
+	}
+	return all, nil
 }
 
-func (s *server) String() string { return s.workloads[0].String() }
-
-func (s *server) serviceNames() (names []string) {
-	for _, service := range s.services {
-		names = append(names, service.GetName())
+// selectedBy looks only at the workloads that have the selector's rarest label.
+func (m *manifests) selectedBy(namespace string, selector labels.Set) []*object {
+	var labelled [][]*object
+	for label, value := range selector {
+		labelled = append(labelled, m.byPodLabel[key{namespace, label + "=" + value}])
 	}
-	return names
+	if labelled == nil {
+		return nil
+	}
+	fewest := slices.MinFunc(labelled, func(a, b []*object) int { return len(a) - len(b) })
+	return slices.DeleteFunc(slices.Clone(fewest), func(o *object) bool { return !selector.AsSelectorPreValidated().Matches(o.podLabels()) })
+}
+
+// podLabels returns nil for an object that is no workload.
+func (o *object) podLabels() (set labels.Set) {
+	if slices.Contains([]string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps"}, o.kind()) {
+		set, _ = decode[labels.Set](o, "spec", "template", "metadata", "labels")
+	}
+	return set
+}
+
+func (s *server) String() string { return fmt.Sprintf("port %s of %s", s.port, s.workload) }
+
+func (s *server) namespace() string { return s.workload.namespace }
+
+func (s *server) account() string {
+	return cmp.Or(s.pod.ServiceAccountName, s.pod.DeprecatedServiceAccount, "default")
+}
+
+func (s *server) containers() []corev1.Container {
+	return slices.Concat(s.pod.InitContainers, s.pod.Containers)
 }
 
 // hosts are the names that the API server verifies.
-func (s *server) hosts() (hosts []string) {
-	for _, name := range s.serviceNames() {
-		hosts = append(hosts, name+"."+s.namespace+".svc")
-	}
-	return hosts
+func (s *server) hosts() []string {
+	return distinct(s.services, func(name string) string { return name + "." + s.namespace() + ".svc" })
 }
 
-func (s *server) accounts() (names []string) {
-	for _, w := range s.workloads {
-		names = appendNew(names, w.account())
-	}
-	return names
-}
-
-// isScaffold says whether kubebuilder made the manifests, whose files can then be named.
-func (s *server) isScaffold() bool {
-	w := s.workloads[0]
-	return w.GetLabels()["app.kubernetes.io/managed-by"] == "kustomize" && strings.HasSuffix(w.GetName(), "controller-manager")
+// hasWebhook is false for an aggregated API server, which is not the manager's webhook server.
+func (s *server) hasWebhook() bool {
+	return slices.ContainsFunc(s.targets, func(t *caller) bool { return t.GetKind() != string(target.APIService) })
 }
 
 func appendNew[T comparable](list []T, item T) []T {

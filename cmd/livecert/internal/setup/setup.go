@@ -10,10 +10,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 const example = `  kustomize build config/default | livecert setup --mode MODE -f -
@@ -59,7 +58,7 @@ func Command(stdin io.Reader) *cobra.Command {
 			return o.run(stdin, cmd)
 		},
 	}
-	o.bind(cmd.Flags())
+	o.bind(cmd)
 	command.CompleteWithFiles(cmd, "filename")
 	command.CompleteWith(cmd, "mode", string(guard), string(inject), string(rotator))
 	command.CompleteWith(cmd, "rbac", "yaml", "markers")
@@ -67,11 +66,12 @@ func Command(stdin io.Reader) *cobra.Command {
 	return cmd
 }
 
-func (o *options) bind(flags *pflag.FlagSet) {
+func (o *options) bind(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	flags.StringVar((*string)(&o.mode), "mode", "", "`mode`: guard, inject or rotator")
 	flags.StringSliceVarP(&o.files, "filename", "f", nil, "`file` or directory with rendered manifests, or - for standard input; may be repeated")
 	flags.StringVarP(&o.namespace, "namespace", "n", "", "`namespace` of the objects that name none")
-	flags.StringVar(&o.service, "service", "", "`name` of the only Service to set up")
+	flags.StringVar(&o.service, "service", "", "`name` or name:port of the Service whose server alone to set up")
 	flags.StringVar(&o.secret, "secret", "", "`name` of the certificate's Secret, if the manifests do not show it")
 	flags.StringVar(&o.rbac, "rbac", "yaml", "`form` of the RBAC: yaml, or markers for kubebuilder")
 	flags.StringVarP(&o.output, "output", "o", "text", "`format`: text, json, or yaml for the RBAC alone")
@@ -92,14 +92,6 @@ func (o *options) check(args []string) error {
 	case o.output == "yaml" && o.rbac == "markers":
 		return errors.New("-o yaml prints whole roles, so it does not go with --rbac markers")
 	}
-	if o.namespace != "" {
-		if err := checkName("--namespace", o.namespace, validation.IsDNS1123Label); err != nil {
-			return err
-		}
-	}
-	if o.secret != "" {
-		return checkName("--secret", o.secret, validation.IsDNS1123Subdomain)
-	}
 	return nil
 }
 
@@ -108,61 +100,66 @@ func (o *options) run(stdin io.Reader, cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	servers, leftOut, err := findServers(m, o.service)
-	switch {
-	case err != nil:
+	r, err := o.report(m)
+	if err != nil {
 		return err
-	case len(servers) == 0:
-		return fmt.Errorf("there is nothing to set up: %s", strings.Join(leftOut.causes, "; "))
-	case len(servers) > 1 && o.secret != "":
-		return fmt.Errorf("the manifests have %d servers: say with --service which one --secret is for", len(servers))
 	}
-	r := report{Mode: o.mode, LeftOut: leftOut.causes}
-	for _, s := range servers {
-		p, err := o.plan(m, s)
-		if err != nil {
-			return err
-		}
-		sameSecret := func(other plan) bool { return other.Namespace == p.Namespace && other.Secret == p.Secret }
-		if o.mode == rotator && slices.ContainsFunc(r.Servers, sameSecret) {
-			// Each would prune a CA without waiting for the other's targets.
-			return fmt.Errorf("%s shares secret %s with another server, but each rotator needs its own: set them up one by one, with --service and --secret", s, p.Secret)
-		}
-		r.Servers = append(r.Servers, p)
-	}
-
-	text := r.text()
+	out := command.NewPage(cmd.OutOrStdout())
 	switch o.output {
 	case "json":
-		text = command.Printable(command.JSON(r))
+		out.WriteString(command.Printable(command.JSON(r)))
 	case "yaml":
-		text = r.roles()
-		_, _ = io.WriteString(cmd.ErrOrStderr(), r.notes()+r.omissions())
+		warnings := command.NewPage(cmd.ErrOrStderr())
+		r.writeRoles(out, warnings)
+		_, _ = io.WriteString(cmd.ErrOrStderr(), warnings.String())
+	default:
+		r.writeMarkdown(out)
 	}
-	if _, err := io.WriteString(cmd.OutOrStdout(), text); err != nil || !leftOut.matter {
+	if _, err := fmt.Fprintln(cmd.OutOrStdout(), strings.TrimRight(out.String(), "\n")); err != nil || !r.incomplete {
 		return err
 	}
 	return command.ExitStatus(command.ExitProblem)
 }
 
-func (o *options) plan(m manifests, s *server) (p plan, err error) {
+// report leaves out a server that it cannot plan for, and fails if that leaves none.
+func (o *options) report(m *manifests) (*report, error) {
+	callers, err := findCallers(m)
+	if err != nil {
+		return nil, err
+	}
+	r := &report{Mode: o.mode}
+	servers := findServers(m, callers, o.service, r)
+	switch {
+	case len(servers)+len(r.LeftOut) == 0:
+		return nil, fmt.Errorf("no webhook, CRD conversion or APIService calls a Service named %q", o.service)
+	case len(servers) > 1 && o.secret != "":
+		return nil, fmt.Errorf("say with --service which server --secret is for: %s", join(servers, func(s *server) string { return s.addresses[0] }))
+	}
+	owners := map[key]*server{}
+	for _, s := range servers {
+		p, err := o.plan(m, s, owners)
+		if err != nil {
+			r.leaveOut(fmt.Sprintf("%s, for %s", s, trust.List(s.targets, (*caller).String)), err, true)
+			continue
+		}
+		r.Servers = append(r.Servers, p)
+	}
+	if len(r.Servers) == 0 {
+		return nil, errors.New("nothing can be set up:\n- " + strings.Join(r.LeftOut, "\n- "))
+	}
+	return r, nil
+}
+
+// plan records in owners which server has each Secret. Two rotators cannot share one,
+// since each would prune a CA without waiting for the other's targets.
+func (o *options) plan(m *manifests, s *server, owners map[key]*server) (_ *plan, err error) {
 	if s.secret, err = findSecret(m, s, o.mode, o.secret); err != nil {
-		return p, err
+		return nil, err
 	}
-	p = plan{Namespace: s.namespace, Services: s.serviceNames(), ServiceAccounts: s.accounts(), Secret: s.secret.name, SecretFrom: s.secret.from, scaffold: s.isScaffold()}
-	for _, w := range s.workloads {
-		p.Workloads = append(p.Workloads, w.GetKind()+"/"+w.GetName())
+	secret := key{s.namespace(), s.secret.name}
+	if owner := owners[secret]; owner != nil && o.mode == rotator {
+		return nil, fmt.Errorf("it shares Secret %q with %s, but each rotator needs its own: give it one with --service %s --secret NAME", s.secret.name, owner, s.addresses[0])
 	}
-	for _, t := range s.targets {
-		p.Targets = append(p.Targets, t.spec().String())
-	}
-	p.Imports, p.Go = goImports(s, o.mode), goLines(s, o.mode)
-	p.Remove, p.Notes = removals(m, s, o.mode), notes(m, s, o.mode)
-	if rules := rulesFor(s, o.mode); o.rbac == "markers" {
-		p.Markers = markers(rules)
-		p.RBAC, err = markerBindings(m, s)
-	} else {
-		p.RBAC, err = roles(s, rules)
-	}
-	return p, err
+	owners[secret] = s
+	return newPlan(m, s, o.mode, o.rbac == "markers")
 }

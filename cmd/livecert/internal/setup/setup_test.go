@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	scaffoldVolume = `the volume "webhook-certs" of Deployment "shop-controller-manager", with its mounts ` +
-		`and the arguments that point there: "--webhook-cert-path=/tmp/k8s-webhook-server/serving-certs"`
+	scaffoldVolume     = `the volume "webhook-certs" of Deployment "shop-controller-manager", with its mounts and any flag that points into "` + defaultCertDir + `"`
 	scaffoldAnnotation = `the annotation cert-manager.io/inject-ca-from of MutatingWebhookConfiguration "shop-mutating-webhook-configuration", ` +
 		`ValidatingWebhookConfiguration "shop-validating-webhook-configuration", CustomResourceDefinition "orders.shop.example.com"`
 
-	chartVolume   = `the volume "tls" of StatefulSet "server", with its mounts`
-	chartBundle   = `the caBundle of ValidatingWebhookConfiguration "shop"`
+	chartVolume   = `the volume "tls" of StatefulSet "server", with its mounts and any flag that points into "` + defaultCertDir + `"`
+	chartBundle   = `the caBundle of webhook "orders.shop.example.com" of ValidatingWebhookConfiguration "shop"`
 	chartInsecure = `spec.insecureSkipTLSVerify of APIService "v1.stock.example.com"`
+	chartRules    = "rules: [{apiGroups: [shop.example.com], apiVersions: [v1], operations: [CREATE], resources: [orders]}]"
 	chartSecret   = "secret: {secretName: shop-webhook-tls}"
 )
 
@@ -38,7 +38,6 @@ func requireFormatted(t *testing.T, code string) {
 func TestAScaffoldGetsTheLinesOfTheExamples(t *testing.T) {
 	examples, err := os.ReadFile("../../../../test/kubebuilder/example_test.go")
 	require.NoError(t, err)
-	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	for mode, remove := range map[mode][]string{
 		guard:   nil,
 		inject:  {scaffoldAnnotation},
@@ -46,21 +45,11 @@ func TestAScaffoldGetsTheLinesOfTheExamples(t *testing.T) {
 	} {
 		p := planOf(t, sample(t, "scaffold"), "--rbac markers --mode "+string(mode))
 		requireFormatted(t, p.Go)
-		require.Contains(t, words(string(examples)), words(fmt.Sprintf("%s func Example_%s() { %s }", p.Markers, mode, p.Go)))
+		require.Contains(t, prose(string(examples)), prose(fmt.Sprintf("%s func Example_%s() { %s }", p.Markers, mode, p.Go)))
 		require.Equal(t, remove, p.required())
 		require.Equal(t, 1, strings.Count(p.RBAC, "---"), "only the Role is unbound")
-		require.Contains(t, p.RBAC, "kind: Role\n  name: shop-manager-role\n")
+		require.Contains(t, p.RBAC, `kind: Role, name: "shop-manager-role"`)
 	}
-}
-
-func TestOnlyTheWebhooksCertificateGoesIfTheMetricsUseTheirs(t *testing.T) {
-	how := func(manifests string) string {
-		remove := planOf(t, manifests, "--mode rotator").Remove
-		return remove[len(remove)-1].How
-	}
-	require.Contains(t, how(sample(t, "scaffold")), "- ../certmanager")
-	require.Contains(t, how(sample(t, "scaffold", "      volumes:\n", "      volumes:\n      - {name: metrics, secret: {secretName: metrics-server-cert}}\n")),
-		"certificate-webhook.yaml")
 }
 
 func TestAChart(t *testing.T) {
@@ -88,19 +77,12 @@ func TestWhatMustGoForTheRotator(t *testing.T) {
 			secret:    "served", mustGo: `serving-cert-secret-name of Service "hooks"`,
 		},
 		"a hook": {
-			manifests: sample(t, "chart") + "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: certgen}\nspec: {template: {spec: {containers: [{args: [--secret-name=shop-webhook-tls]}]}}}",
+			manifests: sample(t, "chart") + "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: certgen}\nspec: {template: {spec: {containers: [{args: [--host=hooks, --secret-name=shop-webhook-tls]}]}}}",
 			mustGo:    `Job "certgen"`,
 		},
 		"a placeholder for a bundle": {manifests: sample(t, "chart", "Cg==", "${CA_BUNDLE}"), mustGo: chartBundle},
-		"a projected volume": {
-			manifests: sample(t, "chart", chartSecret, "projected: {sources: [{secret: {name: shop-webhook-tls}}, {configMap: {name: more}}]}"),
-			mustGo:    `among the sources of the volume "tls"`,
-		},
-		"an optional volume": {manifests: sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, optional: true}"), mustNotGo: chartVolume},
-		"an empty Secret":    {manifests: sample(t, "chart") + secretManifest("shop-webhook-tls", ""), mustNotGo: "tls"},
-		"someone else's Secret": {
-			manifests: sample(t, "chart", chartSecret, "emptyDir: {}"), secret: "hooks-livecert", mustNotGo: "database",
-		},
+		"an optional volume":         {manifests: sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, optional: true}"), mustNotGo: chartVolume},
+		"an empty Secret":            {manifests: sample(t, "chart") + secretManifest("shop-webhook-tls", ""), mustNotGo: "tls"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := planOf(t, c.manifests, "--mode rotator -n shop")
@@ -117,48 +99,15 @@ func TestWhatMustGoForTheRotator(t *testing.T) {
 	}
 }
 
-func TestTheSecretIsNeverGuessed(t *testing.T) {
-	none := sample(t, "chart", chartSecret, "emptyDir: {}")
-	pipe(t, none, "--mode guard -n shop").requireRefusal(t, "name it with --secret")
-	require.Equal(t, "chosen", planOf(t, none, "--mode guard -n shop --secret chosen").Secret)
-	pipe(t, sample(t, "chart", "shop-webhook-database-tls", "admission-certs"), "--mode rotator -n shop").requireRefusal(t, `"admission-certs" (mounted as`)
-}
-
-func TestAHookShowsWhichSecretItFills(t *testing.T) {
-	chart := sample(t, "chart", "shop-webhook-tls", "shop-admission")
-	hook := func(args string) string {
-		return chart + "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: certgen}\nspec: {template: {spec: {containers: [{args: [" + args + "]}]}}}"
-	}
-	for _, args := range []string{
-		`"--host=hooks,hooks.shop.svc", --secret-name=shop-admission`,
-		`--host, "hooks,hooks.$(POD_NAMESPACE).svc", --secret-name, shop-admission`,
-	} {
-		p := planOf(t, hook(args), "--mode rotator -n shop")
-		require.Equal(t, "shop-admission", p.Secret)
-		require.Contains(t, strings.Join(p.required(), "\n"), `Job "certgen"`)
-	}
-	require.Equal(t, "hooks-livecert", planOf(t, hook("--host=database.shop.svc, --secret-name=shop-admission"), "--mode rotator -n shop").Secret)
-}
-
-func TestTheInjectorShowsACertificateWithWrongNames(t *testing.T) {
+func TestTheMountShowsACertificateWithWrongNames(t *testing.T) {
 	const names = "[shop-webhook-service.shop-system.svc]"
 	typo := sample(t, "scaffold", names, "[shop-webhook-service.shop-system.svc.cluster.local]")
 	require.Contains(t, strings.Join(planOf(t, typo, "--mode guard").Notes, "\n"), "Add shop-webhook-service.shop-system.svc to")
 	require.Equal(t, planOf(t, sample(t, "scaffold"), "--mode rotator").Remove, planOf(t, typo, "--mode rotator").Remove)
-
-	ca := sample(t, "scaffold", names, "[]\n  isCA: true")
-	require.Equal(t, "shop-webhook-service-livecert", planOf(t, ca, "--mode rotator").Secret)
-}
-
-func TestAFlagGoesWithItsValue(t *testing.T) {
-	manifests := sample(t, "chart", "          ports:\n",
-		"          args: [--cert-dir, /certs, --debug, --key=/certs/tls.key, /certs/more]\n          volumeMounts: [{name: tls, mountPath: /certs}]\n          ports:\n")
-	require.Contains(t, planOf(t, manifests, "--mode rotator -n shop").required(),
-		chartVolume+` and the arguments that point there: "--cert-dir /certs", "--key=/certs/tls.key", "/certs/more"`)
 }
 
 func TestAPlaceholderFillsNoBundle(t *testing.T) {
-	const want = "Nothing in the manifests fills the CA bundle of ValidatingWebhookConfiguration"
+	const want = "the CA bundle of ValidatingWebhookConfiguration"
 	notes := func(bundle string) string {
 		return strings.Join(planOf(t, sample(t, "chart", "Cg==", bundle), "--mode guard -n shop").Notes, "\n")
 	}
@@ -168,11 +117,11 @@ func TestAPlaceholderFillsNoBundle(t *testing.T) {
 }
 
 func TestAConversionThatIsNeverCalledIsCalledHarmless(t *testing.T) {
-	for versions, code := range map[string]int{"[{name: v1}]": command.ExitOK, "[{name: v1}, {name: v2}]": command.ExitProblem} {
-		out := pipe(t, sample(t, "scaffold", "  conversion:\n", "  versions: "+versions+"\n  conversion:\n",
+	for versions, code := range map[string]int{"[{name: v1}]": command.ExitOK, "[{name: v1, storage: true}, {name: v2, served: true}]": command.ExitProblem} {
+		out := pipe(t, sample(t, "scaffold", "[{name: v1, served: true, storage: true}, {name: v2, served: true}]", versions,
 			"{name: shop-webhook-service, namespace: shop-system, path: /convert}", "{name: webhook-service, namespace: system}"), "--mode rotator -o json")
 		require.Equal(t, code, out.code)
-		require.Equal(t, code == command.ExitOK, strings.Contains(out.stdout, "only one version"))
+		require.Equal(t, code == command.ExitOK, strings.Contains(out.stdout, "never calls it"))
 	}
 }
 
@@ -181,14 +130,14 @@ func TestNotes(t *testing.T) {
 		`ServiceAccount "default"`:                 {sample(t, "chart", "      serviceAccountName: server\n", ""), "--mode rotator"},
 		"automountServiceAccountToken":             {sample(t, "chart") + "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: server}\nautomountServiceAccountToken: false", "--mode guard"},
 		"use --mode inject":                        {sample(t, "chart"), "--mode guard"},
-		"Leaving genCA":                            {sample(t, "chart"), "--mode rotator"},
+		"From Helm":                                {sample(t, "chart"), "--mode rotator"},
 		"cert-controller":                          {sample(t, "chart") + secretManifest("shop-webhook-tls", ""), "--mode inject"},
 		"hand it over":                             {sample(t, "scaffold"), "--mode rotator"},
 		"set Keys":                                 {sample(t, "chart", chartSecret, "secret: {secretName: shop-webhook-tls, items: [{key: cert, path: tls.crt}]}"), "--mode inject"},
 		"Add shop-webhook-service.shop-system.svc": {sample(t, "scaffold", "[shop-webhook-service.shop-system.svc]", "[SERVICE_NAME.SERVICE_NAMESPACE.svc]"), "--mode guard"},
-		"Exclude it":                               {sample(t, "chart", "    clientConfig:\n", `    rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}]`+"\n    clientConfig:\n"), "--mode rotator"},
+		"Exclude it":                               {sample(t, "chart", chartRules, `rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"]}]`), "--mode rotator"},
 	} {
-		require.Contains(t, strings.Join(planOf(t, c.manifests, c.flags+" -n shop").Notes, "\n"), want)
+		require.Contains(t, prose(pipe(t, c.manifests, c.flags+" -n shop").stdout), want)
 	}
 	require.Empty(t, planOf(t, sample(t, "scaffold"), "--mode guard").Notes)
 }
@@ -196,7 +145,7 @@ func TestNotes(t *testing.T) {
 // withEntry adds a Service and an entry that calls it.
 func withEntry(t *testing.T, service, selector string) string {
 	t.Helper()
-	return sample(t, "chart", "webhooks:\n", fmt.Sprintf("webhooks:\n  - name: more.example.com\n    clientConfig: {service: {name: %s, namespace: shop}}\n", service)) +
+	return sample(t, "chart", "webhooks:\n", fmt.Sprintf("webhooks:\n  - name: more.example.com\n    %s\n    clientConfig: {service: {name: %s, namespace: shop}}\n", chartRules, service)) +
 		fmt.Sprintf("---\napiVersion: v1\nkind: Service\nmetadata: {name: %s}\nspec: {selector: %s, ports: [{port: 443, targetPort: https}]}\n", service, selector)
 }
 
@@ -217,7 +166,7 @@ spec: {template: {metadata: {labels: {app: audit}}, spec: {serviceAccountName: a
 	servers := reportOf(t, manifests, "--mode rotator -n shop").Servers
 	require.Len(t, servers, 2)
 	require.Contains(t, servers[0].Go, `cabundle.ValidatingWebhook("shop").Entries("more.example.com"),`)
-	require.NotRegexp(t, "apiservices|shop-webhook-tls|name: server", servers[0].RBAC)
+	require.NotRegexp(t, `apiservices|shop-webhook-tls|name: "server"`, servers[0].RBAC)
 	require.Contains(t, servers[1].Go, `cabundle.ValidatingWebhook("shop").Entries("orders.shop.example.com"),`)
 	require.NotContains(t, servers[1].RBAC, "audit")
 
@@ -225,12 +174,12 @@ spec: {template: {metadata: {labels: {app: audit}}, spec: {serviceAccountName: a
 	pipe(t, manifests, "--mode rotator -n shop --service none").requireRefusal(t, `a Service named "none"`)
 	pipe(t, manifests, "--mode rotator -n shop --secret one").requireRefusal(t, "say with --service")
 	shared := "---\napiVersion: cert-manager.io/v1\nkind: Certificate\nmetadata: {name: all}\nspec: {secretName: all, dnsNames: ['*.shop.svc']}"
-	pipe(t, manifests+shared, "--mode rotator -n shop").requireRefusal(t, "each rotator needs its own")
+	require.Contains(t, reportOf(t, manifests+shared, "--mode rotator -n shop").LeftOut[0], "each rotator needs its own")
 }
 
 func TestWhatIsLeftOutIsSaid(t *testing.T) {
-	manifests := sample(t, "chart", "webhooks:\n", "webhooks:\n  - name: far.example.com\n    clientConfig: {url: 'https://far.example.com'}\n")
-	const want = `Left out: webhook "far.example.com" of ValidatingWebhookConfiguration "shop" calls a URL`
+	manifests := sample(t, "chart", "webhooks:\n", "webhooks:\n  - name: far.example.com\n    "+chartRules+"\n    clientConfig: {url: 'https://far.example.com'}\n")
+	const want = `Left out: webhook "far.example.com" of ValidatingWebhookConfiguration "shop": it calls a URL`
 	out := pipe(t, manifests, "--mode rotator -n shop")
 	require.Equal(t, command.ExitProblem, out.code)
 	require.Contains(t, out.stdout, want)
@@ -244,7 +193,7 @@ func TestNamesStayText(t *testing.T) {
 		_, rest, _ = strings.Cut(rest, "\n")
 		out := pipe(t, sample(t, "chart", name, key+" "+odd+"\n"+rest), "--mode rotator -n shop")
 		out.requireRefusal(t, "Kubernetes would refuse")
-		require.Equal(t, 1, strings.Count(out.stderr, "\n"))
+		require.NotContains(t, out.stderr, "\n`")
 	}
 
 	// No rule limits these two before they are printed.
@@ -259,5 +208,5 @@ func TestNamesStayText(t *testing.T) {
 
 	rbac := planOf(t, sample(t, "chart", "serviceAccountName: server", `serviceAccountName: "no"`), "--mode rotator -n shop --secret 1e3").RBAC
 	require.Contains(t, rbac, `name: "no"`)
-	require.Contains(t, rbac, `- "1e3"`)
+	require.Contains(t, rbac, `["1e3"]`)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 )
 
-func (p plan) advice() string {
+func (p *plan) advice() string {
 	all := p.Notes
 	for _, r := range p.Remove {
 		all = append(all, "Remove "+r.What)
@@ -19,19 +19,18 @@ func (p plan) advice() string {
 
 func TestAVolumeThatOthersReadStays(t *testing.T) {
 	const mount = "volumeMounts: [{name: tls, mountPath: /certs}]"
-	mounted := sample(t, "chart", "          ports:\n", "          "+mount+"\n          ports:\n")
-	for reader, manifests := range map[string]string{
-		`the containers "proxy", "server"`: strings.Replace(mounted, "        - name: server\n", "        - {name: proxy, "+mount+"}\n        - name: server\n", 1),
-		`"--metrics-cert-path=/certs"`:     strings.Replace(mounted, mount, mount+"\n          args: [--metrics-cert-path=/certs]", 1),
-		`"password"`:                       mounted + secretManifest("shop-webhook-tls", "stringData: {tls.crt: a, password: b}"),
+	mounted := sample(t, "chart", defaultCertDir, "/certs")
+	const flags = "-n shop --secret shop-webhook-tls --mode "
+	for _, manifests := range []string{
+		strings.Replace(mounted, "        - name: server\n", "        - {name: proxy, "+mount+"}\n        - name: server\n", 1),
+		strings.Replace(mounted, chartSecret, "projected: {sources: [{secret: {name: shop-webhook-tls}}, {configMap: {name: more}}]}", 1),
 	} {
-		for _, mode := range []mode{guard, rotator} {
-			advice := planOf(t, manifests, "-n shop --mode "+string(mode)).advice()
-			require.NotContains(t, advice, "Remove the volume")
-			require.Regexp(t, `Keep the volume "tls".*`+reader, advice)
-			require.Equal(t, mode == rotator, strings.Contains(advice, "optional: true"))
-		}
+		advice := planOf(t, manifests, flags+"rotator").advice()
+		require.NotContains(t, advice, "Remove the volume")
+		require.Regexp(t, `Keep the volume "tls".*optional: true`, advice)
 	}
+	require.Regexp(t, "If anything else reads those files.*optional: true", planOf(t, mounted, flags+"rotator").Remove[0].Why)
+	require.NotContains(t, planOf(t, mounted, flags+"guard").advice(), "volume", "it does no harm, and the program may read it")
 }
 
 func TestOtherDataInTheSecretStays(t *testing.T) {
@@ -40,7 +39,7 @@ func TestOtherDataInTheSecretStays(t *testing.T) {
 	}
 	mixed := advice("{tls.crt: a, tls.key: b, password: c}")
 	require.Contains(t, mixed, `Remove the keys "tls.crt", "tls.key" of Secret "shop-webhook-tls"`)
-	require.Regexp(t, `also has "password".*--secret`, mixed)
+	require.Regexp(t, `also has "password". The rotator refuses .*--secret`, mixed)
 	require.NotRegexp(t, `Remove .*Secret`, advice("{password: c}"))
 }
 

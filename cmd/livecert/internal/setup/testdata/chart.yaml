@@ -38,6 +38,7 @@ spec:
       serviceAccountName: server
       containers:
         - name: server
+          volumeMounts: [{name: tls, mountPath: /tmp/k8s-webhook-server/serving-certs}]
           ports:
             - {name: https, containerPort: 8443}
       volumes:
@@ -61,6 +62,7 @@ metadata:
   name: shop
 webhooks:
   - name: orders.shop.example.com
+    rules: [{apiGroups: [shop.example.com], apiVersions: [v1], operations: [CREATE], resources: [orders]}]
     clientConfig:
       caBundle: Cg==
       service: {name: hooks, namespace: shop}

@@ -6,6 +6,7 @@ metadata:
   annotations:
     cert-manager.io/inject-ca-from: shop-system/shop-serving-cert
 spec:
+  versions: [{name: v1, served: true, storage: true}, {name: v2, served: true}]
   conversion:
     strategy: Webhook
     webhook:
@@ -94,6 +95,7 @@ metadata:
     cert-manager.io/inject-ca-from: shop-system/shop-serving-cert
 webhooks:
 - name: morder-v1.kb.io
+  rules: [{apiGroups: [shop.example.com], apiVersions: [v1], operations: [CREATE], resources: [orders]}]
   clientConfig:
     service: {name: shop-webhook-service, namespace: shop-system, path: /mutate}
 ---
@@ -105,5 +107,6 @@ metadata:
     cert-manager.io/inject-ca-from: shop-system/shop-serving-cert
 webhooks:
 - name: vorder-v1.kb.io
+  rules: [{apiGroups: [shop.example.com], apiVersions: [v1], operations: [CREATE], resources: [orders]}]
   clientConfig:
     service: {name: shop-webhook-service, namespace: shop-system, path: /validate}

@@ -105,7 +105,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		sample(t, "chart", "service: {name: hooks, namespace: shop}\n---", "{}: 1\n---"):        "document 6",
 		sample(t, "chart", "      service: {name: hooks, namespace: shop}\n", ""):               "neither a service nor a url",
 		sample(t, "scaffold", "strategy: Webhook", "strategy: webhook"):                         "strategy is not Webhook",
-		sample(t, "chart", "containerPort: 8443", "containerPort: many"):                        `StatefulSet "server": spec.template cannot be read`,
+		sample(t, "chart", "containerPort: 8443", "containerPort: many"):                        `StatefulSet "server": spec.template.spec cannot be read`,
 		sample(t, "chart", "selector: {app: shop}", "selector: {app: other}"):                   "no Deployment, StatefulSet or DaemonSet",
 		sample(t, "chart", "name: v1.stock.example.com", "generateName: v1.stock.example.com-"): "its name is missing",
 	} {
@@ -124,9 +124,9 @@ func TestWrongUsage(t *testing.T) {
 		"--mode guard -f - -o go":                  "unknown output format",
 		"--mode guard -f - --rbac json":            "--rbac must be",
 		"--mode guard -f - --rbac markers -o yaml": "does not go with",
-		"--mode guard -f - -n Shop":                "Kubernetes would refuse",
-		"--mode guard -f - --secret shop/tls":      "Kubernetes would refuse",
 	} {
 		run(t, "", strings.Fields(args)...).requireRefusal(t, want)
 	}
+	pipe(t, gate("", ""), "--mode guard -n Bank").requireRefusal(t, "Kubernetes would refuse")
+	pipe(t, gate("", ""), asGuard+" --secret bank/tls").requireRefusal(t, "Kubernetes would refuse")
 }
