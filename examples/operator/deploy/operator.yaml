@@ -19,6 +19,9 @@ metadata:
   namespace: example-operator
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0 # An old pod goes only when a new one is ready.
   selector:
     matchLabels:
       app.kubernetes.io/name: example-operator
@@ -35,7 +38,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: example.invalid/operator # Replace with your build of this program.
+          image: example.invalid/operator:dev # Built by ../Dockerfile.
           args:
             - --cert-source=rotator
             - --cert-secret=webhook-tls
@@ -53,14 +56,25 @@ spec:
               containerPort: 8443
             - name: probes
               containerPort: 8081
+          # A pod is told to stop before it has left its Service. Without this
+          # pause it refuses the calls that are still on their way to it.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 5
           readinessProbe:
             httpGet:
               path: /readyz
               port: probes
+            # The first probe usually comes before the certificate is trusted,
+            # and by default the next would come ten seconds later.
+            periodSeconds: 2
+            timeoutSeconds: 5
           livenessProbe:
             httpGet:
               path: /healthz
               port: probes
+            timeoutSeconds: 5
           resources:
             requests:
               cpu: 10m
