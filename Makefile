@@ -7,6 +7,10 @@ SHELL := bash
 TESTFLAGS ?=
 FUZZTIME ?= 1m
 SEEDS ?= 1000
+# The context of KUBECONFIG that test-e2e may use. It has no default.
+E2E_CONTEXT ?=
+# The command that gives an image archive to the cluster's nodes.
+export LOAD_IMAGE ?= kind load image-archive
 MODULES := $(patsubst %/go.mod,%,$(shell find bench examples -name go.mod))
 # This one takes minutes to compile, which only test-cert-manager does.
 CERT_MANAGER := bench/peers/certmanager/cmd
@@ -18,7 +22,7 @@ RACE := GOFLAGS="$$(go env GOFLAGS) -race"
 
 .PHONY: help
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: demo
 demo: ## Rotate a webhook server's files under load; needs no cluster
@@ -68,6 +72,16 @@ test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
 test-kubebuilder: ## Follow docs/kubebuilder.md on a project made by the real kubebuilder
 	for tool in kubebuilder controller-gen kustomize; do path="$$(hack/tool.sh $$tool)"; PATH="$${path%/*}:$$PATH"; done; \
 	LIVECERT_KUBEBUILDER=true hack/with-newest.sh hack/test.sh $(TESTFLAGS) ./test/kubebuilder
+
+# The scenarios mostly wait for the kubelet, so they all run at once.
+.PHONY: test-e2e
+test-e2e: ## Count failed admissions in real pods, on the cluster of E2E_CONTEXT
+	$(if $(E2E_CONTEXT),,$(error This installs fail-closed webhooks, so name the cluster: make test-e2e E2E_CONTEXT=kind-kind))
+	go test -race -vet=off -count=1 -timeout 30m -parallel 16 -v $(TESTFLAGS) ./test/e2e -context '$(E2E_CONTEXT)'
+
+.PHONY: load-example
+load-example: ## Build the image of examples/operator without Docker, and load it with LOAD_IMAGE
+	go run ./hack/loadexample
 
 .PHONY: build
 build: ## Compile everything as the tests need it

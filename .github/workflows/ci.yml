@@ -39,3 +39,20 @@ jobs:
       - if: contains(matrix.targets, 'check-alerts')
         run: sudo apt-get update
       - run: make ${{ matrix.targets }}
+
+  e2e:
+    name: make test-e2e
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "1.26"
+      - uses: helm/kind-action@v1
+        with:
+          cluster_name: kind
+      - run: make test-e2e E2E_CONTEXT=kind-kind
+      # The tests build their image without Docker, so only this tries the Dockerfile.
+      - run: docker build -f examples/operator/Dockerfile -t example.invalid/operator:dev .
+      - run: docker run --rm example.invalid/operator:dev --help

@@ -11,7 +11,6 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
@@ -76,19 +75,29 @@ func (s *Server) Admit(ctx context.Context, namespace string) error {
 	return s.AdmitWithWarning(ctx, namespace, AdmissionWarning)
 }
 
-// AdmitWithWarning creates an empty ConfigMap as a dry run, with no retry, and
-// returns nil only if that succeeded with the given warning.
+// AdmitWithWarning is like Admit, for a webhook that answers with the given warning.
 func (s *Server) AdmitWithWarning(ctx context.Context, namespace, warning string) error {
-	result := s.Clientset.CoreV1().RESTClient().Post().Namespace(namespace).Resource("configmaps").
-		Param("dryRun", metav1.DryRunAll).MaxRetries(0).
-		Body(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "admission-probe"}}).Do(ctx)
-	if err := result.Error(); err != nil {
+	warnings, err := s.AdmissionWarnings(ctx, namespace)
+	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(result.Warnings(), func(w utilnet.WarningHeader) bool { return w.Text == warning }) {
+	if !slices.Contains(warnings, warning) {
 		return ErrWebhookSkipped
 	}
 	return nil
+}
+
+// AdmissionWarnings creates an empty ConfigMap as a dry run, with no retry, and
+// returns the warnings of the webhooks that admitted it.
+func (s *Server) AdmissionWarnings(ctx context.Context, namespace string) ([]string, error) {
+	result := s.Clientset.CoreV1().RESTClient().Post().Namespace(namespace).Resource("configmaps").
+		Param("dryRun", metav1.DryRunAll).MaxRetries(0).
+		Body(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "admission-probe"}}).Do(ctx)
+	var warnings []string
+	for _, warning := range result.Warnings() {
+		warnings = append(warnings, warning.Text)
+	}
+	return warnings, result.Error()
 }
 
 // FreePort returns a loopback port that was free a moment ago, for servers that

@@ -129,6 +129,10 @@ func newProcess(path, certDir string) *envtest.APIServer {
 	return process
 }
 
+// Connect returns clients for an API server that runs elsewhere, and so cannot
+// be stopped or restarted.
+func Connect(cfg *rest.Config) (*Server, error) { return newServer(nil, cfg) }
+
 func newServer(process *envtest.APIServer, cfg *rest.Config) (*Server, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)); err != nil {
