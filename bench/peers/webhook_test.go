@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/bench/internal/rig"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 )
 
@@ -36,6 +36,7 @@ const (
 // A webhook is a fail-closed admission webhook with an empty Secret. One server
 // stands for its Service, and gives each handshake to the next replica.
 type webhook struct {
+	*fixture.Namespace
 	tb      testing.TB
 	cluster *testcluster.Cluster
 	secret  types.NamespacedName
@@ -51,35 +52,28 @@ type replica interface {
 
 func newWebhook(tb testing.TB) *webhook {
 	cluster := suite.Cluster(tb)
-	w := &webhook{tb: tb, cluster: cluster, secret: rig.NewSecretName(tb, cluster)}
+	w := &webhook{Namespace: fixture.New(tb, cluster, serviceName), tb: tb, cluster: cluster}
+	w.secret = types.NamespacedName{Namespace: w.Name, Name: "webhook-tls"}
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{GetCertificate: w.nextCertificate})
 	require.NoError(tb, err)
 	server := &http.Server{Handler: testcluster.AdmissionHandler(), ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)}
 	go func() { _ = server.Serve(listener) }()
 	tb.Cleanup(func() { _ = server.Close() })
 
-	ctx, namespace := tb.Context(), w.secret.Namespace
-	require.NoError(tb, cluster.LoopbackService(ctx, namespace, serviceName))
-	require.NoError(tb, cluster.Client.Create(ctx, testcluster.ValidatingWebhook(namespace, serviceName, listener.Addr().(*net.TCPAddr).Port, nil)))
-	require.NoError(tb, cluster.Client.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: w.secret.Name}}))
+	w.InstallAt(listener.Addr().(*net.TCPAddr).Port, nil)
+	w.Create(&corev1.Secret{ObjectMeta: w.Meta(w.secret.Name)})
 	return w
 }
 
-func (w *webhook) host() string { return serviceName + "." + w.secret.Namespace + ".svc" }
+func (w *webhook) host() string { return w.Host() }
 
 // configName is that of the ValidatingWebhookConfiguration.
 func (w *webhook) configName() string { return w.secret.Namespace }
 
-func (w *webhook) readSecret() *corev1.Secret {
-	var secret corev1.Secret
-	require.NoError(w.tb, w.cluster.Client.Get(w.tb.Context(), w.secret, &secret))
-	return &secret
-}
+func (w *webhook) readSecret() *corev1.Secret { return w.Secret(w.secret.Name) }
 
 func (w *webhook) readConfig() *admissionregistrationv1.ValidatingWebhookConfiguration {
-	var config admissionregistrationv1.ValidatingWebhookConfiguration
-	require.NoError(w.tb, w.cluster.Client.Get(w.tb.Context(), types.NamespacedName{Name: w.configName()}, &config))
-	return &config
+	return w.Webhooks()
 }
 
 // route makes replicas the Service's endpoints.
@@ -115,13 +109,12 @@ type load struct {
 
 // startLoad begins once the first admission has passed.
 func (w *webhook) startLoad() *load {
-	admit := func(ctx context.Context) error { return w.cluster.Admit(ctx, w.secret.Namespace) }
-	rig.Await(w.tb, admit)
+	rig.Await(w.tb, w.Admit)
 	l := &load{tb: w.tb}
 	l.stop = rig.Run(w.tb, func(ctx context.Context) error {
 		ticks := time.Tick(admissionInterval)
 		for ; ; <-ticks {
-			err := admit(ctx)
+			err := w.Admit(ctx)
 			if ctx.Err() != nil {
 				return nil //nolint:nilerr // Being stopped is no failure.
 			}

@@ -13,26 +13,19 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testing/fleet"
-	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
 // newFleet returns the pods behind the scene's Service. Only ready ones get calls.
-func (s *scene) newFleet() *fleet.Fleet {
-	pods, err := fleet.New()
-	require.NoError(s.t, err)
-	s.t.Cleanup(pods.Close)
-	require.NoError(s.t, s.Cluster.LoopbackService(s.t.Context(), s.Name, "webhook"))
-	return pods
-}
+func (s *scene) newFleet() *fleet.Fleet { return s.Pods() }
 
 // interceptTarget adds a ConfigMap to the targets, and has every write to it depend on pods.
 func (s *scene) interceptTarget(pods *fleet.Fleet) *corev1.ConfigMap {
 	trust := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: "trust"}}
 	require.NoError(s.t, s.Cluster.Client.Create(s.t.Context(), trust))
 	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
-		c.Webhooks = testcluster.ValidatingWebhook(s.Name, "webhook", pods.Port(), nil).Webhooks
+		c.Webhooks = s.NewWebhooks(pods.Port(), nil).Webhooks
 		c.Webhooks[0].Rules[0].Operations = []admissionv1.OperationType{admissionv1.OperationAll}
 	})
 	rig.AwaitError(s.t, "failed calling webhook", func() error { return s.Cluster.Admit(s.t.Context(), s.Name) })

@@ -24,7 +24,6 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/internal/testing/testcerts"
-	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
@@ -42,11 +41,7 @@ type deployment struct {
 func newDeployment(t *testing.T) *deployment {
 	d := &deployment{scene: injectScene(t)}
 	d.opts.Settle, d.opts.Overlap = 2*time.Second, 6*time.Second
-	var err error
-	d.pods, err = fleet.New()
-	require.NoError(t, err)
-	t.Cleanup(d.pods.Close)
-	require.NoError(t, d.Cluster.LoopbackService(t.Context(), d.Name, "webhook"))
+	d.pods = d.Pods()
 	return d
 }
 
@@ -57,13 +52,10 @@ func (d *deployment) join(certs provider.CertificateProvider) (leave func()) {
 	require.NoError(d.t, err)
 	if d.load == nil {
 		d.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
-			c.Webhooks = testcluster.ValidatingWebhook(d.Name, "webhook", d.pods.Port(), c.Webhooks[0].ClientConfig.CABundle).Webhooks
+			c.Webhooks = d.NewWebhooks(d.pods.Port(), c.Webhooks[0].ClientConfig.CABundle).Webhooks
 			c.Webhooks[0].Name = "webhook.livecert.test"
 		})
-		admit := func(ctx context.Context) error { return d.Cluster.Admit(ctx, d.Name) }
-		require.NoError(d.t, testcluster.Await(d.t.Context(), admit))
-		d.load = fleet.StartLoad(1, callPause, admit)
-		d.t.Cleanup(d.load.Stop)
+		d.load = d.StartLoad(1, callPause, d.Admit)
 	}
 	return server.Stop
 }

@@ -1,7 +1,6 @@
 package guard_test
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"slices"
@@ -12,8 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
@@ -21,16 +21,16 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
-	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
-// A scene is a namespace, a webhook configuration of the same name with an
-// empty bundle, and the options that its next replica gets.
+// A scene is the fixture with an idle webhook configuration, and the options
+// that its next replica gets.
 type scene struct {
-	rig.Namespace
+	*fixture.Namespace
 	t      *testing.T
 	config *rest.Config
 	opts   cabundle.GuardOptions
@@ -38,7 +38,7 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	t.Parallel()
-	s := &scene{Namespace: rig.NewNamespace(t, &suite), t: t}
+	s := &scene{Namespace: fixture.New(t, suite.Cluster(t), "webhook"), t: t}
 	s.config = s.Cluster.Config
 	// No test can wait this long, so none passes by waiting.
 	s.opts = cabundle.GuardOptions{Targets: []cabundle.Target{cabundle.ValidatingWebhook(s.Name)}, Settle: time.Hour}
@@ -46,22 +46,28 @@ func newScene(t *testing.T) *scene {
 	return s
 }
 
-func (s *scene) host() string { return "webhook." + s.Name + ".svc" }
+func (s *scene) host() string { return s.Host() }
+
+func (s *scene) rigged() rig.Namespace { return rig.Namespace{Name: s.Name, Cluster: s.Cluster} }
+
+func (s *scene) Gateway(t *testing.T, crd rig.GatewayCRD) (schema.GroupVersionResource, types.NamespacedName) {
+	return s.rigged().Gateway(t, crd)
+}
+
+func (s *scene) ApplyGateway(t *testing.T) error { return s.rigged().ApplyGateway(t) }
+
+func (s *scene) GatewayCRDName() string { return s.rigged().GatewayCRDName() }
 
 // newWebhooks returns a configuration that no request matches.
 func (s *scene) newWebhooks(name, service string) *admissionv1.ValidatingWebhookConfiguration {
-	config := testcluster.ValidatingWebhook(s.Name, service, 443, nil)
-	config.Name, config.Webhooks[0].Name, config.Webhooks[0].Rules = name, service+".livecert.test", nil
+	config := s.NewIdleWebhooks()
+	config.Name = name
+	config.Webhooks[0].Name = service + ".livecert.test"
+	config.Webhooks[0].ClientConfig.Service.Name = service
 	return config
 }
 
-func (s *scene) create(object client.Object) {
-	s.t.Helper()
-	require.NoError(s.t, s.Cluster.Client.Create(s.t.Context(), object))
-	s.t.Cleanup(func() {
-		require.NoError(s.t, client.IgnoreNotFound(s.Cluster.Client.Delete(context.Background(), object)))
-	})
-}
+func (s *scene) create(object client.Object) { s.Create(object) }
 
 func (s *scene) webhooks(name string) *admissionv1.ValidatingWebhookConfiguration {
 	s.t.Helper()
@@ -71,18 +77,10 @@ func (s *scene) webhooks(name string) *admissionv1.ValidatingWebhookConfiguratio
 }
 
 func (s *scene) edit(change func(*admissionv1.ValidatingWebhookConfiguration)) {
-	s.t.Helper()
-	require.NoError(s.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		config := s.webhooks(s.Name)
-		change(config)
-		return s.Cluster.Client.Update(s.t.Context(), config)
-	}))
+	s.EditWebhooks(change)
 }
 
-func (s *scene) setBundle(bundle []byte) {
-	s.t.Helper()
-	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) { c.Webhooks[0].ClientConfig.CABundle = bundle })
-}
+func (s *scene) setBundle(bundle []byte) { s.SetBundle(bundle) }
 
 func (s *scene) addEntry(service string) {
 	s.edit(func(c *admissionv1.ValidatingWebhookConfiguration) {
@@ -90,7 +88,7 @@ func (s *scene) addEntry(service string) {
 	})
 }
 
-func (s *scene) bundle() []byte { return s.webhooks(s.Name).Webhooks[0].ClientConfig.CABundle }
+func (s *scene) bundle() []byte { return s.Bundle() }
 
 // names returns the common names in a bundle, sorted and joined by spaces.
 func names(bundle []byte) string {

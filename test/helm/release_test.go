@@ -17,12 +17,12 @@ import (
 
 	"github.com/go-logr/logr/testr"
 	"github.com/stretchr/testify/require"
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -49,7 +49,7 @@ const (
 // A release is one installation, named after its namespace. With no kubelet to
 // run a Deployment, the test starts and stops its pods.
 type release struct {
-	rig.Namespace
+	*fixture.Namespace
 	t *testing.T
 	// version is the Helm to use next.
 	version string
@@ -71,11 +71,8 @@ func newRelease(t *testing.T, version string) *release {
 		t.Skip("make test-helm runs this")
 	}
 	t.Parallel()
-	pods, err := fleet.New()
-	require.NoError(t, err)
-	t.Cleanup(pods.Close)
-	r := &release{Namespace: rig.NewNamespace(t, &suite), t: t, version: version, home: t.TempDir(), pods: pods}
-	require.NoError(t, r.Cluster.LoopbackService(t.Context(), r.Name, "hook"))
+	r := &release{Namespace: fixture.New(t, suite.Cluster(t), "hook"), t: t, version: version, home: t.TempDir()}
+	r.pods = r.Pods()
 	return r
 }
 
@@ -125,11 +122,7 @@ func (r *release) startRotator() (certs provider.CertificateProvider, stop func(
 		Logger: testr.New(r.t),
 	})
 	require.NoError(r.t, err)
-	stop = rig.Start(r.t, certs.Start)
-	_, err = r.pods.Add(certs, nil)
-	require.NoError(r.t, err)
-	rig.Await(r.t, func() error { return certs.Ready(nil) })
-	return certs, stop
+	return certs, r.StartPod(certs)
 }
 
 // installed leaves a release that the rotator has filled in. The rotator is
@@ -141,16 +134,11 @@ func (r *release) installed(flags ...string) {
 	stop()
 }
 
-func (r *release) admit(ctx context.Context) error { return r.Cluster.Admit(ctx, r.Name) }
+func (r *release) admit(ctx context.Context) error { return r.Admit(ctx) }
 
 func (r *release) crdName() string { return "orders." + r.Name + ".test" }
 
-func (r *release) secret() *corev1.Secret {
-	r.t.Helper()
-	var secret corev1.Secret
-	require.NoError(r.t, r.Cluster.Client.Get(r.t.Context(), types.NamespacedName{Namespace: r.Name, Name: "webhook-tls"}, &secret))
-	return &secret
-}
+func (r *release) secret() *corev1.Secret { return r.Secret("webhook-tls") }
 
 func (r *release) crd() *apiextensionsv1.CustomResourceDefinition {
 	r.t.Helper()
@@ -162,7 +150,5 @@ func (r *release) crd() *apiextensionsv1.CustomResourceDefinition {
 // bundles returns the webhook's and the CRD's.
 func (r *release) bundles() [2]string {
 	r.t.Helper()
-	var hooks admissionregistrationv1.ValidatingWebhookConfiguration
-	require.NoError(r.t, r.Cluster.Client.Get(r.t.Context(), types.NamespacedName{Name: r.Name}, &hooks))
-	return [2]string{string(hooks.Webhooks[0].ClientConfig.CABundle), string(r.crd().Spec.Conversion.Webhook.ClientConfig.CABundle)}
+	return [2]string{string(r.Bundle()), string(r.crd().Spec.Conversion.Webhook.ClientConfig.CABundle)}
 }

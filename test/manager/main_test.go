@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/livecert/livecert"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -74,8 +75,7 @@ func host(ns rig.Namespace) string { return "hook." + ns.Name + ".svc" }
 // route sends the namespace's admissions to r, and waits for one to pass.
 func route(t *testing.T, ns rig.Namespace, r *replica, ca *testcerts.Cert) {
 	t.Helper()
-	require.NoError(t, ns.Cluster.LoopbackService(t.Context(), ns.Name, "hook"))
-	require.NoError(t, ns.Cluster.Client.Create(t.Context(), testcluster.ValidatingWebhook(ns.Name, "hook", r.webhookPort, ca.CertPEM())))
+	fixture.Existing(t, ns.Cluster, ns.Name, "hook").InstallAt(r.webhookPort, ca.CertPEM())
 	rig.Await(t, admit(t, ns))
 }
 

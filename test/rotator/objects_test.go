@@ -21,14 +21,9 @@ import (
 
 const webhookResource = "validatingwebhookconfigurations"
 
-func (s *scene) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: s.ns, Name: name}
-}
+func (s *scene) meta(name string) metav1.ObjectMeta { return s.Meta(name) }
 
-func (s *scene) create(object client.Object) {
-	s.t.Helper()
-	require.NoError(s.t, s.cluster.Client.Create(s.t.Context(), object))
-}
+func (s *scene) create(object client.Object) { s.Create(object) }
 
 func (s *scene) delete(object client.Object) {
 	s.t.Helper()
@@ -89,20 +84,10 @@ func (s *scene) signer() *x509.Certificate {
 	return cas[0]
 }
 
-func (s *scene) webhooks() *admissionv1.ValidatingWebhookConfiguration {
-	s.t.Helper()
-	config := &admissionv1.ValidatingWebhookConfiguration{}
-	require.NoError(s.t, s.cluster.Client.Get(s.t.Context(), types.NamespacedName{Name: s.ns}, config))
-	return config
-}
+func (s *scene) webhooks() *admissionv1.ValidatingWebhookConfiguration { return s.Webhooks() }
 
 func (s *scene) editWebhooks(edit func(*admissionv1.ValidatingWebhookConfiguration)) {
-	s.t.Helper()
-	awaitNoError(s.t, func(ctx context.Context) error {
-		config := s.webhooks()
-		edit(config)
-		return s.cluster.Client.Update(ctx, config)
-	})
+	s.EditWebhooks(edit)
 }
 
 // mark changes the webhook configuration in a way that calls for no write.
@@ -112,16 +97,10 @@ func (s *scene) mark() {
 	require.NoError(s.t, s.cluster.Client.Patch(s.t.Context(), s.webhooks(), client.RawPatch(types.MergePatchType, patch)))
 }
 
-func (s *scene) setBundle(bundle []byte) {
-	s.t.Helper()
-	s.editWebhooks(func(c *admissionv1.ValidatingWebhookConfiguration) { c.Webhooks[0].ClientConfig.CABundle = bundle })
-}
+func (s *scene) setBundle(bundle []byte) { s.SetBundle(bundle) }
 
 // bundle is that of the first webhook entry.
-func (s *scene) bundle() []*x509.Certificate {
-	s.t.Helper()
-	return parse(s.webhooks().Webhooks[0].ClientConfig.CABundle)
-}
+func (s *scene) bundle() []*x509.Certificate { return parse(s.Bundle()) }
 
 // entryFor copies the first webhook entry, to call another Service.
 func entryFor(config *admissionv1.ValidatingWebhookConfiguration, name, service string) admissionv1.ValidatingWebhook {

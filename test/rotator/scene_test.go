@@ -21,6 +21,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -32,9 +33,9 @@ const (
 	serviceName = "hook"
 )
 
-// A scene is one installation: a namespace, a Service, a fail-closed webhook
-// configuration of the namespace's name, and any number of replicas.
+// A scene is the fixture with its webhook installed, and any number of rotators as its replicas.
 type scene struct {
+	*fixture.Namespace
 	t       *testing.T
 	cluster *testcluster.Cluster
 	ns      string
@@ -77,16 +78,9 @@ func newScene(t *testing.T, edits ...func(*rotator.Options)) *scene {
 
 func newSceneOn(t *testing.T, cluster *testcluster.Cluster, edits ...func(*rotator.Options)) *scene {
 	t.Helper()
-	s := &scene{t: t, cluster: cluster, loads: map[string]*fleet.Load{}}
-	var err error
-	s.ns, err = s.cluster.Namespace(t.Context())
-	require.NoError(t, err)
-	s.fleet, err = fleet.New()
-	require.NoError(t, err)
-	t.Cleanup(s.fleet.Close)
-	require.NoError(t, s.cluster.LoopbackService(t.Context(), s.ns, serviceName))
-	s.create(testcluster.ValidatingWebhook(s.ns, serviceName, s.fleet.Port(), nil))
-
+	s := &scene{Namespace: fixture.New(t, cluster, serviceName), t: t, cluster: cluster, loads: map[string]*fleet.Load{}}
+	s.ns = s.Name
+	s.fleet = s.Install()
 	s.config = s.cluster.Config
 	s.options = rotator.Options{
 		Secret:  types.NamespacedName{Namespace: s.ns, Name: secretName},
@@ -101,7 +95,7 @@ func newSceneOn(t *testing.T, cluster *testcluster.Cluster, edits ...func(*rotat
 	return s
 }
 
-func (s *scene) host() string { return serviceName + "." + s.ns + ".svc" }
+func (s *scene) host() string { return s.Host() }
 
 // start adds a replica, and does not wait for it to be ready.
 func (s *scene) start() *replica {
@@ -169,7 +163,7 @@ func (s *scene) startReady(n int) *replica {
 
 func (s *scene) awaitReady(p provider.CertificateProvider) {
 	s.t.Helper()
-	awaitNoError(s.t, func(context.Context) error { return p.Ready(nil) })
+	fixture.AwaitReady(s.t, p)
 }
 
 func (r *replica) stop() {
@@ -311,7 +305,7 @@ func (s *scene) awaitRetries(r *replica, resource string) {
 // admit starts a load of admissions.
 func (s *scene) admit() {
 	s.t.Helper()
-	s.call("admissions", 1, func(ctx context.Context) error { return s.cluster.Admit(ctx, s.ns) })
+	s.call("admissions", 1, s.Admit)
 	s.awaitCalls()
 }
 
@@ -319,9 +313,7 @@ func (s *scene) admit() {
 // the installation.
 func (s *scene) call(name string, callers int, call func(context.Context) error) {
 	s.t.Helper()
-	awaitNoError(s.t, call)
-	s.loads[name] = fleet.StartLoad(callers, 50*time.Millisecond, call)
-	s.t.Cleanup(s.loads[name].Stop)
+	s.loads[name] = s.StartLoad(callers, 50*time.Millisecond, call)
 }
 
 // awaitCalls waits until every load has had a few turns at each replica.

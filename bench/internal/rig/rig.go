@@ -6,16 +6,15 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -33,28 +32,19 @@ func Silent() logr.Logger { return logr.FromSlogHandler(slog.DiscardHandler) }
 
 // Run calls start in the background until tb ends or stop is called.
 func Run(tb testing.TB, start func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), Silent()))
-	done := make(chan error, 1)
-	go func() { done <- start(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		assert.NoError(tb, <-done)
-	})
-	tb.Cleanup(stop)
-	return stop
+	return fixture.Run(tb, fixture.Quietly(start))
 }
 
 // Await waits until try returns nil.
 func Await(tb testing.TB, try func(context.Context) error) {
 	tb.Helper()
-	require.NoError(tb, testcluster.Await(tb.Context(), try))
+	fixture.Await(tb, try)
 }
 
 // Serve runs p until tb ends, and waits until it is ready.
 func Serve(tb testing.TB, p provider.CertificateProvider) {
 	tb.Helper()
-	Run(tb, p.Start)
-	Await(tb, func(context.Context) error { return p.Ready(nil) })
+	fixture.Serve(tb, p)
 }
 
 // NewVolume returns a kubelet volume that holds cert.

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +21,7 @@ import (
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -51,11 +51,12 @@ type operator struct {
 
 // A deployment has a fail-closed webhook of its own, with a handshake per admission.
 type deployment struct {
-	// config is named after the namespace whose ConfigMaps it admits.
-	config *admissionv1.ValidatingWebhookConfiguration
-	fleet  *fleet.Fleet
-	pods   []pod
-	load   *fleet.Load
+	// admitted is the namespace whose ConfigMaps it admits.
+	admitted *fixture.Namespace
+	config   *admissionv1.ValidatingWebhookConfiguration
+	fleet    *fleet.Fleet
+	pods     []pod
+	load     *fleet.Load
 }
 
 type pod struct {
@@ -73,17 +74,12 @@ func newOperator(t *testing.T, cluster *testcluster.Cluster) *operator {
 }
 
 func (o *operator) newDeployment() *deployment {
-	admitted, err := o.cluster.Namespace(o.t.Context())
-	require.NoError(o.t, err)
-	d := &deployment{}
-	d.fleet, err = fleet.New()
-	require.NoError(o.t, err)
-	o.t.Cleanup(d.fleet.Close)
-	d.config = testcluster.ValidatingWebhook(admitted, service, d.fleet.Port(), nil)
+	d := &deployment{admitted: fixture.New(o.t, o.cluster, service)}
+	d.fleet = d.admitted.Pods()
+	d.config = d.admitted.NewWebhooks(d.fleet.Port(), nil)
 	d.config.Webhooks[0].ClientConfig.Service.Namespace = o.namespace
 	d.config.Annotations = map[string]string{injectAnnotation: o.namespace + "/" + servingCert}
-	require.NoError(o.t, o.cluster.Client.Create(o.t.Context(), d.config))
-	o.t.Cleanup(func() { assert.NoError(o.t, o.cluster.Client.Delete(context.Background(), d.config)) })
+	d.admitted.Create(d.config)
 	return d
 }
 
@@ -106,20 +102,13 @@ func (o *operator) deploy() {
 		o.addPod(o.upstream, watcher)
 	}
 	for _, d := range o.deployments() {
-		admit := func(ctx context.Context) error { return o.cluster.Admit(ctx, d.config.Name) }
-		rig.Await(o.t, admit)
-		d.load = fleet.StartLoad(1, callPause, admit)
-		o.t.Cleanup(d.load.Stop)
+		d.load = d.admitted.StartLoad(1, callPause, d.admitted.Admit)
 	}
 }
 
 // addPod returns once the pod is ready.
 func (o *operator) addPod(d *deployment, certs provider.CertificateProvider) {
-	replica, err := d.fleet.Add(certs, nil)
-	require.NoError(o.t, err)
-	stop := rig.Run(o.t, certs.Start)
-	rig.Await(o.t, func(context.Context) error { return certs.Ready(nil) })
-	d.pods = append(d.pods, pod{certs, func() { replica.Stop(); stop() }})
+	d.pods = append(d.pods, pod{certs, d.admitted.StartPod(certs)})
 }
 
 // mount plays the kubelet, which brings each version of the Secret after a lag,

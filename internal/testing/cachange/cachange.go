@@ -5,7 +5,6 @@ package cachange
 import (
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -13,14 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/fleet"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
@@ -33,7 +29,6 @@ const (
 	MaxLate = 3 * time.Second
 
 	replicas  = 3
-	service   = "webhook"
 	callPause = 25 * time.Millisecond
 )
 
@@ -86,9 +81,9 @@ func (r Result) String() string {
 
 type run struct {
 	Setup
-	tb     testing.TB
-	secret *corev1.Secret
-	fleet  *fleet.Fleet
+	tb        testing.TB
+	namespace *fixture.Namespace
+	secret    *corev1.Secret
 
 	// mu guards the rest, and the Secret's data.
 	mu              sync.Mutex
@@ -116,7 +111,8 @@ func Run(tb testing.TB, setup Setup) Result {
 	var result Result
 	lateness := rand.New(rand.NewPCG(1, 1))
 	for i := 1; i <= Changes; i++ {
-		late, previous := time.Duration(lateness.Int64N(int64(MaxLate))), ca
+		late := time.Duration(lateness.Int64N(int64(MaxLate)))
+		previous := ca
 		if r.BeforeChange != nil {
 			r.BeforeChange(late)
 		}
@@ -135,15 +131,16 @@ func Run(tb testing.TB, setup Setup) Result {
 	for _, load := range loads {
 		load.Stop()
 		calls, failures := load.Tally()
-		result.Calls, result.Failures = result.Calls+calls, append(result.Failures, failures...)
+		result.Calls += calls
+		result.Failures = append(result.Failures, failures...)
 	}
 
 	handshakes := 0
-	for _, count := range r.fleet.Handshakes() {
+	for _, count := range r.namespace.Pods().Handshakes() {
 		handshakes += count
 	}
 	require.GreaterOrEqual(tb, handshakes, result.Calls-len(result.Failures), "every call needs a handshake of its own")
-	require.Len(tb, r.fleet.Handshakes(), 1+Changes, "every CA must have been used")
+	require.Len(tb, r.namespace.Pods().Handshakes(), 1+Changes, "every CA must have been used")
 	for _, call := range r.failed {
 		if !slices.ContainsFunc(r.exposed, func(p period) bool { return call.from.Before(p.to) && call.to.After(p.from) }) {
 			result.Stray++
@@ -155,31 +152,20 @@ func Run(tb testing.TB, setup Setup) Result {
 }
 
 func install(tb testing.TB, setup Setup) *run {
-	r, ctx := &run{Setup: setup, tb: tb}, tb.Context()
-	ns, err := r.Cluster.Namespace(ctx)
-	require.NoError(tb, err)
-	r.fleet, err = fleet.New()
-	require.NoError(tb, err)
-	tb.Cleanup(r.fleet.Close)
-	require.NoError(tb, r.Cluster.LoopbackService(ctx, ns, service))
-
-	r.secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-		Namespace: ns, Name: "webhook-tls", Annotations: map[string]string{"cert-manager.io/allow-direct-injection": "true"},
-	}}
-	require.NoError(tb, r.Cluster.Client.Create(ctx, r.secret.DeepCopy()))
-	config := testcluster.ValidatingWebhook(ns, service, r.fleet.Port(), nil)
-	config.Annotations = map[string]string{"cert-manager.io/inject-ca-from-secret": ns + "/" + r.secret.Name}
-	require.NoError(tb, r.Cluster.Client.Create(ctx, config))
-	tb.Cleanup(func() { assert.NoError(tb, r.Cluster.Client.Delete(context.Background(), config)) })
-	return r
+	namespace := fixture.New(tb, setup.Cluster, "webhook")
+	secret := &corev1.Secret{ObjectMeta: namespace.Meta("webhook-tls")}
+	secret.Annotations = map[string]string{"cert-manager.io/allow-direct-injection": "true"}
+	namespace.Create(secret.DeepCopy())
+	config := namespace.NewWebhooks(namespace.Pods().Port(), nil)
+	config.Annotations = map[string]string{"cert-manager.io/inject-ca-from-secret": namespace.Name + "/" + secret.Name}
+	namespace.Create(config)
+	return &run{Setup: setup, tb: tb, namespace: namespace, secret: secret}
 }
-
-func (r *run) host() string { return service + "." + r.secret.Namespace + ".svc" }
 
 // issue puts a certificate from a new CA in the Secret, and on its way to the volumes.
 func (r *run) issue(generation int) *testcerts.Cert {
 	ca := testcerts.NewCA(fmt.Sprint("CA ", generation))
-	files := testfs.PairFiles(ca.Leaf(r.host()))
+	files := testfs.PairFiles(ca.Leaf(r.namespace.Host()))
 	files[testfs.CAName] = ca.CertPEM()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -200,9 +186,7 @@ func (r *run) inject(cas ...*testcerts.Cert) {
 		cas = cas[:1]
 	case Adds:
 	}
-	config := testcluster.ValidatingWebhook(r.secret.Namespace, service, r.fleet.Port(), nil)
-	patch := fmt.Appendf(nil, `[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":%q}]`, base64.StdEncoding.EncodeToString(testcerts.Bundle(cas...)))
-	require.NoError(r.tb, r.Cluster.Client.Patch(r.tb.Context(), config, client.RawPatch(types.JSONPatchType, patch)))
+	r.namespace.SetBundle(testcerts.Bundle(cas...))
 }
 
 func (r *run) startLoad(server *testcluster.Server) *fleet.Load {
@@ -222,7 +206,7 @@ func (r *run) startLoad(server *testcluster.Server) *fleet.Load {
 }
 
 func (r *run) awaitAdmission(server *testcluster.Server) {
-	require.NoError(r.tb, testcluster.Await(r.tb.Context(), func(ctx context.Context) error { return server.Admit(ctx, r.secret.Namespace) }))
+	fixture.Await(r.tb, func(ctx context.Context) error { return server.Admit(ctx, r.secret.Namespace) })
 }
 
 func (r *run) awaitServed(ca *testcerts.Cert) {
@@ -231,7 +215,7 @@ func (r *run) awaitServed(ca *testcerts.Cert) {
 		pause = time.Millisecond // There the time is a result.
 	}
 	isBehind := func(p *pod) bool {
-		cert, err := p.certs.GetCertificate(&tls.ClientHelloInfo{ServerName: r.host()})
+		cert, err := p.certs.GetCertificate(&tls.ClientHelloInfo{ServerName: r.namespace.Host()})
 		return err != nil || cert.Leaf.Issuer.CommonName != ca.X509.Subject.CommonName
 	}
 	require.Eventually(r.tb, func() bool {

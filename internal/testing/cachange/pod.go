@@ -2,16 +2,15 @@ package cachange
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/internal/testfs"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
@@ -74,33 +73,34 @@ func (r *run) startPod(ctx context.Context, lag time.Duration) error {
 	if err := r.schedule(p, volume); err != nil {
 		return err
 	}
-	replica, err := r.fleet.Add(p.certs, nil)
+	replica, err := r.namespace.Pods().Add(p.certs, nil)
 	if err != nil {
 		return err
 	}
-	running, cancel := context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), slog.New(slog.DiscardHandler)))
-	var parts sync.WaitGroup
-	parts.Go(func() { assert.NoError(r.tb, p.certs.Start(running)) })
-	parts.Go(func() {
-		for {
-			select {
-			case u := <-p.updates:
-				time.Sleep(time.Until(u.due))
-				if err := volume.Write(u.files); err != nil {
-					r.tb.Error(err)
-				}
-			case <-running.Done():
-				return
-			}
-		}
-	})
+	stopCerts := fixture.Run(r.tb, fixture.Quietly(p.certs.Start))
+	stopUpdates := fixture.Run(r.tb, func(ctx context.Context) error { return p.deliverUpdates(ctx, volume) })
 	p.stop = sync.OnceFunc(func() {
 		replica.Stop()
-		cancel()
-		parts.Wait()
+		stopCerts()
+		stopUpdates()
 	})
 	r.tb.Cleanup(p.stop)
 	return testcluster.Await(ctx, func(context.Context) error { return p.certs.Ready(nil) })
+}
+
+// deliverUpdates plays the kubelet, which writes each version of the Secret when it is due.
+func (p *pod) deliverUpdates(ctx context.Context, volume *testfs.Volume) error {
+	for {
+		select {
+		case u := <-p.updates:
+			time.Sleep(time.Until(u.due))
+			if err := volume.Write(u.files); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 // schedule gives a new pod the Secret as it is now, as the kubelet does.
@@ -110,10 +110,13 @@ func (r *run) schedule(p *pod, volume *testfs.Volume) (err error) {
 	if err := volume.Write(r.secret.Data); err != nil {
 		return err
 	}
-	if p.certs, err = r.Open(Pod{r.Cluster.Config, r.secret.Namespace, r.secret.Name, volume}); err == nil {
-		r.pods, r.started = append(r.pods, p), r.started+1
+	p.certs, err = r.Open(Pod{r.Cluster.Config, r.secret.Namespace, r.secret.Name, volume})
+	if err != nil {
+		return err
 	}
-	return err
+	r.pods = append(r.pods, p)
+	r.started++
+	return nil
 }
 
 // startChurn is a rolling update with no end: a new pod, then one less.
@@ -122,7 +125,8 @@ func (r *run) startChurn() (stop func()) {
 	var churning sync.WaitGroup
 	churning.Go(func() {
 		for i := 0; r.Churn && ctx.Err() == nil; i++ {
-			if err := r.startPod(ctx, r.MountLags[i%replicas]); ctx.Err() != nil || !assert.NoError(r.tb, err) {
+			err := r.startPod(ctx, r.MountLags[i%replicas])
+			if ctx.Err() != nil || !assert.NoError(r.tb, err) {
 				return
 			}
 			r.mu.Lock()

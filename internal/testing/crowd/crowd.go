@@ -3,7 +3,6 @@
 package crowd
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 )
@@ -44,9 +44,9 @@ func Host(namespace string) string { return service + "." + namespace + ".svc" }
 
 // Webhooks creates n webhook configurations that no request matches.
 func Webhooks(tb testing.TB, cluster *testcluster.Cluster, n int) *Crowd {
-	return create(tb, cluster, n, cabundle.ValidatingWebhook(""), "/webhooks/0/clientConfig/caBundle", func(namespace string, i int) client.Object {
-		config := testcluster.ValidatingWebhook(namespace, service, 443, nil)
-		config.Name, config.Webhooks[0].Rules = fmt.Sprint(namespace, "-", i), nil
+	return create(tb, cluster, n, cabundle.ValidatingWebhook(""), "/webhooks/0/clientConfig/caBundle", func(namespace *fixture.Namespace, i int) client.Object {
+		config := namespace.NewIdleWebhooks()
+		config.Name = fmt.Sprint(namespace.Name, "-", i)
 		return config
 	})
 }
@@ -59,8 +59,9 @@ func CRDs(tb testing.TB, cluster *testcluster.Cluster, n, schemaBytes int) *Crow
 		fields[fmt.Sprintf("field%05d", i)] = apiextensionsv1.JSONSchemaProps{Type: "string", Description: strings.Repeat("Some words. ", 7)[:78]}
 	}
 	schema := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: fields}}
-	return create(tb, cluster, n, cabundle.CRDConversion(""), "/spec/conversion/webhook/clientConfig/caBundle", func(namespace string, i int) client.Object {
-		plural, group := fmt.Sprintf("thing%ds", i), namespace+".livecert.test"
+	return create(tb, cluster, n, cabundle.CRDConversion(""), "/spec/conversion/webhook/clientConfig/caBundle", func(namespace *fixture.Namespace, i int) client.Object {
+		plural := fmt.Sprintf("thing%ds", i)
+		group := namespace.Name + ".livecert.test"
 		return &apiextensionsv1.CustomResourceDefinition{
 			ObjectMeta: metav1.ObjectMeta{Name: plural + "." + group},
 			Spec: apiextensionsv1.CustomResourceDefinitionSpec{
@@ -70,26 +71,20 @@ func CRDs(tb testing.TB, cluster *testcluster.Cluster, n, schemaBytes int) *Crow
 				Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Storage: true, Schema: schema}},
 				Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
 					ConversionReviewVersions: []string{"v1"},
-					ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: namespace, Name: service}},
+					ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: namespace.Name, Name: service}},
 				}},
 			},
 		}
 	})
 }
 
-func create(tb testing.TB, cluster *testcluster.Cluster, n int, kind cabundle.Target, pointer string, object func(namespace string, i int) client.Object) *Crowd {
-	namespace, err := cluster.Namespace(tb.Context())
-	require.NoError(tb, err)
-	c := &Crowd{Namespace: namespace, Target: kind.Matching(Selector(namespace)), tb: tb, cluster: cluster, pointer: pointer}
-	tb.Cleanup(func() {
-		for _, o := range c.objects {
-			require.NoError(tb, cluster.Client.Delete(context.Background(), o))
-		}
-	})
+func create(tb testing.TB, cluster *testcluster.Cluster, n int, kind cabundle.Target, pointer string, object func(namespace *fixture.Namespace, i int) client.Object) *Crowd {
+	namespace := fixture.New(tb, cluster, service)
+	c := &Crowd{Namespace: namespace.Name, Target: kind.Matching(Selector(namespace.Name)), tb: tb, cluster: cluster, pointer: pointer}
 	for i := range n {
 		o := object(namespace, i)
-		o.SetLabels(map[string]string{"crowd": namespace})
-		require.NoError(tb, cluster.Client.Create(tb.Context(), o.DeepCopyObject().(client.Object)))
+		o.SetLabels(map[string]string{"crowd": namespace.Name})
+		namespace.Create(o.DeepCopyObject().(client.Object))
 		c.objects = append(c.objects, o)
 	}
 	return c

@@ -20,6 +20,7 @@ import (
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
 	"github.com/livecert/livecert/internal/testing/conformance"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
@@ -103,13 +104,7 @@ func (c *Crowd) Run(issuer Issuer, replicas int) (install, change Cost) {
 		for range replicas {
 			p, err := issuer.Open(wire.Tap(c.cluster.Config), &reports)
 			require.NoError(c.tb, err)
-			ctx, cancel := context.WithCancel(context.Background())
-			done := make(chan error, 1)
-			go func() { done <- p.Start(ctx) }()
-			c.tb.Cleanup(func() {
-				cancel()
-				require.NoError(c.tb, <-done)
-			})
+			fixture.Run(c.tb, p.Start)
 			running = append(running, p)
 		}
 	})

@@ -1,5 +1,6 @@
-// Package rig has the steps that the real-API-server tests share. Each fails
-// the test if it cannot be done, and cleans up after it.
+// Package rig has the steps that the real-API-server tests share, beside the
+// webhook and replicas that package fixture sets up. Each fails the test if it
+// cannot be done, and cleans up after it.
 package rig
 
 import (
@@ -12,7 +13,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -23,12 +23,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/provider"
 )
 
-// A Namespace belongs to one test.
+// A Namespace is where one test keeps its Secrets and custom resources.
 type Namespace struct {
 	Name    string
 	Cluster *testcluster.Cluster
@@ -101,26 +102,13 @@ func Proxy(t *testing.T, cfg *rest.Config) *testcluster.Proxy {
 // Start runs start until the test ends or stop is called. It must return nil.
 func Start(t *testing.T, start func(context.Context) error) (stop func()) {
 	t.Helper()
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error, 1)
-	go func() { done <- start(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		select {
-		case err := <-done:
-			require.NoError(t, err)
-		case <-time.After(time.Minute):
-			t.Error("still running a minute after its context ended")
-		}
-	})
-	t.Cleanup(stop)
-	return stop
+	return fixture.Run(t, start)
 }
 
 // Await waits until try returns nil.
 func Await(t *testing.T, try func() error) {
 	t.Helper()
-	require.NoError(t, testcluster.Await(t.Context(), func(context.Context) error { return try() }))
+	fixture.Await(t, func(context.Context) error { return try() })
 }
 
 // AwaitTrue waits until holds does.
