@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"slices"
 	"testing"
 	"time"
@@ -28,9 +26,6 @@ func TestBadCRLIsAnErrorAndUnrevokesNobody(t *testing.T) {
 	ca, partner := testcerts.NewCA("root"), testcerts.NewCA("partner")
 	listed, unlisted := ca.Leaf("listed"), ca.Leaf("unlisted")
 	older, good, next := ca.Revoke().PEM(), ca.Revoke(listed).PEM(), ca.Revoke()
-	delta := ca.RevokeWith(func(crl *x509.RevocationList) {
-		crl.ExtraExtensions = []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 27}, Critical: true, Value: []byte{2, 1, 1}}}
-	})
 	for name, c := range map[string]struct {
 		crl    []byte
 		says   string
@@ -38,7 +33,7 @@ func TestBadCRLIsAnErrorAndUnrevokesNobody(t *testing.T) {
 	}{
 		"damaged":          {bytes.Replace(next.PEM(), []byte("M"), []byte("*"), 1), "is a CRL that is damaged", provider.ReasonInvalidCRL},
 		"badly signed":     {next.Tampered().PEM(), "signature does not verify", provider.ReasonInvalidCRL},
-		"a delta":          {delta.PEM(), "delta CRL", provider.ReasonInvalidCRL},
+		"a delta":          {ca.RevokeInDelta().PEM(), "only a delta CRL", provider.ReasonDroppedCRLKept},
 		"older":            {older, "an older one took its place", provider.ReasonDroppedCRLKept},
 		"another CA's":     {testcerts.NewCA("stranger").Revoke(unlisted).PEM(), "no CA of the bundle signed", provider.ReasonDroppedCRLKept},
 		"past all knowing": {append(bytes.Repeat([]byte("MIIB"), 16), '\n'), "may be its successor", provider.ReasonDroppedCRLKept},

@@ -52,12 +52,12 @@ func TestCADirectoryAsPeopleKeepIt(t *testing.T) {
 	assert.Contains(t, s.Warnings[0], "0b1b94ef.0")
 	assert.Contains(t, s.Warnings[1], "README")
 
-	// The clock stands still, so only events can bring these.
+	// The poll is off, so only events can bring these.
 	write(t, filepath.Join(dir, "new.crt"), caPEM("new"))
 	r.await("the new file", trusts("a", "b", "der", "linked", "new", "plain"))
 	r.settle()
 	renameOver(t, elsewhere, caPEM("moved"))
-	r.await("the link's new target", trusts("a", "b", "der", "moved", "new", "plain"))
+	r.stepUntil("the link's new target", trusts("a", "b", "der", "moved", "new", "plain"))
 
 	// Its hashed link stays behind.
 	r.awaitRead(func() { require.NoError(t, os.Remove(filepath.Join(dir, "plain"))) })

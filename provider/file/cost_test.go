@@ -65,7 +65,7 @@ func TestPartsOfOneVolumeAreReadTogether(t *testing.T) {
 	renew("old")
 	keyPath, keyPEM := filepath.Join(t.TempDir(), "key"), testcerts.NewCA("x").Issue(testcerts.Spec{Key: key}).KeyPEM()
 	write(t, keyPath, keyPEM)
-	r := running(t, file.Options{Pairs: []file.Pair{{Cert: volume.Path(testfs.CertName), Key: keyPath}}, CA: volume.Path(testfs.CAName)})
+	r := running(t, file.Options{Pairs: []file.Pair{{Cert: volume.Path(testfs.CertName), Key: keyPath}}, CA: volume.Path(testfs.CAName), WriteGrace: off})
 
 	// An event for the pair alone gets ahead of the swap's.
 	r.unseen(volume.Path("marker"), func() { renew("new") })

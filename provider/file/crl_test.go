@@ -63,10 +63,8 @@ func TestCRLInACADirectory(t *testing.T) {
 		require.ErrorContains(t, r.Reload(t.Context()), dir, name)
 		require.ErrorContains(t, verdictOn(t, r, listed), "is revoked", name)
 		require.NoError(t, verdictOn(t, r, ca.Leaf()), name)
-		if damaged != nil {
-			_, err := file.New(file.Options{CA: dir, Logger: silent()})
-			require.ErrorContains(t, err, "its CAs are not trusted yet", name)
-		}
+		_, err := file.New(file.Options{CA: dir, Logger: silent()})
+		require.ErrorContains(t, err, "its CAs are not trusted yet", name)
 	}
 	write(t, path, crl.Raw)
 	require.NoError(t, r.Reload(t.Context()))

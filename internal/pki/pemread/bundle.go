@@ -13,26 +13,18 @@ import (
 // and does not affect the rest: see [ErrDamaged] and [ErrCRL]. It is an error
 // if the input stops inside a block, or if no certificate is left.
 func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
-	blocks, err := in.bundleBlocks()
+	blocks, err := in.blocks(MaxBundleSize, maxBundleBlocks)
 	if err != nil {
 		return nil, nil, err
+	}
+	if last := blocks[len(blocks)-1]; last.cut {
+		return nil, nil, in.unusable(last)
 	}
 	cas, noted := anchors(blocks)
 	if skipped = in.warnings(noted); len(cas) == 0 {
 		return nil, skipped, in.noAnchor(blocks, skipped)
 	}
 	return cas, skipped, nil
-}
-
-func (in Input) bundleBlocks() ([]block, error) {
-	blocks, err := in.blocks(MaxBundleSize, maxBundleBlocks)
-	if err != nil {
-		return nil, err
-	}
-	if last := blocks[len(blocks)-1]; last.cut {
-		return nil, in.unusable(last)
-	}
-	return blocks, nil
 }
 
 // noAnchor explains why blocks gave no certificate.

@@ -1,11 +1,9 @@
 package pemread_test
 
 import (
-	"crypto/x509/pkix"
-	"encoding/asn1"
+	"bytes"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -39,7 +37,7 @@ func TestCRLsAsPeopleSaveThem(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			got, err := readTrust(test.data)
 			require.NoError(t, err)
-			require.NoError(t, got.BadCRL)
+			require.Empty(t, got.BadCRLs)
 			require.Empty(t, got.Skipped)
 			require.Len(t, got.CAs, test.cas)
 			require.Len(t, got.CRLs, 1)
@@ -52,45 +50,58 @@ func TestUnreadableCRLIsNeverPassedOver(t *testing.T) {
 	ca, other := testcerts.NewCA("root"), testcerts.NewCA("other")
 	crl := ca.Revoke(ca.Leaf())
 	text := string(crl.PEM())
-	version1, err := asn1.Marshal(pkix.CertificateList{ //nolint:staticcheck // Nothing else writes this version.
-		SignatureAlgorithm: pkix.AlgorithmIdentifier{Algorithm: asn1.ObjectIdentifier{1, 3, 101, 112}},
-		TBSCertList: pkix.TBSCertificateList{ //nolint:staticcheck // As above.
-			Signature: pkix.AlgorithmIdentifier{Algorithm: asn1.ObjectIdentifier{1, 3, 101, 112}},
-			Issuer:    ca.X509.Subject.ToRDNSequence(), ThisUpdate: time.Now().UTC(),
-		},
-	})
-	require.NoError(t, err)
-	for name, test := range map[string]struct{ block, want string }{
-		"bad base64":      {strings.Replace(text, "M", "*", 1), "base64"},
-		"bad DER":         {armor("X509 CRL", crl.Raw[:100]), "is damaged"},
-		"cut":             {text[:100] + "\n", "truncated"},
-		"bad BEGIN label": {strings.Replace(text, "X509 CRL", "X509 CXL", 1), "do not match"},
-		"bad END label":   {strings.Replace(text, "END X509 CRL", "END X509 CXL", 1), "do not match"},
-		"no BEGIN":        {text[25:], "BEGIN line"},
-		"no start":        {text[100:], "BEGIN line"},
-		"text before it":  {"x " + text, "text before it"},
-		"version 1":       {armor("X509 CRL", version1), "crlnumber"},
+	for name, test := range map[string]struct {
+		block, want string
+		namesIssuer bool
+	}{
+		"bad base64":      {strings.Replace(text, "M", "*", 1), "base64", false},
+		"later base64":    {text[:200] + "*" + text[200:], "base64", true},
+		"bad DER":         {armor("X509 CRL", crl.Raw[:100]), "is damaged", true},
+		"cut":             {text[:200] + "\n", "truncated", true},
+		"cut in the name": {text[:60] + "\n", "truncated", false},
+		"bad BEGIN label": {strings.Replace(text, "X509 CRL", "X509 CXL", 1), "do not match", true},
+		"bad END label":   {strings.Replace(text, "END X509 CRL", "END X509 CXL", 1), "do not match", true},
+		"no BEGIN":        {text[25:], "BEGIN line", false},
+		"no start":        {text[100:], "BEGIN line", false},
+		"text before it":  {"x " + text, "text before it", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := readTrust(pemOf(ca) + test.block + pemOf(other) + string(other.Revoke().PEM()))
 			require.NoError(t, err)
-			require.Error(t, got.BadCRL)
-			require.Regexp(t, "^ca.crt: block 2 .*is a CRL that .*"+test.want, got.BadCRL.Error())
+			require.Len(t, got.BadCRLs, 1)
+			require.Equal(t, test.namesIssuer, bytes.Equal(got.BadCRLs[0].RawIssuer, crl.RawIssuer))
+			require.Regexp(t, "^ca.crt: block 2 .*is a CRL that .*"+test.want, got.BadCRLs[0].Err.Error())
 			require.Empty(t, got.Skipped)
 			require.Len(t, got.CAs, 2)
 			require.Len(t, got.CRLs, 1)
 		})
 	}
 
-	got, err := readTrust(string(version1))
+	got, err := readTrust(string(crl.Raw[:100]))
 	require.NoError(t, err)
-	require.ErrorContains(t, got.BadCRL, "version 1")
-	for _, cut := range []string{pemOf(ca) + text[:100], string(crl.Raw[:100])} {
-		_, err := readTrust(cut)
-		require.ErrorContains(t, err, "truncated")
-	}
+	require.ErrorContains(t, got.BadCRLs[0].Err, "truncated")
+	require.Equal(t, crl.RawIssuer, got.BadCRLs[0].RawIssuer)
+
+	got, err = readTrust(pemOf(ca) + text + text[:100])
+	require.ErrorContains(t, err, "truncated")
+	require.Empty(t, got.CAs)
+	require.Len(t, got.CRLs, 1, "the CRL before the cut")
+
 	_, err = readTrust(keyOf(ca))
 	require.ErrorContains(t, err, "is a private key")
+}
+
+func TestCRLOfVersion1(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	listed := ca.Leaf()
+	der := ca.RevokeInVersion1(listed).Raw
+	for _, data := range []string{string(der), armor("X509 CRL", der)} {
+		got, err := readTrust(data)
+		require.NoError(t, err)
+		require.Equal(t, der, got.CRLs[0].Raw)
+		require.NoError(t, got.CRLs[0].CheckSignatureFrom(ca.X509))
+		require.Equal(t, listed.X509.SerialNumber, got.CRLs[0].RevokedCertificateEntries[0].SerialNumber)
+	}
 }
 
 func TestCRLOf100000SerialsFitsTheLimits(t *testing.T) {

@@ -22,6 +22,11 @@ func derBlocks(data []byte) iter.Seq[block] {
 			if err != nil && (b.isCertificate() || b.isKey()) {
 				b.problem, b.damaged, b.cut = problemTruncated, true, true
 			}
+			if err != nil && b.label == labelCRL {
+				b.problem = problemTruncated
+				b.cut = true
+				b.der = bytes.Clone(data) // What is left of it may still name its issuer.
+			}
 			if !yield(b) || err != nil || b.label == labelKeystore {
 				return
 			}
@@ -53,7 +58,7 @@ func labelOf(data, value []byte) string {
 	if _, err := x509.ParsePKIXPublicKey(value); err == nil {
 		return "PUBLIC KEY"
 	}
-	if _, isCRL := crlVersion(value); isCRL {
+	if crlIssuer(data) != nil {
 		return labelCRL
 	}
 	return labelCertificate

@@ -70,6 +70,8 @@ const (
 	labelKeystore    = "JAVA KEYSTORE"
 )
 
+func (b block) isBinary() bool { return b.line == 0 }
+
 func (b block) isCertificate() bool { return b.label == labelCertificate }
 
 func (b block) isKey() bool {

@@ -10,127 +10,274 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// A Finding is something about a list that its owner should know.
-type Finding struct {
+// A Bundle is some CAs of a source, with the CRLs that came with them.
+type Bundle struct {
+	Name       string
+	CAs        []*x509.Certificate
+	Lists      []*List
+	Unreadable []Unreadable
+}
+
+// owns reports whether l is a CRL of one of b's CAs, or came from one of its damaged files.
+func (b Bundle) owns(l *List) bool {
+	return slices.ContainsFunc(b.CAs, l.issuedBy) ||
+		slices.ContainsFunc(b.Unreadable, func(crl Unreadable) bool { return crl.Source == l.Source })
+}
+
+// An Unreadable is a CRL, or a file that is meant to hold some, that does not parse.
+type Unreadable struct {
+	// Source names the file or Secret key.
+	Source string
+	// RawIssuer is the DER of the name that it gives for its issuer, if any.
+	RawIssuer []byte
+}
+
+// A Report is something about the CRLs that their owner should know.
+type Report struct {
 	Kind Kind
-	// Source is that of the list.
+	// Source is that of the list, or for [Withheld] the name of the bundle.
 	Source string
 	Err    error
 }
 
-// A Kind says what a [Finding] means for its list.
+// A Kind says what a [Report] is about.
 type Kind int
 
 const (
-	// Refused is a list that is not in force.
-	Refused Kind = iota + 1
-	// Misplaced is a list that cannot do what it seems to be there for.
-	Misplaced
-	// Unchecked is a list whose signer only a peer can show. It is no fault.
+	// Invalid is a list that is damaged, or cannot do what it seems to be there for.
+	Invalid Kind = iota + 1
+	// Unchecked is a list that is in force, but perhaps not for all that it is meant for.
 	Unchecked
-	// Kept is a list that is no longer offered, but stays in force.
+	// Kept is a list that is in force from memory, or stands in for a damaged one.
+	// After a restart the same content would admit other peers.
 	Kept
+	// Withheld is a bundle with CAs that are not trusted, because of a damaged CRL.
+	Withheld
 )
 
-// Next returns the set that follows s, once a source holds cas and offers lists.
-// If the source has damage that may hide another list, say so with damaged.
+// Next returns the set that follows s once the source holds bundles.
 //
-// A list leaves when a later edition comes, or when it is cleanly removed.
-// Nothing else un-revokes anybody.
-func (s *Set) Next(cas []*x509.Certificate, offered []*List, damaged bool) (*Set, []Finding) {
-	var shown []*x509.Certificate
+// The result depends on s only where it has a [Kept] report. A list leaves when a
+// later version comes, or when it is cleanly removed. Nothing else un-revokes a peer.
+func (s *Set) Next(bundles []Bundle) (*Set, []Report) {
+	u := update{previous: s, keptBecause: map[*List]string{}, withheld: map[caID]error{}}
+	for _, b := range bundles {
+		u.cas = append(u.cas, b.CAs...)
+	}
+	u.cas = trust.Union(u.cas)
+	u.signers = slices.Clone(u.cas)
 	for _, l := range s.all() {
 		if signer := l.signer.Load(); signer != nil {
-			shown = append(shown, signer)
+			u.signers = append(u.signers, signer)
 		}
-	}
-	var lists []*List
-	var findings []Finding
-	unchecked := false
-	for _, l := range offered {
-		if slices.ContainsFunc(lists, l.equal) {
-			continue
-		}
-		// A list that was read anew keeps what peers have shown of its signer.
-		if i := slices.IndexFunc(s.all(), l.equal); i >= 0 && s.lists[i].Source == l.Source {
-			l = s.lists[i]
-		}
-		kind, problem := l.judge(cas, shown)
-		if kind != 0 {
-			findings = append(findings, l.finding(kind, problem))
-		}
-		if kind == Refused {
-			damaged = true
-			continue
-		}
-		lists, unchecked = append(lists, l), unchecked || kind != 0
 	}
 
-	accepted := slices.Clip(lists)
-	for _, old := range s.all() {
-		// A list that cannot be checked may be the wrong file, put in old's place.
-		supplanted := unchecked && slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return old.namesIssuer(ca) && old.signedBy(ca) })
-		if why := s.whyKeep(old, accepted, damaged, supplanted); why != "" {
-			lists, findings = append(lists, old), append(findings, old.finding(Kept, "stays in force, because "+why))
+	for _, b := range bundles {
+		u.addBundle(b)
+	}
+	u.reportLoneDeltas()
+	lists := slices.Concat(u.accepted, u.keepEarlierLists())
+	for _, d := range u.damage {
+		u.standInOrWithhold(d, lists)
+	}
+	for _, l := range lists {
+		if why := u.keptBecause[l]; why != "" {
+			u.report(Kept, l, "stays in force, because "+why)
 		}
 	}
-	return newSet(cas, lists), findings
+	return newSet(u.cas, lists, u.withheld), u.reports
 }
 
-// whyKeep is empty if old can go, or is among accepted anyway.
-func (s *Set) whyKeep(old *List, accepted []*List, damaged, supplanted bool) string {
-	if slices.ContainsFunc(accepted, old.equal) {
-		return ""
-	}
-	editions := slices.DeleteFunc(slices.Clone(accepted), func(l *List) bool { return !old.sameSeries(l) })
-	current := slices.DeleteFunc(slices.Clone(editions), old.newerThan)
-	switch {
-	case !old.exceeds(editions), slices.ContainsFunc(current, func(l *List) bool { return !s.holds(l) }):
-		return ""
-	case len(editions) > 0 && len(current) == 0:
-		return "an older one took its place; put it back, or have the CA issue a new one"
-	case damaged:
-		return "what cannot be used may be its successor; repair or remove that"
-	case supplanted && len(current) == 0:
-		return "it has gone while there is a CRL that no CA of the bundle signed; supply its successor, which may be empty, or add that signer"
-	}
-	return ""
+// An update is the work of one call to [Set.Next].
+type update struct {
+	previous *Set
+	cas      []*x509.Certificate
+	// signers are the CAs that a signature can be checked with: cas, and the
+	// intermediates that peers have sent and that signed a list of previous.
+	signers []*x509.Certificate
+
+	// accepted are the lists of the source that go into force.
+	accepted []*List
+	// hasUnknownSigner is set if none of cas has signed one of them.
+	hasUnknownSigner bool
+	damage           []damage
+	keptBecause      map[*List]string
+	withheld         map[caID]error
+	reports          []Report
 }
 
-// judge looks for the signer of l among cas, and then among the CAs that peers
-// have shown. Its Kind is zero if all is well.
-func (l *List) judge(cas, shown []*x509.Certificate) (kind Kind, problem string) {
-	named := func(cas []*x509.Certificate) []*x509.Certificate {
-		return slices.DeleteFunc(slices.Clone(cas), func(ca *x509.Certificate) bool { return !l.namesIssuer(ca) })
+// A damage is one CRL that is unreadable, or whose signature does not verify.
+type damage struct {
+	source string
+	bundle Bundle
+	// cas are those that it may be the CRL of.
+	cas []*x509.Certificate
+	// attributed is set if it names them. Otherwise they are all of its bundle.
+	attributed bool
+}
+
+func (u *update) addBundle(b Bundle) {
+	for _, l := range b.Lists {
+		u.addList(b, l)
 	}
-	namesakes, shown := named(cas), named(shown)
-	var err error
-	for _, ca := range namesakes {
-		if err = l.crl.CheckSignatureFrom(ca); err == nil {
-			l.signer.Store(ca)
-			return 0, ""
+	for _, crl := range b.Unreadable {
+		d := damage{source: crl.Source, bundle: b, cas: b.CAs}
+		named := filter(u.signers, func(ca *x509.Certificate) bool { return sameName(crl.RawIssuer, ca.RawSubject) })
+		if len(named) > 0 {
+			d.cas = named
+			d.attributed = true
+		}
+		u.damage = append(u.damage, d)
+	}
+}
+
+func (u *update) addList(b Bundle, l *List) {
+	if slices.ContainsFunc(u.accepted, l.equal) {
+		return
+	}
+	// If the list was only read again, the earlier copy may know its signer already.
+	for _, old := range u.previous.all() {
+		if old.Source == l.Source && old.equal(l) {
+			l = old
 		}
 	}
+	if named := u.falselyNamed(l); len(named) > 0 {
+		u.report(Invalid, l, l.whyUnverified(named[0]))
+		u.damage = append(u.damage, damage{source: l.Source, bundle: b, cas: named, attributed: true})
+		return
+	}
+	u.accepted = append(u.accepted, l)
+	if !slices.ContainsFunc(u.cas, l.issuedBy) {
+		u.hasUnknownSigner = true
+		u.reportUnknownSigner(l)
+	}
+	if l.foreignEntries > 0 {
+		u.report(Unchecked, l, "is an indirect CRL, and its entries for other CAs are not applied; supply the CRL that each of those signs itself")
+	}
+}
+
+// falselyNamed returns the CAs that l claims to be of, if none of them has signed it.
+// The key identifier alone is such a claim, since the damage may be in the name.
+func (u *update) falselyNamed(l *List) []*x509.Certificate {
+	named := filter(u.signers, func(ca *x509.Certificate) bool {
+		return l.hasKeyID(ca) || (l.hasIssuerName(ca) && !l.hasOtherKeyID(ca))
+	})
+	// The signature has the last word, because a CA can be reissued under a new key identifier.
+	if slices.ContainsFunc(u.signers, l.issuedBy) || slices.ContainsFunc(named, l.signedBy) {
+		return nil
+	}
+	return named
+}
+
+// whyUnverified completes a sentence about a list that ca has not signed.
+func (l *List) whyUnverified(ca *x509.Certificate) string {
+	err := ca.CheckSignature(l.crl.SignatureAlgorithm, l.crl.RawTBSRevocationList, l.crl.Signature)
 	var insecure x509.InsecureAlgorithmError
-	switch {
-	case l.crl.SignatureAlgorithm == x509.UnknownSignatureAlgorithm, errors.As(err, &insecure):
-		return Refused, "is signed with an algorithm that Go does not accept; have it reissued with SHA-256"
-	case slices.ContainsFunc(namesakes, l.signedBy):
-		return Refused, "is signed by a CA that may not sign CRLs, so livecert cannot apply it; reissue that CA with the key usage cRLSign"
-	case slices.ContainsFunc(shown, l.signedBy):
-	case slices.ContainsFunc(slices.Concat(namesakes, shown), l.mayBeBy):
-		return Refused, "is damaged, or is not that CA's: its signature does not verify; copy it again from its source"
-	case len(namesakes) > 0:
-		return Misplaced, "is signed by another key than the bundle's CA of that name, and revokes nothing of that CA; remove it, or add its signer to the bundle"
+	if errors.Is(err, x509.ErrUnsupportedAlgorithm) || errors.As(err, &insecure) {
+		return "is signed with an algorithm that Go does not accept; have it reissued with SHA-256"
 	}
-	for _, ca := range cas {
-		if bytes.Equal(ca.RawIssuer, l.crl.RawIssuer) && l.has(ca) {
-			return Misplaced, fmt.Sprintf("lists the bundle's CA %s, but cannot be applied to it without its signer; remove that CA from the bundle", trust.Name(ca))
-		}
-	}
-	return Unchecked, "is signed by no CA of the bundle, so it applies only to peers that send its signer as an intermediate; add that CA to the bundle, or remove the CRL"
+	return "is damaged, or is not that CA's: its signature does not verify; copy it again from its source"
 }
 
-func (l *List) finding(kind Kind, problem string) Finding {
-	return Finding{Kind: kind, Source: l.Source, Err: fmt.Errorf("%s %s", l, problem)}
+// reportUnknownSigner says what comes of a list that no CA of the source has signed.
+func (u *update) reportUnknownSigner(l *List) {
+	if slices.ContainsFunc(u.cas, l.hasIssuerName) && !slices.ContainsFunc(u.signers, l.issuedBy) {
+		u.report(Invalid, l, "is signed by another key than the bundle's CA of that name, and revokes nothing of that CA; remove it, or add its signer to the bundle")
+		return
+	}
+	for _, ca := range u.cas {
+		if bytes.Equal(ca.RawIssuer, l.crl.RawIssuer) && l.has(ca) {
+			u.report(Invalid, l, "lists the bundle's CA "+trust.Name(ca)+", but cannot be applied to it without its signer; remove that CA from the bundle")
+			return
+		}
+	}
+	u.report(Unchecked, l, "is signed by no CA of the bundle, so it applies only to peers that send its signer as an intermediate; add that CA to the bundle, or remove the CRL")
+}
+
+// reportLoneDeltas warns of each delta CRL that has come without the CRL that it adds to.
+func (u *update) reportLoneDeltas() {
+	for _, delta := range u.accepted {
+		isBase := func(l *List) bool { return !l.isDelta && delta.sameScope(l) }
+		if delta.isDelta && !slices.ContainsFunc(u.accepted, isBase) {
+			u.report(Unchecked, delta, "is a delta CRL, which lists only the latest revocations; supply the CA's complete CRL too")
+		}
+	}
+}
+
+// keepEarlierLists returns the lists that the source no longer holds, but that stay in force.
+func (u *update) keepEarlierLists() []*List {
+	var kept []*List
+	for _, old := range Gone(u.previous.all(), u.accepted) {
+		if why := u.whyKeep(old); why != "" {
+			u.keptBecause[old] = why
+			kept = append(kept, old)
+		}
+	}
+	return kept
+}
+
+const becauseOfDamage = "what cannot be used may be its successor; repair or remove that"
+
+// whyKeep is empty if a list that has gone without a successor was cleanly removed.
+func (u *update) whyKeep(old *List) string {
+	if len(u.falselyNamed(old)) > 0 {
+		return "" // Its CA has been added since, and shows that it was never genuine.
+	}
+	mayBeSuccessor := func(d damage) bool { return !d.attributed || slices.ContainsFunc(d.cas, old.issuedBy) }
+	versions := filter(u.accepted, old.coveredBy)
+	notOlder := filter(versions, func(l *List) bool { return !old.newerThan(l) })
+	switch {
+	case slices.ContainsFunc(u.damage, mayBeSuccessor):
+		return becauseOfDamage
+	case len(notOlder) > 0, !old.revokesMoreThan(versions):
+		return ""
+	case len(versions) > 0:
+		return "an older one took its place; put it back, or have the CA issue a new one"
+	case slices.ContainsFunc(u.accepted, old.sameScope):
+		return "only a delta CRL took its place; supply the CA's complete CRL too"
+	case u.hasUnknownSigner && slices.ContainsFunc(u.cas, old.issuedBy):
+		// That list may be the wrong file, copied over the right one.
+		return "it has gone while there is a CRL that no CA of the bundle signed; supply its successor, which may be empty, or add that signer"
+	default:
+		return ""
+	}
+}
+
+// standInOrWithhold decides, for each CA that d may belong to, whether one of the
+// lists in force stands in for d. If none does, the CA is withheld.
+func (u *update) standInOrWithhold(d damage, lists []*List) {
+	// Damage that names no CA is most likely a later version of some CRL of its bundle.
+	var ofBundle []*List
+	if !d.attributed && slices.ContainsFunc(u.previous.all(), d.bundle.owns) {
+		ofBundle = filter(lists, d.bundle.owns)
+	}
+
+	var withheld []*x509.Certificate
+	for _, ca := range trust.Union(d.cas) {
+		var standIns []*List
+		switch {
+		case u.previous == nil, u.previous.Withholds(ca):
+		case len(u.previous.listsOf(ca)) > 0:
+			standIns = filter(lists, func(l *List) bool { return l.issuedBy(ca) })
+		case slices.ContainsFunc(u.previous.cas, ca.Equal):
+			// The CA was trusted without a CRL before. One that is new may have come with this CRL.
+			standIns = ofBundle
+		}
+		for _, l := range standIns {
+			u.keptBecause[l] = becauseOfDamage
+		}
+		if len(standIns) == 0 && u.withheld[idOf(ca)] == nil {
+			u.withheld[idOf(ca)] = errWithheld(ca, d.source)
+			withheld = append(withheld, ca)
+		}
+	}
+	if len(withheld) > 0 {
+		err := fmt.Errorf("%s: some of its CAs are not trusted yet, because a CRL in %s that cannot be used may revoke any certificate under them: %s; repair or remove that CRL",
+			d.bundle.Name, d.source, trust.List(withheld, trust.Name))
+		u.reports = append(u.reports, Report{Kind: Withheld, Source: d.bundle.Name, Err: err})
+	}
+}
+
+func (u *update) report(kind Kind, l *List, predicate string) {
+	u.reports = append(u.reports, Report{Kind: kind, Source: l.Source, Err: fmt.Errorf("%s %s", l, predicate)})
 }

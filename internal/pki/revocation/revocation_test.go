@@ -1,6 +1,7 @@
 package revocation_test
 
 import (
+	"bytes"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
@@ -25,11 +26,12 @@ type (
 
 // A source is some CAs, and the set that its reads have led to.
 type source struct {
-	t        *testing.T
-	cas      []*x509.Certificate
-	set      *revocation.Set
-	findings []revocation.Finding
-	damaged  bool
+	t       *testing.T
+	cas     []*x509.Certificate
+	set     *revocation.Set
+	reports []revocation.Report
+	// damaged adds a CRL that is past reading.
+	damaged bool
 }
 
 func trusting(t *testing.T, cas ...*cert) *source {
@@ -43,18 +45,19 @@ func trusting(t *testing.T, cas ...*cert) *source {
 // read offers crls twice, since a second look at the same content must change nothing.
 func (s *source) read(crls ...testcerts.CRL) (kinds []kind) {
 	s.t.Helper()
-	var lists []*revocation.List
+	bundle := revocation.Bundle{Name: "ca.crt", CAs: s.cas}
 	for _, crl := range crls {
-		list, err := revocation.NewList("ca.crl", crl.RevocationList)
-		require.NoError(s.t, err)
-		lists = append(lists, list)
+		bundle.Lists = append(bundle.Lists, revocation.NewList("ca.crl", crl.RevocationList))
 	}
-	first, findings := s.set.Next(s.cas, lists, s.damaged)
-	s.set, s.findings = first.Next(s.cas, lists, s.damaged)
+	if s.damaged {
+		bundle.Unreadable = []revocation.Unreadable{{Source: "ca.crl"}}
+	}
+	first, reports := s.set.Next([]revocation.Bundle{bundle})
+	s.set, s.reports = first.Next([]revocation.Bundle{bundle})
 	require.True(s.t, first.Equal(s.set))
-	require.Equal(s.t, findings, s.findings)
-	for _, finding := range findings {
-		kinds = append(kinds, finding.Kind)
+	require.Equal(s.t, reports, s.reports)
+	for _, report := range reports {
+		kinds = append(kinds, report.Kind)
 	}
 	return kinds
 }
@@ -79,6 +82,14 @@ func (s *source) refuses(peers ...*cert) {
 	for _, peer := range peers {
 		_, err := s.set.Filter(s.chains(peer))
 		require.ErrorContains(s.t, err, "is revoked (ca.crl: the CRL of")
+	}
+}
+
+func (s *source) withholds(peers ...*cert) {
+	s.t.Helper()
+	for _, peer := range peers {
+		_, err := s.set.Filter(s.chains(peer))
+		require.ErrorContains(s.t, err, "is not trusted, because a CRL in ca.crl")
 	}
 }
 
@@ -129,8 +140,8 @@ func TestRevokedIntermediate(t *testing.T) {
 
 	t.Run("in a bundle without its root is an error", func(t *testing.T) {
 		s := trusting(t, mid)
-		require.Equal(t, []kind{revocation.Misplaced}, s.read(root.Revoke(mid)))
-		require.ErrorContains(t, s.findings[0].Err, `lists the bundle's CA "CN=mid"`)
+		require.Equal(t, []kind{revocation.Invalid}, s.read(root.Revoke(mid)))
+		require.ErrorContains(t, s.reports[0].Err, `lists the bundle's CA "CN=mid"`)
 	})
 }
 
@@ -157,15 +168,50 @@ func TestSignerThatOnlyThePeerHas(t *testing.T) {
 		s := trusting(t, root)
 		s.read(mid.Revoke(listed))
 		s.admits(unlisted)
-		require.Equal(t, []kind{revocation.Refused, revocation.Kept}, s.read(mid.Revoke().Tampered()))
+		require.Equal(t, []kind{revocation.Invalid, revocation.Kept}, s.read(mid.Revoke().Tampered()))
 		s.refuses(listed)
 	})
 
 	t.Run("un-revokes nobody by damage that could not be seen", func(t *testing.T) {
 		s := trusting(t, root)
 		s.read(mid.Revoke(listed, stranger).Tampered())
-		s.refuses(listed)
-		s.admits(unlisted, stranger)
+		s.withholds(listed, unlisted)
+		s.admits(stranger, root.Leaf())
+	})
+}
+
+func TestDamagedListWithholdsTheCAThatItNames(t *testing.T) {
+	root, other := testcerts.NewCA("root"), testcerts.NewCA("other")
+	mid := root.Intermediate("mid")
+	withheld := []kind{revocation.Invalid, revocation.Withheld}
+
+	t.Run("even if a peer sends it under a trusted root", func(t *testing.T) {
+		s := trusting(t, root, mid)
+		require.Equal(t, withheld, s.read(mid.Revoke().Tampered()))
+		s.withholds(mid.Leaf())
+		s.admits(root.Leaf(), root.Intermediate("sibling").Leaf())
+	})
+
+	t.Run("and the CAs under it, which it may have revoked", func(t *testing.T) {
+		s := trusting(t, root, mid, other)
+		require.Equal(t, withheld, s.read(root.Revoke(mid).Tampered()))
+		s.withholds(root.Leaf(), mid.Leaf())
+		s.admits(other.Leaf())
+	})
+
+	t.Run("beside a good one, which may be older or only a part", func(t *testing.T) {
+		s := trusting(t, root)
+		require.Equal(t, withheld, s.read(root.Revoke(), root.Revoke().Tampered()))
+		s.withholds(root.Leaf())
+	})
+
+	t.Run("by its key identifier, if the name is what is damaged", func(t *testing.T) {
+		crl, err := x509.ParseRevocationList(bytes.Replace(root.Revoke().Raw, []byte("root"), []byte("r00t"), 1))
+		require.NoError(t, err)
+		s := trusting(t, root, other)
+		require.Equal(t, withheld, s.read(testcerts.CRL{RevocationList: crl}))
+		s.withholds(root.Leaf())
+		s.admits(other.Leaf())
 	})
 }
 
@@ -179,13 +225,13 @@ func TestNothingButASuccessorOrRemovalUnrevokes(t *testing.T) {
 		want    []kind
 	}{
 		"damage":             {nil, true, []kind{revocation.Kept}},
-		"a bad signature":    {[]testcerts.CRL{ca.Revoke(unlisted).Tampered()}, false, []kind{revocation.Refused, revocation.Kept}},
+		"a bad signature":    {[]testcerts.CRL{ca.Revoke(unlisted).Tampered()}, false, []kind{revocation.Invalid, revocation.Kept}},
 		"an older CRL":       {[]testcerts.CRL{older}, false, []kind{revocation.Kept}},
-		"a namesake's CRL":   {[]testcerts.CRL{testcerts.NewCA("root").Revoke(unlisted)}, false, []kind{revocation.Misplaced, revocation.Kept}},
+		"a namesake's CRL":   {[]testcerts.CRL{testcerts.NewCA("root").Revoke(unlisted)}, false, []kind{revocation.Invalid, revocation.Kept}},
 		"an unknown CA's":    {[]testcerts.CRL{other.Revoke(unlisted)}, false, []kind{revocation.Unchecked, revocation.Kept}},
 		"a removal":          {nil, false, nil},
 		"a successor":        {[]testcerts.CRL{ca.Revoke()}, false, nil},
-		"one beside damage":  {[]testcerts.CRL{ca.Revoke()}, true, nil},
+		"only a delta":       {[]testcerts.CRL{ca.RevokeInDelta()}, false, []kind{revocation.Unchecked, revocation.Kept}},
 		"a count begun anew": {[]testcerts.CRL{ca.RevokeWith(func(l *x509.RevocationList) { l.Number, l.ThisUpdate = big.NewInt(0), time.Now() })}, false, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -205,6 +251,16 @@ func TestNothingButASuccessorOrRemovalUnrevokes(t *testing.T) {
 	}
 }
 
+func TestSuccessorStandsInForDamageBesideIt(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	listed := ca.Leaf()
+	s := trusting(t, ca)
+	s.read(ca.Revoke(listed))
+	s.damaged = true
+	require.Equal(t, []kind{revocation.Kept}, s.read(ca.Revoke()))
+	s.admits(listed)
+}
+
 func TestSeveralListsOfOneCA(t *testing.T) {
 	ca := testcerts.NewCA("root")
 	a, b := ca.Leaf(), ca.Leaf()
@@ -212,11 +268,10 @@ func TestSeveralListsOfOneCA(t *testing.T) {
 	s := trusting(t, ca)
 	require.Empty(t, s.read(first, second, second))
 	s.refuses(a, b)
-	assert.Equal(t, 2, s.set.Len())
 	assert.Len(t, s.set.Latest(), 1)
 
 	s.damaged = true
-	require.Equal(t, []kind{revocation.Kept}, s.read(second), "one that was there already is no successor")
+	require.Equal(t, []kind{revocation.Kept, revocation.Kept}, s.read(second), "one that was there already is no successor")
 	s.refuses(a, b)
 
 	shard := func(name byte, listed *cert) testcerts.CRL {
@@ -236,8 +291,8 @@ func TestSignerAsCAsReallyAre(t *testing.T) {
 	listed := ca.Leaf()
 
 	s := trusting(t, ca.Reissue(ca, func(c *x509.Certificate) { c.KeyUsage &^= x509.KeyUsageCRLSign }))
-	require.Equal(t, []kind{revocation.Refused}, s.read(ca.Revoke(listed)))
-	require.ErrorContains(t, s.findings[0].Err, "cRLSign")
+	require.Empty(t, s.read(ca.Revoke(listed)), "the CA lacks cRLSign")
+	s.refuses(listed)
 
 	// The CRL spells the name as a UTF8String, and the certificates as a PrintableString.
 	respelled := ca.Reissue(ca, func(c *x509.Certificate) {
@@ -257,36 +312,60 @@ func withExtension(id int, critical bool, value ...byte) func(*x509.RevocationLi
 	return func(crl *x509.RevocationList) { crl.ExtraExtensions = extension(id, critical, value...) }
 }
 
-func TestWhichListsCanBeApplied(t *testing.T) {
+func TestEveryListThatVerifiesIsApplied(t *testing.T) {
 	ca := testcerts.NewCA("root")
+	listed, unlisted := ca.Leaf(), ca.Leaf()
 	inEntry := func(id int, critical bool) func(*x509.RevocationList) {
 		return func(crl *x509.RevocationList) {
 			crl.RevokedCertificateEntries[0].ExtraExtensions = extension(id, critical, 0x30, 0)
 		}
 	}
-	for name, test := range map[string]struct {
-		edit func(*x509.RevocationList)
-		want string
-	}{
-		"delta":                     {withExtension(27, true, 2, 1, 1), "delta CRL"},
-		"indirect":                  {withExtension(28, true, 0x30, 3, 0x84, 1, 0xff), "indirect CRL"},
-		"entry of another issuer":   {inEntry(29, false), "indirect CRL"},
-		"attribute certificates":    {withExtension(28, true, 0x30, 3, 0x85, 1, 0xff), "attribute certificates"},
-		"damaged scope":             {withExtension(28, true, 0x30, 3), "damaged"},
-		"unknown critical":          {withExtension(99, true, 5, 0), "critical extension 2.5.29.99"},
-		"unknown critical in entry": {inEntry(99, true), "critical extension 2.5.29.99"},
-		"unknown":                   {withExtension(99, false, 5, 0), ""},
-		"unknown in entry":          {inEntry(99, false), ""},
-		"only leaves":               {withExtension(28, true, 0x30, 3, 0x81, 1, 0xff), ""},
+	for name, edit := range map[string]func(*x509.RevocationList){
+		"indirect":                  withExtension(28, true, 0x30, 3, 0x84, 1, 0xff),
+		"entry that names nobody":   inEntry(29, true),
+		"attribute certificates":    withExtension(28, true, 0x30, 3, 0x85, 1, 0xff),
+		"damaged scope":             withExtension(28, true, 0x30, 3),
+		"unknown critical":          withExtension(99, true, 5, 0),
+		"unknown critical in entry": inEntry(99, true),
+		"only leaves":               withExtension(28, true, 0x30, 3, 0x81, 1, 0xff),
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := revocation.NewList("ca.crl", ca.RevokeWith(test.edit, ca.Leaf()).RevocationList)
-			if test.want == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, `ca.crl: the CRL of "CN=root"`)
-				require.ErrorContains(t, err, test.want)
-			}
+			s := trusting(t, ca)
+			require.Empty(t, s.read(ca.RevokeWith(edit, listed)))
+			s.refuses(listed)
+			s.admits(unlisted)
 		})
 	}
+}
+
+func TestDeltaAddsToItsBase(t *testing.T) {
+	ca := testcerts.NewCA("root")
+	inBase, inDelta := ca.Leaf(), ca.Leaf()
+	base := ca.Revoke(inBase)
+	s := trusting(t, ca)
+	require.Empty(t, s.read(base, ca.RevokeInDelta(inDelta)))
+	s.refuses(inBase, inDelta)
+	assert.Len(t, s.set.Latest(), 2, "either can go stale")
+
+	require.Empty(t, s.read(base, ca.RevokeInDelta()))
+	s.refuses(inBase)
+	s.admits(inDelta)
+}
+
+func TestIndirectListRevokesItsSignersOwnEntries(t *testing.T) {
+	ca, other := testcerts.NewCA("root"), testcerts.NewCA("other")
+	issuedBy := func(ca *cert) []pkix.Extension {
+		names, err := asn1.Marshal([]asn1.RawValue{{Class: asn1.ClassContextSpecific, Tag: 4, IsCompound: true, Bytes: ca.X509.RawSubject}})
+		require.NoError(t, err)
+		return extension(29, true, names...)
+	}
+	// All four have the CA's name, but the list says that two serials are another's.
+	first, foreign, stillForeign, last := ca.Leaf(), ca.Leaf(), ca.Leaf(), ca.Leaf()
+	s := trusting(t, ca, other)
+	require.Equal(t, []kind{revocation.Unchecked}, s.read(ca.RevokeWith(func(crl *x509.RevocationList) {
+		crl.RevokedCertificateEntries[1].ExtraExtensions = issuedBy(other)
+		crl.RevokedCertificateEntries[3].ExtraExtensions = issuedBy(ca)
+	}, first, foreign, stillForeign, last)))
+	s.refuses(first, last)
+	s.admits(foreign, stillForeign)
 }

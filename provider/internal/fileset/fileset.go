@@ -67,7 +67,7 @@ func New(pairs []Pair, ca string) (*Set, error) {
 		s.pairs = append(s.pairs, [2]file{add(pair.Cert, pemread.MaxPairSize), add(cmp.Or(pair.Key, pair.Cert), pemread.MaxPairSize)})
 	}
 	if ca != "" {
-		s.ca = &caSource{file: add(ca, pemread.MaxBundleSize)}
+		s.ca = newCASource(add(ca, pemread.MaxBundleSize))
 	}
 	s.last = make([]part, s.Parts())
 	return s, cmp.Or(errs...)
@@ -93,11 +93,7 @@ func (s *Set) files(walk *pathwalk.Walk, i int) []file {
 	if i < len(s.pairs) {
 		return s.pairs[i][:]
 	}
-	if dir, isDir := s.ca.directory(walk); isDir {
-		files, _ := s.ca.list(walk, dir)
-		return files
-	}
-	return []file{s.ca.file}
+	return s.ca.files(walk)
 }
 
 // Load reads all files.

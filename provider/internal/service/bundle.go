@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -15,173 +16,220 @@ import (
 // A Bundle is a provider.Blob of CAs.
 type Bundle struct {
 	Blob
-	Files, CRLs []Blob
+	// Files takes the place of the Blob's data if the bundle is a directory.
+	Files []Blob
+	// CRLs are the revocation lists that are kept beside the bundle.
+	CRLs []Blob
 }
 
-// A parsedBundle is a bundle or a directory, with the CRLs that are kept beside it.
+// A parsedBundle is a [Bundle] after parsing. It is not modified once built.
 type parsedBundle struct {
-	// part is the bundle itself, or the union of files.
-	*part
-	files, crls []*part
+	// trustFile is the bundle's own file, or all files of its directory as one.
+	*trustFile
+	dirFiles []*trustFile
+	crlFiles []*trustFile
 }
 
+// next returns the version of b that has the content raw. That is b itself if
+// nothing has changed.
 func (b *parsedBundle) next(name string, raw Bundle) *parsedBundle {
-	next := &parsedBundle{part: b.part, files: b.files, crls: b.crls}
-	if len(raw.Files) == 0 || raw.Err != nil {
-		if next.part = b.part.next(name, raw.Blob, ofCAs); len(next.failures) == 0 {
-			next.files = nil
+	next := *b
+	if isDirectory := len(raw.Files) > 0 && raw.Err == nil; isDirectory {
+		next.dirFiles = nextFiles(b.dirFiles, raw.Files, roleDirectoryEntry)
+		if !slices.Equal(next.dirFiles, b.dirFiles) || len(b.failures) > 0 {
+			next.trustFile = b.join(name, next.dirFiles)
 		}
-	} else if next.files = nextParts(b.files, raw.Files, ofDirectory); !slices.Equal(next.files, b.files) || len(b.failures) > 0 {
-		next.part = b.join(name, next.files)
+	} else {
+		next.trustFile = b.trustFile.next(name, raw.Blob, roleBundle)
+		if len(next.failures) == 0 {
+			next.dirFiles = nil
+		}
 	}
-	// A source that cannot be read cannot list them either.
+	// If the source cannot read the bundle, it cannot tell that the CRLs have gone either.
 	if raw.Err == nil || len(raw.CRLs) > 0 {
-		next.crls = nextParts(b.crls, raw.CRLs, ofCRLs)
+		next.crlFiles = nextFiles(b.crlFiles, raw.CRLs, roleCRLs)
 	}
-	if next.part == b.part && slices.Equal(next.crls, b.crls) {
+	if next.trustFile == b.trustFile && slices.Equal(next.crlFiles, b.crlFiles) {
 		return b
 	}
-	return next
+	return &next
 }
 
-func (b *parsedBundle) parts() []*part { return append([]*part{b.part}, b.crls...) }
+// files returns the bundle's own file and those beside it.
+func (b *parsedBundle) files() []*trustFile { return append([]*trustFile{b.trustFile}, b.crlFiles...) }
 
-func (b *parsedBundle) allLists() (lists []*revocation.List) {
-	for _, p := range b.parts() {
-		lists = append(lists, p.lists...)
-	}
-	return lists
-}
-
-// newlyFails says whether a part of b fails in a way that it did not in old.
+// newlyFails reports whether a file of b fails in a way that it did not in old.
 func (b *parsedBundle) newlyFails(old *parsedBundle) bool {
-	before := map[*part]bool{}
-	for _, p := range slices.Concat(old.parts(), old.files) {
-		before[p] = true
+	if b.fails() && !old.fails() {
+		return true
 	}
-	return b.fails() && !old.fails() ||
-		slices.ContainsFunc(slices.Concat(b.parts(), b.files), func(p *part) bool { return p.fresh && !before[p] })
+	unchanged := map[*trustFile]bool{}
+	for _, f := range slices.Concat(old.files(), old.dirFiles) {
+		unchanged[f] = true
+	}
+	return slices.ContainsFunc(slices.Concat(b.files(), b.dirFiles), func(f *trustFile) bool {
+		return f.newlyFailed && !unchanged[f]
+	})
 }
 
-// A part is what one blob holds, with what it held before standing in for
-// whatever cannot be read.
-type part struct {
+// A trustFile is the CAs and CRLs of one file or Secret key. Whatever an error
+// may hide is carried over from its previous version. It is not modified once built.
+type trustFile struct {
 	name  string
 	raw   Blob
 	cas   []*x509.Certificate
 	lists []*revocation.List
-	// failures say why raw did not load cleanly, and badCRLs why lists lack some.
-	failures, badCRLs, warnings []engine.Condition
-	// fresh is set if it fails, and did not with the same content before.
-	fresh bool
-	// damaged is how many damaged blocks it had when they last hid nothing.
-	damaged int
-	// hidesCRL is set if damage may be why a list has gone.
-	hidesCRL bool
+	// unreadable are the CRLs that are missing from lists, and crlFailures say why.
+	unreadable  []revocation.Unreadable
+	crlFailures []engine.Condition
+	// failures say why anything else did not load.
+	failures []engine.Condition
+	warnings []engine.Condition
+
+	// newlyFailed is set if it fails, and did not with the same content before.
+	newlyFailed bool
+	// damage explains each block that is too damaged to tell what it was.
+	damage []error
+	// harmlessDamage counts the damaged blocks that it had when nothing was
+	// missing from it. That many do not explain why a CA or a CRL has gone.
+	harmlessDamage int
 }
 
-// A kind says what a blob is for.
-type kind int
+// A fileRole says what a file is meant to hold.
+type fileRole int
 
 const (
-	ofCAs kind = iota
-	ofCRLs
-	// ofDirectory may be for either, or for neither.
-	ofDirectory
+	// roleBundle is for CAs, and perhaps their CRLs.
+	roleBundle fileRole = iota
+	// roleCRLs is for CRLs. Certificates there are not trusted.
+	roleCRLs
+	// roleDirectoryEntry may be for either, or for neither.
+	roleDirectoryEntry
 )
 
-func nextParts(before []*part, blobs []Blob, k kind) []*part {
-	parts := make([]*part, len(blobs))
+func nextFiles(before []*trustFile, blobs []Blob, r fileRole) []*trustFile {
+	files := make([]*trustFile, len(blobs))
 	names := make(engine.UniqueNames, len(blobs))
-	old := finder(before, func(p *part) string { return p.name }, &part{})
+	previous := finder(before, func(f *trustFile) string { return f.name }, &trustFile{})
 	for i, raw := range blobs {
 		name := names.Take(raw.Name, "file", i)
-		parts[i] = old(i, name).next(name, raw, k)
+		files[i] = previous(i, name).next(name, raw, r)
 	}
-	return parts
+	return files
 }
 
-func (p *part) next(name string, raw Blob, k kind) *part {
-	if len(p.raw.Data) > 0 && p.raw.same(raw) && raw.Err == nil {
-		return p
+// next returns the version of f that has the content raw. That is f itself if
+// nothing has changed.
+func (f *trustFile) next(name string, raw Blob, r fileRole) *trustFile {
+	if len(f.raw.Data) > 0 && raw.Err == nil && f.raw.same(raw) {
+		return f
 	}
-	next := *p
-	next.name, next.raw, next.failures = name, raw, nil
-	reason, err := engine.ReadFailed, raw.Err
-	if err == nil {
-		reason, err = engine.InvalidContent, next.parse(k)
+	next := &trustFile{name: name, raw: raw}
+	if raw.Err != nil {
+		next.fail(f, r, engine.ReadFailed, raw.Err)
+	} else if err := next.parse(r); err != nil {
+		next.fail(f, r, engine.InvalidContent, err)
+	} else {
+		next.keepWhatIsHidden(f)
 	}
-	if err != nil {
-		next.fail(reason, err, k)
-	}
-	next.fresh = next.fails() && (!p.fails() || !p.raw.same(raw))
-	return &next
+	failedAlike := f.fails() && f.raw.same(raw)
+	next.newlyFailed = next.fails() && !failedAlike
+	return next
 }
 
-func (p *part) fails() bool { return len(p.failures)+len(p.badCRLs) > 0 }
+func (f *trustFile) fails() bool { return len(f.failures)+len(f.crlFailures) > 0 }
 
-func (p *part) fail(reason engine.Reason, err error, k kind) {
-	switch {
-	case k == ofDirectory && p.isStray(err):
-		*p = part{name: p.name, raw: p.raw, warnings: []engine.Condition{engine.Warning(engine.BlockSkipped, p.name, err.Error())}}
-	case k == ofCRLs, k == ofDirectory && len(p.cas) == 0:
-		p.badCRLs = []engine.Condition{engine.Failure(engine.InvalidCRL, p.name, err)}
-	default:
-		p.failures = []engine.Condition{engine.Failure(reason, p.name, err)}
+// parse fills in what f.raw holds. After an error, f may still have some CRLs.
+func (f *trustFile) parse(r fileRole) error {
+	// An empty file is what a failed download leaves, so it is no placeholder.
+	// Sources hand over a CRL's key whenever it exists, and leave this rule to us.
+	if r == roleCRLs && len(bytes.TrimSpace(f.raw.Data)) == 0 {
+		return fmt.Errorf("%s is empty; supply the CA's CRL, which may list nobody, or remove it", f.name)
 	}
-}
-
-// parse replaces what p holds with the content of p.raw, as far as that can be read.
-func (p *part) parse(k kind) error {
-	read, err := pemread.ReadTrust(pemread.Input{Name: p.name, Data: p.raw.Data})
+	read, err := pemread.ReadTrust(pemread.Input{Name: f.name, Data: f.raw.Data})
+	for _, crl := range read.CRLs {
+		f.lists = append(f.lists, revocation.NewList(f.name, crl))
+	}
 	if err != nil {
 		return err
 	}
-	if k == ofCRLs {
-		if read.CAs = nil; len(read.CRLs) == 0 && read.BadCRL == nil {
-			return fmt.Errorf("%s: holds certificates, but no CRL; check that it is the right file", p.name)
-		}
-	}
-	listed := len(p.lists)
-	p.setLists(read)
-	var damaged []error
-	p.warnings = nil
-	for _, skipped := range read.Skipped {
-		if errors.Is(skipped, pemread.ErrDamaged) {
-			damaged = append(damaged, skipped)
-		}
-		p.warnings = append(p.warnings, engine.Warning(engine.BlockSkipped, p.name, skipped.Error()))
+	if r != roleCRLs {
+		f.cas = read.CAs
+	} else if len(read.CRLs)+len(read.BadCRLs) == 0 {
+		return fmt.Errorf("%s: holds certificates, but no CRL; check that it is the right file", f.name)
 	}
 
-	// Damage is not removal: a newly damaged block may be any CA or CRL that has gone.
-	newDamage := len(damaged) > p.damaged
-	p.hidesCRL = newDamage && (p.hidesCRL || len(p.lists) < listed)
-	if all := trust.Union(read.CAs, p.cas); newDamage && len(all) > len(read.CAs) {
-		p.cas = all
-		return engine.Because(engine.BundleDamaged, fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w",
-			p.name, trust.Name(all[len(read.CAs)]), damaged[0]))
+	for _, bad := range read.BadCRLs {
+		f.unreadable = append(f.unreadable, revocation.Unreadable{Source: f.name, RawIssuer: bad.RawIssuer})
 	}
-	if len(read.CAs) == 0 && len(p.cas) > 0 {
-		return errOnlyCRLs(p.name)
+	if len(read.BadCRLs) > 0 {
+		f.crlFailures = []engine.Condition{engine.Failure(engine.InvalidCRL, f.name, read.BadCRLs[0].Err)}
 	}
-	if p.cas = read.CAs; !p.hidesCRL {
-		p.damaged = len(damaged)
+	for _, skipped := range read.Skipped {
+		f.warnings = append(f.warnings, engine.Warning(engine.BlockSkipped, f.name, skipped.Error()))
+		if errors.Is(skipped, pemread.ErrDamaged) {
+			f.damage = append(f.damage, skipped)
+		}
 	}
 	return nil
 }
 
-// setLists reports only the first CRL that cannot be used.
-func (p *part) setLists(read pemread.Trust) {
-	p.lists, p.badCRLs = nil, nil
-	for _, crl := range read.CRLs {
-		if list, err := revocation.NewList(p.name, crl); err == nil {
-			p.lists = append(p.lists, list)
-		} else if read.BadCRL == nil {
-			read.BadCRL = err
-		}
+// fail records that f as a whole did not load, so that old stands in for it.
+func (f *trustFile) fail(old *trustFile, r fileRole, reason engine.Reason, err error) {
+	if r == roleDirectoryEntry && f.isStray(old, err) {
+		f.warnings = []engine.Condition{engine.Warning(engine.BlockSkipped, f.name, err.Error())}
+		return
 	}
-	if read.BadCRL != nil {
-		p.badCRLs = []engine.Condition{engine.Failure(engine.InvalidCRL, p.name, read.BadCRL)}
+	f.cas = old.cas
+	f.warnings = old.warnings
+	f.harmlessDamage = old.harmlessDamage
+	f.keepCRLsOf(old)
+
+	onlyCRLs := r == roleCRLs || (r == roleDirectoryEntry && len(f.cas) == 0)
+	if onlyCRLs {
+		f.unreadable = []revocation.Unreadable{{Source: f.name}}
+		f.crlFailures = []engine.Condition{engine.Failure(engine.InvalidCRL, f.name, err)}
+	} else {
+		f.failures = []engine.Condition{engine.Failure(reason, f.name, err)}
+	}
+}
+
+// keepWhatIsHidden takes a file that has parsed, and carries over from old what is
+// missing but was not cleanly removed. A newly damaged block may be any CA or CRL
+// that has gone, and a bundle without any CA is a mistake.
+func (f *trustFile) keepWhatIsHidden(old *trustFile) {
+	newDamage := len(f.damage) > old.harmlessDamage
+	all := trust.Union(f.cas, old.cas)
+	goneCRLs := revocation.Gone(old.lists, f.lists)
+
+	var failure engine.Condition
+	switch {
+	case newDamage && len(all) > len(f.cas):
+		err := fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w",
+			f.name, trust.Name(all[len(f.cas)]), f.damage[0])
+		failure = engine.Failure(engine.BundleDamaged, f.name, err)
+	case len(f.cas) == 0 && len(old.cas) > 0:
+		failure = engine.Failure(engine.InvalidContent, f.name, errOnlyCRLs(f.name))
+	case newDamage && len(goneCRLs) > 0:
+		err := fmt.Errorf("%s stays in force, because a damaged block may be its successor: %w", goneCRLs[0], f.damage[0])
+		failure = engine.Failure(engine.CRLKept, f.name, err)
+	default:
+		f.harmlessDamage = len(f.damage)
+		return
+	}
+	f.failures = []engine.Condition{failure}
+	f.cas = all
+	f.harmlessDamage = old.harmlessDamage
+	f.keepCRLsOf(old)
+}
+
+// keepCRLsOf carries over the CRLs of old that f has no successor for. The damaged
+// ones stay too, or a further error would release the CAs that they withhold.
+func (f *trustFile) keepCRLsOf(old *trustFile) {
+	f.lists = append(f.lists, revocation.Gone(old.lists, f.lists)...)
+	if len(f.unreadable) == 0 {
+		f.unreadable = old.unreadable
+		f.crlFailures = old.crlFailures
 	}
 }
 

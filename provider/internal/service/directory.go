@@ -1,8 +1,6 @@
 package service
 
 import (
-	"bytes"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,40 +14,51 @@ import (
 // maxDirectoryWarnings bounds the warnings about one directory.
 const maxDirectoryWarnings = 8
 
-// crlName matches the usual names of CRLs, and the links of "openssl rehash".
+// crlName matches the usual names of CRLs, and the links that "openssl rehash" makes to them.
 var crlName = regexp.MustCompile(`(?i)(\bcrl\.pem|\.crl|\.r\d+)$`)
 
-// isStray says whether a file of a directory, which fails with err, deserves
-// only a warning: it never held anything, like a README, and is not meant as a CRL.
-func (p *part) isStray(err error) bool {
+// isStray reports whether a file of a directory, which fails with err, deserves
+// only a warning. That is so if it never held anything, like a README, and is not
+// meant as a CRL. old is its previous version.
+func (f *trustFile) isStray(old *trustFile, err error) bool {
 	if errors.Is(err, fs.ErrNotExist) {
-		return true // A link that outlived its file is a removal.
+		return true // A link that has outlived its file counts as a removal.
 	}
-	isBlank := p.raw.Err == nil && len(bytes.TrimSpace(p.raw.Data)) == 0
-	meantAsCRL := errors.Is(err, pemread.ErrCRL) || crlName.MatchString(p.name) && !isBlank
-	return len(p.cas)+len(p.lists)+len(p.badCRLs) == 0 && !meantAsCRL
+	heldSomething := len(old.cas)+len(old.lists)+len(old.unreadable) > 0
+	meantAsCRL := len(f.lists) > 0 || errors.Is(err, pemread.ErrCRL) || crlName.MatchString(f.name)
+	return !heldSomething && !meantAsCRL
 }
 
-// join returns the successor of p that files make together. So a file that goes
-// away is a bundle that gets shorter, and one expired root among many is no news.
-func (p *part) join(name string, files []*part) *part {
-	next := &part{name: name}
-	var cas [][]*x509.Certificate
+// join returns the next version of the directory f, which is all its files as one.
+// A file that goes away is thus a bundle that gets shorter, and one expired root
+// among many causes no warning.
+func (f *trustFile) join(name string, files []*trustFile) *trustFile {
+	next := &trustFile{name: name}
 	for _, file := range files {
-		cas, next.lists = append(cas, file.cas), append(next.lists, file.lists...)
-		next.failures, next.badCRLs = append(next.failures, file.failures...), append(next.badCRLs, file.badCRLs...)
-		next.warnings, next.hidesCRL = append(next.warnings, file.warnings...), next.hidesCRL || file.hidesCRL
+		next.cas = append(next.cas, file.cas...)
+		next.lists = append(next.lists, file.lists...)
+		next.unreadable = append(next.unreadable, file.unreadable...)
+		next.crlFailures = append(next.crlFailures, file.crlFailures...)
+		next.failures = append(next.failures, file.failures...)
+		next.warnings = append(next.warnings, file.warnings...)
 	}
+	next.cas = trust.Union(next.cas)
 	if more := len(next.warnings) - maxDirectoryWarnings; more > 0 {
-		next.warnings = append(next.warnings[:maxDirectoryWarnings], engine.Warning(engine.BlockSkipped, name, fmt.Sprintf("%s: and %d more", name, more)))
+		summary := engine.Warning(engine.BlockSkipped, name, fmt.Sprintf("%s: and %d more", name, more))
+		next.warnings = append(next.warnings[:maxDirectoryWarnings], summary)
 	}
-	if next.cas = trust.Union(cas...); len(next.cas) == 0 {
-		errs := []error{fmt.Errorf("%s: is a directory with no CA certificate", name)}
-		for _, warning := range next.warnings {
-			errs = append(errs, errors.New(warning.Message))
-		}
-		next.cas, next.hidesCRL, next.warnings = p.cas, true, nil
-		next.failures = []engine.Condition{engine.Failure(engine.InvalidContent, name, errors.Join(errs...))}
+	if len(next.cas) > 0 {
+		return next
 	}
+
+	// The warnings now explain the error, and the last good content stays.
+	errs := []error{fmt.Errorf("%s: is a directory with no CA certificate", name)}
+	for _, warning := range next.warnings {
+		errs = append(errs, errors.New(warning.Message))
+	}
+	next.warnings = nil
+	next.failures = []engine.Condition{engine.Failure(engine.InvalidContent, name, errors.Join(errs...))}
+	next.cas = f.cas
+	next.keepCRLsOf(f)
 	return next
 }

@@ -14,129 +14,148 @@ import (
 // once built.
 type parsedTrust struct {
 	bundles []*parsedBundle
-	// inService are the bundles whose CAs are in cas.
-	inService []*parsedBundle
-	cas       []*x509.Certificate
-	crls      *revocation.Set
-	// latest are the lists whose dates matter.
+	// listed are the CAs of all bundles, and cas those of them that no damaged
+	// CRL withholds. The source's own chains are judged by the first, and its
+	// peers by the second.
+	listed, cas []*x509.Certificate
+	// offered are the CRLs of all bundles, and crls those that are in force.
+	offered []*revocation.List
+	crls    *revocation.Set
+	// latest are the CRLs in force that have no newer version, so their dates matter.
 	latest             []*revocation.List
 	failures, warnings []engine.Condition
 }
 
+// parseBundles sets p.trust to the version of before that has the content raws. It
+// also notes in p any sign that a writer is still at work.
 func (p *Parsed) parseBundles(before *parsedTrust, raws []Bundle) {
 	bundles := make([]*parsedBundle, len(raws))
 	names := make(engine.UniqueNames, len(raws))
-	oldBundle := finder(before.bundles, func(b *parsedBundle) string { return b.name }, &parsedBundle{part: &part{}})
+	previous := finder(before.bundles, func(b *parsedBundle) string { return b.name }, &parsedBundle{trustFile: &trustFile{}})
 	for i, raw := range raws {
 		name := names.Take(raw.Name, "CA bundle", i)
-		old := oldBundle(i, name)
-		if bundles[i] = old.next(name, raw); bundles[i] != old {
-			p.NewlyFailed = p.NewlyFailed || bundles[i].newlyFails(old)
-			p.Shrank = p.Shrank || len(bundles[i].cas) < len(old.cas) || len(bundles[i].allLists()) < len(old.allLists())
+		old := previous(i, name)
+		bundles[i] = old.next(name, raw)
+		if bundles[i] != old && bundles[i].newlyFails(old) {
+			p.NewlyFailed = true
 		}
 	}
-	if p.trust = *before; !slices.Equal(bundles, before.bundles) {
-		p.trust = before.next(bundles)
+	if slices.Equal(bundles, before.bundles) {
+		p.trust = *before
+		return
+	}
+	p.trust = before.next(bundles)
+	if p.trust.lacksPartOf(before) {
+		p.Shrank = true
 	}
 }
 
+// lacksPartOf reports whether a CA, or a CA's CRL, has gone since before. Counting
+// them is not enough: a bundle that is half rewritten can have as many as the old one.
+func (t *parsedTrust) lacksPartOf(before *parsedTrust) bool {
+	return len(trust.Union(t.cas, before.cas)) > len(t.cas) ||
+		len(t.offered) < len(before.offered) ||
+		len(revocation.Gone(before.offered, t.offered)) > 0 ||
+		t.crls.ReleasesWithoutCRL(before.crls)
+}
+
+// next returns the version of t that has bundles.
 func (t *parsedTrust) next(bundles []*parsedBundle) parsedTrust {
 	next := parsedTrust{bundles: bundles}
-	var lists []*revocation.List
-	damaged := false
 	for _, b := range bundles {
-		for _, p := range b.parts() {
-			lists, damaged = append(lists, p.lists...), damaged || p.hidesCRL || len(p.badCRLs) > 0
-			next.failures, next.warnings = append(append(next.failures, p.failures...), p.badCRLs...), append(next.warnings, p.warnings...)
-		}
+		next.listed = append(next.listed, b.cas...)
 	}
-	cas := casOf(bundles)
-	crls, findings := t.crls.Next(cas, lists, damaged)
-	next.crls, next.latest = crls, crls.Latest()
-	refused := map[string]bool{}
-	for _, finding := range findings {
-		next.add(finding)
-		refused[finding.Source] = refused[finding.Source] || finding.Kind == revocation.Refused
-	}
+	next.listed = trust.Union(next.listed)
 
-	withheld := map[string]bool{}
-	for _, b := range bundles {
-		lacksCRL := slices.ContainsFunc(b.parts(), func(p *part) bool { return len(p.badCRLs) > 0 }) ||
-			slices.ContainsFunc(b.allLists(), func(l *revocation.List) bool { return refused[l.Source] })
-		switch {
-		case len(cas) == 0 && !b.fails():
-			next.failures = append(next.failures, engine.Failure(engine.InvalidContent, b.name, errOnlyCRLs(b.name)))
-		case len(b.cas) == 0:
-		// With no earlier CRL to stand in, a restart would un-revoke everybody.
-		case lacksCRL && !slices.ContainsFunc(t.inService, func(old *parsedBundle) bool { return old.name == b.name }):
-			next.failures = append(next.failures, engine.Failure(engine.CAsWithheld, b.name,
-				fmt.Errorf("%s: its CAs are not trusted yet, because a CRL that cannot be used may revoke any of their certificates; repair or remove that CRL", b.name)))
-			for _, ca := range b.cas {
-				withheld[string(ca.Raw)] = true
-			}
-		default:
-			next.inService = append(next.inService, b)
-		}
+	offers := make([]revocation.Bundle, len(bundles))
+	for i, b := range bundles {
+		offers[i] = next.addBundle(b)
 	}
-	if next.cas = casOf(next.inService); len(withheld) > 0 {
-		// Another bundle may have the same CA without the CRL.
-		next.cas = slices.DeleteFunc(slices.Clone(next.cas), func(ca *x509.Certificate) bool { return withheld[string(ca.Raw)] })
+	crls, reports := t.crls.Next(offers)
+	for _, report := range reports {
+		next.addReport(report)
 	}
+	next.crls = crls
+	next.latest = crls.Latest()
+	next.cas = slices.DeleteFunc(slices.Clone(next.listed), crls.Withholds)
 	return next
 }
 
-func casOf(bundles []*parsedBundle) []*x509.Certificate {
-	var lists [][]*x509.Certificate
-	for _, b := range bundles {
-		lists = append(lists, b.cas)
+// addBundle adds the CRLs and conditions of b to t, and returns b as package revocation takes it.
+func (t *parsedTrust) addBundle(b *parsedBundle) revocation.Bundle {
+	offer := revocation.Bundle{Name: b.name, CAs: b.cas}
+	for _, f := range b.files() {
+		offer.Lists = append(offer.Lists, f.lists...)
+		offer.Unreadable = append(offer.Unreadable, f.unreadable...)
+		t.failures = append(t.failures, f.failures...)
+		t.failures = append(t.failures, f.crlFailures...)
+		t.warnings = append(t.warnings, f.warnings...)
 	}
-	return trust.Union(lists...)
+	t.offered = append(t.offered, offer.Lists...)
+
+	// A bundle with nothing but CRLs is there for the CAs of the others.
+	if len(b.cas) == 0 && len(b.failures) == 0 {
+		offer.CAs = t.listed
+	}
+	if len(t.listed) == 0 && !b.fails() {
+		t.failures = append(t.failures, engine.Failure(engine.InvalidContent, b.name, errOnlyCRLs(b.name)))
+	}
+	return offer
 }
 
-func (t *parsedTrust) add(f revocation.Finding) {
-	switch f.Kind {
-	case revocation.Unchecked:
-		t.warnings = append(t.warnings, engine.Warning(engine.CRLUnchecked, f.Source, f.Err.Error()))
+func (t *parsedTrust) addReport(r revocation.Report) {
+	switch r.Kind {
+	case revocation.Invalid:
+		t.failures = append(t.failures, engine.Failure(engine.InvalidCRL, r.Source, r.Err))
 	case revocation.Kept:
-		t.failures = append(t.failures, engine.Failure(engine.CRLKept, f.Source, f.Err))
-	case revocation.Refused, revocation.Misplaced:
-		t.failures = append(t.failures, engine.Failure(engine.InvalidCRL, f.Source, f.Err))
+		t.failures = append(t.failures, engine.Failure(engine.CRLKept, r.Source, r.Err))
+	case revocation.Withheld:
+		t.failures = append(t.failures, engine.Failure(engine.CAsWithheld, r.Source, r.Err))
+	case revocation.Unchecked:
+		t.warnings = append(t.warnings, engine.Warning(engine.CRLUnchecked, r.Source, r.Err.Error()))
 	}
 }
 
+// warn adds the warnings about the bundles to r, those that depend on the time included.
 func (t *parsedTrust) warn(certs []engine.Cert, selfRenewing bool, r *engine.Review) {
 	r.Add(t.warnings...)
-	for _, b := range t.inService {
+	for _, b := range t.bundles {
 		r.Bundle(b.name, b.cas, certs, selfRenewing)
 	}
 	for _, l := range t.latest {
-		if due := l.NextUpdate(); !due.IsZero() && r.Passed(due) {
+		due := l.NextUpdate()
+		if !due.IsZero() && r.Passed(due) {
 			r.Warn(engine.CRLStale, l.Source, fmt.Sprintf("%s was due for replacement at %s; it stays in force, but whoever was revoked since gets in: "+
 				"supply the CA's current CRL", l, trust.Date(due)))
 		}
 	}
 }
 
-// A caSet is the trust of a source, with further CAs.
+// A caSet is whom a source trusts, prepared for handshakes.
 type caSet struct {
 	engine.Trust
+	// bundles and dropped are what Trust was made from.
 	bundles []*parsedBundle
-	more    []*x509.Certificate
+	dropped []*x509.Certificate
 }
 
-// set leaves Trust alone if the CAs and CRLs are equal as sets, because the
-// kubelet shuffles trust bundles.
-func (s *caSet) set(t *parsedTrust, more []*x509.Certificate) {
-	if slices.Equal(s.bundles, t.bundles) && slices.Equal(s.more, more) {
+// set makes s trust the CAs of t, and some that t has dropped. It leaves Trust
+// alone if only the order has changed, because the kubelet shuffles trust bundles.
+func (s *caSet) set(t *parsedTrust, dropped []*x509.Certificate) {
+	if slices.Equal(s.bundles, t.bundles) && slices.Equal(s.dropped, dropped) {
 		return
 	}
-	s.bundles, s.more = t.bundles, more
-	cas, crls := trust.Union(t.cas, more), t.crls
-	if len(more) > 0 {
+	s.bundles = t.bundles
+	s.dropped = dropped
+
+	cas := slices.DeleteFunc(trust.Union(t.cas, dropped), t.crls.Withholds)
+	crls := t.crls
+	if len(dropped) > 0 {
 		// A CA that stays after it was dropped must not outlast its CRL.
 		crls = crls.Retaining(s.CRLs, cas)
 	}
-	if len(cas) != len(s.CAs) || len(trust.Union(cas, s.CAs)) != len(cas) {
+	sameCAs := len(cas) == len(s.CAs) && len(trust.Union(cas, s.CAs)) == len(cas)
+	if !sameCAs {
 		s.Trust = engine.NewTrust(cas).WithCRLs(crls)
 	} else if !crls.Equal(s.CRLs) {
 		s.Trust = s.WithCRLs(crls)
