@@ -48,7 +48,8 @@ func (d *demo) run(ctx context.Context, replicas, rotations int) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer d.running.Wait()
 	defer cancel()
-	if d.fleet, err = fleet.New(); err != nil {
+	d.fleet, err = fleet.New()
+	if err != nil {
 		return err
 	}
 	defer d.fleet.Close()
@@ -84,7 +85,8 @@ func (d *demo) run(ctx context.Context, replicas, rotations int) (err error) {
 }
 
 func (d *demo) install(ctx context.Context) (err error) {
-	if d.namespace, err = d.cluster.Namespace(ctx); err != nil {
+	d.namespace, err = d.cluster.Namespace(ctx)
+	if err != nil {
 		return err
 	}
 	if err := d.cluster.LoopbackService(ctx, d.namespace, serviceName); err != nil {
@@ -111,7 +113,8 @@ func (d *demo) startReplicas(ctx context.Context, replicas int) error {
 		if err != nil {
 			return err
 		}
-		d.certs, d.servers = append(d.certs, certs), append(d.servers, server)
+		d.certs = append(d.certs, certs)
+		d.servers = append(d.servers, server)
 	}
 	began := time.Now()
 	for _, certs := range d.certs {
@@ -131,7 +134,9 @@ func (d *demo) livecert(ctx context.Context, args ...string) error {
 	args = append(args, "-n", d.namespace)
 	fmt.Println("\n$ livecert", strings.Join(args, " "))
 	cmd := exec.CommandContext(ctx, d.command, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+d.kubeconfig), os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+d.kubeconfig)
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("livecert %s: %w", args[0], err)
 	}
@@ -145,11 +150,12 @@ func (d *demo) rotate(ctx context.Context) error {
 		return err
 	}
 	issuer, err := d.awaitNewIssuer(ctx, old)
-	if err == nil {
-		calls, failures := d.load.Tally()
-		fmt.Printf("\nEvery replica serves from %s; %d of %d admissions have failed\n", issuer, len(failures), calls)
+	if err != nil {
+		return err
 	}
-	return err
+	calls, failures := d.load.Tally()
+	fmt.Printf("\nEvery replica serves from %s; %d of %d admissions have failed\n", issuer, len(failures), calls)
+	return nil
 }
 
 func (d *demo) awaitNewIssuer(ctx context.Context, old string) (issuer string, err error) {
@@ -164,7 +170,7 @@ func (d *demo) awaitNewIssuer(ctx context.Context, old string) (issuer string, e
 }
 
 func (d *demo) verdict(rotations int) error {
-	// The bundle without the old CA has to be tried too.
+	// The load runs a little longer, so that calls also meet the bundle without the old CA.
 	time.Sleep(settle)
 	d.load.Stop()
 	handshakes := d.fleet.Handshakes()

@@ -47,7 +47,8 @@ func run(replicas, rotations int) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	fmt.Println("Building the livecert command")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-o", dir, "github.com/livecert/livecert/cmd/livecert").CombinedOutput(); err != nil {
+	build := exec.CommandContext(ctx, "go", "build", "-o", dir, "github.com/livecert/livecert/cmd/livecert")
+	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the command: %w\n%s", err, output)
 	}
 	fmt.Println("Starting kube-apiserver and etcd on loopback")
@@ -60,5 +61,6 @@ func run(replicas, rotations int) (err error) {
 	if err != nil {
 		return err
 	}
-	return (&demo{cluster: cluster, command: filepath.Join(dir, "livecert"), kubeconfig: kubeconfig}).run(ctx, replicas, rotations)
+	d := &demo{cluster: cluster, command: filepath.Join(dir, "livecert"), kubeconfig: kubeconfig}
+	return d.run(ctx, replicas, rotations)
 }

@@ -62,15 +62,20 @@ func play(ctx context.Context, out io.Writer, s settings) (err error) {
 		return err
 	}
 
-	if d.watcher, err = certwatcher.New(d.volume.Path(testfs.CertName), d.volume.Path(testfs.KeyName)); err != nil {
+	d.watcher, err = certwatcher.New(d.volume.Path(testfs.CertName), d.volume.Path(testfs.KeyName))
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	watched := make(chan error, 1)
 	go func() { watched <- d.watcher.Start(ctx) }()
-	defer func() { cancel(); err = errors.Join(err, <-watched) }()
+	defer func() {
+		cancel()
+		err = errors.Join(err, <-watched)
+	}()
 
-	if d.server, err = hook.Start(ctx, func(c *tls.Config) { c.GetCertificate = d.watcher.GetCertificate }); err != nil {
+	d.server, err = hook.Start(ctx, func(c *tls.Config) { c.GetCertificate = d.watcher.GetCertificate })
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.server.Stop()) }()
@@ -98,15 +103,23 @@ func (d *demo) startClients(ctx context.Context) (stop func()) {
 			}
 		})
 	}
-	return func() { stopping.Store(true); running.Wait() }
+	return func() {
+		stopping.Store(true)
+		running.Wait()
+	}
 }
 
 func (d *demo) review(ctx context.Context) (*x509.Certificate, error) {
 	cert, err := d.server.Review(ctx, d.roots)
-	if d.reviews.Add(1); err != nil && d.failures.Add(1) == 1 {
+	d.reviews.Add(1)
+	if err == nil {
+		return cert, nil
+	}
+	failures := d.failures.Add(1)
+	if failures == 1 {
 		d.say("an admission review failed: %v", err)
 	}
-	return cert, err
+	return nil, err
 }
 
 func (d *demo) changeFiles(ctx context.Context) error {

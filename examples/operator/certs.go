@@ -21,10 +21,12 @@ const sources = "cert-manager, secret, file or rotator"
 
 // certSettings says where the serving certificate comes from.
 type certSettings struct {
-	source            string
-	namespace, secret string
-	dir               string
-	service, webhooks string
+	source    string
+	namespace string
+	secret    string
+	dir       string
+	service   string
+	webhooks  string
 }
 
 func (c *certSettings) bindFlags(flags *flag.FlagSet) {

@@ -20,10 +20,11 @@ import (
 )
 
 type settings struct {
-	certs                  certSettings
-	webhookHost            string
-	webhookPort            int
-	metricsAddr, probeAddr string
+	certs       certSettings
+	webhookHost string
+	webhookPort int
+	metricsAddr string
+	probeAddr   string
 }
 
 func main() {
@@ -61,6 +62,7 @@ func run(s settings) error {
 	if err != nil {
 		return fmt.Errorf("make the manager: %w", err)
 	}
+	// This runs the provider on every replica, and adds its readiness check and metrics.
 	if err := livecert.AddToManager(mgr, certs); err != nil {
 		return err
 	}

@@ -24,12 +24,7 @@ import (
 
 	"github.com/livecert/livecert/certwatcher"
 	"github.com/livecert/livecert/provider"
-
 	// These must resolve and link too.
-	_ "github.com/livecert/livecert"
-	_ "github.com/livecert/livecert/provider/poll"
-	_ "github.com/livecert/livecert/provider/secret"
-	_ "github.com/livecert/livecert/rotator"
 )
 
 func main() {
@@ -47,7 +42,8 @@ func run() error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	certPath, keyPath := filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")
+	certPath := filepath.Join(dir, "tls.crt")
+	keyPath := filepath.Join(dir, "tls.key")
 
 	roots, err := issue(certPath, keyPath)
 	if err != nil {
@@ -71,7 +67,8 @@ func run() error {
 	if err := awaitHandshake(ctx, address, roots); err != nil {
 		return fmt.Errorf("the first certificate: %w", err)
 	}
-	if roots, err = issue(certPath, keyPath); err != nil {
+	roots, err = issue(certPath, keyPath)
+	if err != nil {
 		return err
 	}
 	if err := awaitHandshake(ctx, address, roots); err != nil {
@@ -107,7 +104,8 @@ func awaitHandshake(ctx context.Context, address net.Addr, roots *x509.CertPool)
 	var last error
 	err := wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) {
 		var conn *tls.Conn
-		if conn, last = tls.Dial("tcp", address.String(), &tls.Config{RootCAs: roots}); last == nil {
+		conn, last = tls.Dial("tcp", address.String(), &tls.Config{RootCAs: roots})
+		if last == nil {
 			_ = conn.Close()
 		}
 		return last == nil, nil

@@ -45,7 +45,8 @@ func (s *script) write(name string, parts ...[]byte) {
 			if i > 0 {
 				s.pause()
 			}
-			if _, err = f.Write(part); err != nil {
+			_, err = f.Write(part)
+			if err != nil {
 				break
 			}
 		}

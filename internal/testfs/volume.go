@@ -77,7 +77,8 @@ func (v *Volume) write(files Files, pause func()) error {
 		s.remove(v.generation)
 	}
 	if s.err == nil {
-		v.generation, v.files = generation, maps.Clone(files)
+		v.generation = generation
+		v.files = maps.Clone(files)
 	}
 	return s.err
 }

@@ -23,7 +23,7 @@ import (
 const (
 	listenAttempts = 5
 	probeLimit     = 5 * time.Second
-	// drainLimit is for the spare connections that an API server may leave idle.
+	// drainLimit ends the wait for connections, since an API server may leave spare ones idle.
 	drainLimit = 30 * time.Second
 )
 
@@ -49,8 +49,10 @@ func (f *Fleet) Add(certs provider.CertificateProvider, handlers map[string]http
 	r := &Replica{fleet: f, certs: certs}
 	r.connected, r.cut = context.WithCancel(context.Background())
 	var err error
-	for range listenAttempts { // The server takes a number, which may be gone by then.
-		if err = r.listen(handlers, opts); err == nil {
+	// webhook.Server takes the number of a port, which another program may have taken by then.
+	for range listenAttempts {
+		err = r.listen(handlers, opts)
+		if err == nil {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			f.replicas = append(f.replicas, r)

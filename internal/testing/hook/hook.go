@@ -65,7 +65,8 @@ func start(ctx context.Context, tlsOpt func(*tls.Config)) (*Server, error) {
 	result := make(chan error, 1)
 	go func() { result <- server.Start(ctx) }()
 	for deadline := time.Now().Add(timeout); ; {
-		if err = server.StartedChecker()(nil); err == nil {
+		err = server.StartedChecker()(nil)
+		if err == nil {
 			break
 		}
 		if time.Now().After(deadline) {
@@ -80,8 +81,11 @@ func start(ctx context.Context, tlsOpt func(*tls.Config)) (*Server, error) {
 		}
 	}
 	return &Server{
-		URL:  "https://" + net.JoinHostPort(host, strconv.Itoa(port)) + path,
-		Stop: sync.OnceValue(func() error { cancel(); return <-result }),
+		URL: "https://" + net.JoinHostPort(host, strconv.Itoa(port)) + path,
+		Stop: sync.OnceValue(func() error {
+			cancel()
+			return <-result
+		}),
 	}, nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// crlNumber makes each CRL a later edition than all before it.
+// crlNumber gives each CRL a higher CRL number than all before it.
 var crlNumber atomic.Int64
 
 // A CRL is a signed revocation list.

@@ -143,11 +143,12 @@ func create(spec Spec, isCA bool, issuer *Cert) *Cert {
 		spec.Key = NewKey(spec.KeyType)
 	}
 	tmpl := template(spec, isCA)
-	parent, signer := tmpl, spec.Key
-	if issuer != nil {
-		parent, signer = issuer.X509, issuer.Key
+	signer := issuer
+	if signer == nil {
+		signer = &Cert{X509: tmpl, Key: spec.Key}
 	}
-	cert := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, tmpl, parent, spec.Key.Public(), signer))))
+	der := must(x509.CreateCertificate(rand.Reader, tmpl, signer.X509, spec.Key.Public(), signer.Key))
+	cert := must(x509.ParseCertificate(der))
 	out := &Cert{X509: cert, Key: spec.Key, Chain: []*x509.Certificate{cert}, root: issuer == nil}
 	if issuer != nil && !issuer.root {
 		out.Chain = append(out.Chain, issuer.Chain...)

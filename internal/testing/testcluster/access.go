@@ -58,7 +58,8 @@ func (u *User) Grant(ctx context.Context, rbac RBAC) error {
 	if err := u.awaitAccess(ctx, false); err != nil {
 		return err
 	}
-	u.granted, u.rbac = u.rolesFor(rbac), rbac
+	u.rbac = rbac
+	u.granted = u.rolesFor(rbac)
 	for _, object := range u.granted {
 		if err := u.cluster.Client.Create(ctx, object); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -99,21 +100,36 @@ func (c *Cluster) Stop() error {
 // AddServer starts another API server on the same etcd. It accepts the same
 // credentials: see [Server.Redirect]. It runs until its Down, or Stop.
 func (c *Cluster) AddServer() (*Server, error) {
+	server, err := c.startServer(c.process.EtcdURL)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.others = append(c.others, server)
+	return server, nil
+}
+
+// startServer starts an API server that reaches the cluster's etcd at the given
+// address, and returns once it is ready.
+func (c *Cluster) startServer(etcd *url.URL) (*Server, error) {
 	process := newProcess(c.process.Path, c.dir)
-	process.EtcdURL, process.Authn, process.CA = c.process.EtcdURL, c.process.Authn, c.process.CA
+	process.EtcdURL = etcd
+	process.Authn = c.process.Authn
+	process.CA = c.process.CA
 	if err := process.Start(); err != nil {
-		return nil, fmt.Errorf("start another API server: %w", err)
+		return nil, errors.Join(fmt.Errorf("start another API server: %w", err), process.Stop())
 	}
 	cfg := rest.CopyConfig(c.Config)
 	cfg.Host = process.SecureServing.URL("https", "/").String()
 	server, err := newServer(process, cfg)
+	if err == nil {
+		err = server.awaitReady()
+	}
 	if err != nil {
 		return nil, errors.Join(err, process.Stop())
 	}
-	c.mu.Lock()
-	c.others = append(c.others, server)
-	c.mu.Unlock()
-	return server, server.awaitReady()
+	return server, nil
 }
 
 func newProcess(path, certDir string) *envtest.APIServer {

@@ -16,13 +16,7 @@ import (
 // the test, or fails it if CI is true.
 func WithControllers(t *testing.T, flags ...string) *Cluster {
 	t.Helper()
-	assets, err := Assets()
-	program := filepath.Join(assets, "kube-controller-manager")
-	if err == nil {
-		if _, err = exec.LookPath(program); err != nil {
-			err = errors.New("no kube-controller-manager beside kube-apiserver: install micromamba, and run hack/envtest.sh for conda-forge's")
-		}
-	}
+	program, err := findControllerManager()
 	if err != nil && os.Getenv("CI") != "true" {
 		t.Skip(err)
 	}
@@ -40,9 +34,22 @@ func WithControllers(t *testing.T, flags ...string) *Cluster {
 	cmd.Stderr = &output
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {
-		if err := cmd.Wait(); t.Failed() {
+		err := cmd.Wait()
+		if t.Failed() {
 			t.Logf("kube-controller-manager (%v) logged:\n%s", err, output.Bytes()[max(0, output.Len()-4096):])
 		}
 	})
 	return c
+}
+
+func findControllerManager() (string, error) {
+	assets, err := Assets()
+	if err != nil {
+		return "", err
+	}
+	program, err := exec.LookPath(filepath.Join(assets, "kube-controller-manager"))
+	if err != nil {
+		return "", errors.New("no kube-controller-manager beside kube-apiserver: install micromamba, and run hack/envtest.sh for conda-forge's")
+	}
+	return program, nil
 }

@@ -2,15 +2,12 @@ package testcluster
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"k8s.io/client-go/rest"
 )
 
 // A LaggingServer is an API server that hears from etcd late, so that its view
@@ -34,18 +31,9 @@ func (c *Cluster) AddLaggingServer() (*LaggingServer, error) {
 	s.relaying.Go(func() { s.accept(c.process.EtcdURL.Host) })
 	etcd.Host = listener.Addr().String()
 
-	process := newProcess(c.process.Path, c.dir)
-	process.EtcdURL, process.Authn, process.CA = &etcd, c.process.Authn, c.process.CA
-	if err := process.Start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("start a lagging API server: %w", err), process.Stop(), listener.Close())
-	}
-	cfg := rest.CopyConfig(c.Config)
-	cfg.Host = process.SecureServing.URL("https", "/").String()
-	if s.Server, err = newServer(process, cfg); err == nil {
-		err = s.awaitReady()
-	}
+	s.Server, err = c.startServer(&etcd)
 	if err != nil {
-		return nil, errors.Join(err, process.Stop(), listener.Close())
+		return nil, errors.Join(err, listener.Close())
 	}
 	return s, nil
 }

@@ -81,7 +81,8 @@ func NewProxy(cfg *rest.Config) (*Proxy, error) {
 	p.front.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Leaf().TLS()}, NextProtos: []string{"h2", "http/1.1"}}
 	p.front.Config.ErrorLog = quiet
 	p.front.StartTLS()
-	if p.gate, err = newGate(p.front.Listener.Addr().String()); err != nil {
+	p.gate, err = newGate(p.front.Listener.Addr().String())
+	if err != nil {
 		p.front.Close()
 		return nil, err
 	}

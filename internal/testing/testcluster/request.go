@@ -38,9 +38,11 @@ func parseRequest(httpReq *http.Request) Request {
 		return r
 	}
 	if path[0] == "namespaces" && len(path) > 2 {
-		r.Namespace, path = path[1], path[2:]
+		r.Namespace = path[1]
+		path = path[2:]
 	}
-	if r.Resource = path[0]; len(path) > 1 {
+	r.Resource = path[0]
+	if len(path) > 1 {
 		r.Name = path[1]
 	}
 	switch {
@@ -49,7 +51,8 @@ func parseRequest(httpReq *http.Request) Request {
 	case httpReq.Method == http.MethodPut:
 		r.Verb = "update"
 	case httpReq.Method == http.MethodGet && r.Name == "":
-		if r.Verb = "list"; r.Query.Get("watch") == "true" {
+		r.Verb = "list"
+		if r.Query.Get("watch") == "true" {
 			r.Verb = "watch"
 		}
 		if name, ok := strings.CutPrefix(r.Query.Get("fieldSelector"), "metadata.name="); ok {

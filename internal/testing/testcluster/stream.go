@@ -21,7 +21,8 @@ func (p *Proxy) Lag(d time.Duration) { p.LagOnly("", d) }
 func (p *Proxy) LagOnly(resource string, d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lag, p.lagging = d, resource
+	p.lag = d
+	p.lagging = resource
 }
 
 // HoldEvents keeps all watch events back until ReleaseEvents.
@@ -70,11 +71,11 @@ func (p *Proxy) FailWatches(status metav1.Status) error {
 	return err
 }
 
-func (p *Proxy) endWatches(lastWords []byte) {
+func (p *Proxy) endWatches(finalEvent []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for s := range p.streams {
-		s.lastWords = lastWords
+		s.finalEvent = finalEvent
 		close(s.ended)
 		delete(p.streams, s)
 	}
@@ -90,9 +91,9 @@ type stream struct {
 	// unread is the rest of the event being delivered, and err what follows it.
 	unread []byte
 	err    error
-	// lastWords is set before ended is closed.
-	ended     chan struct{}
-	lastWords []byte
+	// finalEvent is set before ended is closed.
+	ended      chan struct{}
+	finalEvent []byte
 }
 
 type event struct {
@@ -134,27 +135,34 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// next returns the next event once it is due and not held, or how the stream has ended.
 func (s *stream) next() ([]byte, error) {
-	if e, ok := receive(s, s.events); ok {
-		s.proxy.mu.Lock()
-		due, released := e.arrived, s.proxy.released
-		if s.proxy.lagging == "" || s.proxy.lagging == s.resource {
-			due = due.Add(s.proxy.lag)
-		}
-		s.proxy.mu.Unlock()
-		if _, ok = receive(s, time.After(time.Until(due))); ok {
-			_, ok = receive(s, released)
-		}
-		if ok {
-			return e.line, e.err
-		}
+	e, ok := receive(s, s.events)
+	if ok && s.awaitDelivery(e) {
+		return e.line, e.err
 	}
 	select {
 	case <-s.ended:
-		return s.lastWords, io.EOF
+		return s.finalEvent, io.EOF
 	default:
 		return nil, context.Canceled
 	}
+}
+
+// awaitDelivery returns false if the stream is over before e may be delivered.
+func (s *stream) awaitDelivery(e event) bool {
+	s.proxy.mu.Lock()
+	released := s.proxy.released
+	due := e.arrived
+	if s.proxy.lagging == "" || s.proxy.lagging == s.resource {
+		due = due.Add(s.proxy.lag)
+	}
+	s.proxy.mu.Unlock()
+	if _, ok := receive(s, time.After(time.Until(due))); !ok {
+		return false
+	}
+	_, ok := receive(s, released)
+	return ok
 }
 
 // receive returns false if the stream is over first.

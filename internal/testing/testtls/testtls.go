@@ -69,7 +69,8 @@ func Dial(t testing.TB, server *tls.Config, dial DialFunc) Result {
 		result.Server, result.ServerErr = serve(listener, server)
 	}()
 	conn, err := dial(ctx, "tcp", listener.Addr().String())
-	if result.ClientErr = err; err == nil {
+	result.ClientErr = err
+	if err == nil {
 		result.Client, result.ClientErr = readGreeting(conn.(*tls.Conn))
 	}
 	// The client may have given up before it connected.
@@ -85,7 +86,8 @@ func serve(listener net.Listener, config *tls.Config) (tls.ConnectionState, erro
 	}
 	conn := tls.Server(raw, config)
 	defer func() { _ = conn.Close() }()
-	if err = conn.SetDeadline(time.Now().Add(timeout)); err == nil {
+	err = conn.SetDeadline(time.Now().Add(timeout))
+	if err == nil {
 		_, err = conn.Write([]byte{1})
 	}
 	return conn.ConnectionState(), err

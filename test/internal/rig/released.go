@@ -17,7 +17,8 @@ func BuildAt(t *testing.T, commit string) string {
 	t.Helper()
 	run := func(dir string, args ...string) {
 		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
+		cmd.Dir = dir
+		cmd.Env = append(os.Environ(), "GOWORK=off")
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s: %s", args, output)
 	}

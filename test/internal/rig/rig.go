@@ -147,7 +147,8 @@ func AwaitError(t *testing.T, text string, get func() error) {
 func CatchError(t *testing.T, text string, get func() error) (err error) {
 	t.Helper()
 	Await(t, func() error {
-		if err = get(); err == nil || !strings.Contains(err.Error(), text) {
+		err = get()
+		if err == nil || !strings.Contains(err.Error(), text) {
 			return fmt.Errorf("want an error with %q, have %q", text, fmt.Sprint(err))
 		}
 		return nil
