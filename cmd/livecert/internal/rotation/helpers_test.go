@@ -25,6 +25,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle"
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 	"github.com/livecert/livecert/rotator"
 )
@@ -40,8 +41,9 @@ var suite testcluster.Suite
 
 func TestMain(m *testing.M) { os.Exit(suite.Run(m)) }
 
-// A scene is a namespace with a webhook configuration and a ConfigMap as targets.
+// A scene is the fixture with an idle webhook configuration and a ConfigMap as targets.
 type scene struct {
+	*fixture.Namespace
 	t          *testing.T
 	cluster    *testcluster.Cluster
 	namespace  string
@@ -55,12 +57,9 @@ type scene struct {
 func newScene(t *testing.T, settle, overlap time.Duration) *scene {
 	t.Parallel()
 	s := &scene{t: t, cluster: suite.Cluster(t), intervals: intervals{poll: brief / 6, explain: brief, giveUp: 2 * time.Minute}}
-	var err error
-	s.namespace, err = s.cluster.Namespace(t.Context())
-	require.NoError(t, err)
-	hooks := testcluster.ValidatingWebhook(s.namespace, "hooks", 443, nil)
-	hooks.Webhooks[0].Rules[0].APIGroups = []string{unusedGroup} // No server runs.
-	s.create(hooks)
+	s.Namespace = fixture.New(t, s.cluster, "hooks")
+	s.namespace = s.Name
+	s.create(s.NewIdleWebhooks())
 	s.create(&corev1.ConfigMap{ObjectMeta: s.meta("trust")})
 	s.options = rotator.Options{
 		Secret: types.NamespacedName{Namespace: s.namespace, Name: theSecret}, Service: types.NamespacedName{Name: "hooks"},
@@ -71,17 +70,12 @@ func newScene(t *testing.T, settle, overlap time.Duration) *scene {
 	return s
 }
 
-func (s *scene) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: s.namespace, Name: name}
-}
+func (s *scene) meta(name string) metav1.ObjectMeta { return s.Meta(name) }
 
 func (s *scene) hooks() string     { return "ValidatingWebhookConfiguration/" + s.namespace }
 func (s *scene) configMap() string { return "ConfigMap/" + s.namespace + "/trust/ca.crt" }
 
-func (s *scene) create(object client.Object) {
-	s.t.Helper()
-	require.NoError(s.t, s.cluster.Client.Create(s.t.Context(), object))
-}
+func (s *scene) create(object client.Object) { s.Create(object) }
 
 func (s *scene) actAs(cfg *rest.Config) {
 	var err error
@@ -104,16 +98,7 @@ func (s *scene) replica(cfg *rest.Config) (stop func()) {
 	s.t.Helper()
 	certs, err := rotator.New(cfg, s.options)
 	require.NoError(s.t, err)
-	ctx, cancel := context.WithCancel(s.t.Context())
-	var running sync.WaitGroup
-	running.Go(func() { _ = certs.Start(ctx) })
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	s.t.Cleanup(stop)
-	s.await(func() error { return certs.Ready(nil) })
-	return stop
+	return fixture.Serve(s.t, certs)
 }
 
 // install leaves a steady Secret with no replica.
@@ -121,30 +106,18 @@ func (s *scene) install() { s.replica(s.cluster.Config)() }
 
 func (s *scene) await(try func() error) {
 	s.t.Helper()
-	require.NoError(s.t, testcluster.Await(s.t.Context(), func(context.Context) error { return try() }))
+	fixture.Await(s.t, func(context.Context) error { return try() })
 }
 
-func (s *scene) secret(name string) *corev1.Secret {
-	secret, err := s.cluster.Clientset.CoreV1().Secrets(s.namespace).Get(s.t.Context(), name, metav1.GetOptions{})
-	require.NoError(s.t, err)
-	return secret
-}
+func (s *scene) secret(name string) *corev1.Secret { return s.Secret(name) }
 
 func (s *scene) patchSecret(patch string) {
 	require.NoError(s.t, s.cluster.Client.Patch(s.t.Context(), &corev1.Secret{ObjectMeta: s.meta(theSecret)}, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
-func (s *scene) webhooks() *admissionv1.ValidatingWebhookConfiguration {
-	var config admissionv1.ValidatingWebhookConfiguration
-	require.NoError(s.t, s.cluster.Client.Get(s.t.Context(), types.NamespacedName{Name: s.namespace}, &config))
-	return &config
-}
+func (s *scene) webhooks() *admissionv1.ValidatingWebhookConfiguration { return s.Webhooks() }
 
-func (s *scene) setBundle(bundle []byte) {
-	config := s.webhooks()
-	config.Webhooks[0].ClientConfig.CABundle = bundle
-	require.NoError(s.t, s.cluster.Client.Update(s.t.Context(), config))
-}
+func (s *scene) setBundle(bundle []byte) { s.SetBundle(bundle) }
 
 // A run is the command, whose output can be read while it goes on.
 type run struct {
