@@ -19,7 +19,7 @@ type restClient struct {
 	namespace string
 }
 
-// newRESTClient modifies cfg.
+// newRESTClient returns a client for the Secrets of namespace. It modifies cfg.
 func newRESTClient(cfg *rest.Config, namespace string) (*restClient, error) {
 	version := corev1.SchemeGroupVersion
 	scheme := runtime.NewScheme()
@@ -35,7 +35,8 @@ func newRESTClient(cfg *rest.Config, namespace string) (*restClient, error) {
 	}
 	// The watches pace themselves. A limiter would only make many Secrets queue,
 	// or make them wait behind the other users of a shared one.
-	cfg.QPS, cfg.RateLimiter = -1, nil
+	cfg.QPS = -1
+	cfg.RateLimiter = nil
 	if cfg.UserAgent == "" {
 		cfg.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
@@ -48,7 +49,8 @@ func newRESTClient(cfg *rest.Config, namespace string) (*restClient, error) {
 
 func (c *restClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.SecretList, error) {
 	list := &corev1.SecretList{}
-	return list, c.request(opts).Do(ctx).Into(list)
+	err := c.request(opts).Do(ctx).Into(list)
+	return list, err
 }
 
 func (c *restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
@@ -57,5 +59,6 @@ func (c *restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.
 }
 
 func (c *restClient) request(opts metav1.ListOptions) *rest.Request {
-	return c.rest.Get().Namespace(c.namespace).Resource("secrets").VersionedParams(&opts, c.params)
+	// The watcher reports a 429 and does the waiting. A retry here would hide it.
+	return c.rest.Get().Namespace(c.namespace).Resource("secrets").VersionedParams(&opts, c.params).MaxRetries(0)
 }

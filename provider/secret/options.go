@@ -16,15 +16,17 @@ import (
 
 // Options says which Secrets to serve. Only Names is required.
 type Options struct {
-	// Namespace holds the Secrets. Empty means the pod's own.
+	// Namespace holds the Secrets. Empty means the pod's own, from $POD_NAMESPACE
+	// or else from its service account, so it is required outside a pod.
 	Namespace string
-	// Names are the Secrets, most preferred first. They may be of any type.
+	// Names are the Secrets, most preferred first. They may be of any type. One
+	// that is missing or broken does not hold back the others.
 	Names []string
 	// Keys says where in each Secret to look.
 	Keys Keys
-	// CAOnly reads nothing but the CA bundle and its CRLs, and is ready once it has one.
-	// Without it, a Secret is read that way only if the bundle is all the
-	// certificate material that it has held since Start.
+	// CAOnly reads nothing but the CA bundle and its CRLs, and makes the provider
+	// ready once it has a CA. Without it, every Secret must hold a certificate and
+	// its key, so that a server is never ready with nothing to serve.
 	CAOnly bool
 
 	// Logger gets each change, and each distinct error once. If it is unset,
@@ -43,24 +45,28 @@ type Keys struct {
 	Key string
 	// CA holds the bundle for Snapshot.CAs, where those of all the Secrets are
 	// joined. Empty means "ca.crt". A Secret with a certificate need not have
-	// it, but if it goes away, that is an error and the last CAs stay.
+	// it, but if it goes away, that is an error and the last CAs stay. To stop
+	// trusting a CA, write a bundle without it.
 	CA string
 	// CRL holds revocation lists, which are enforced like those in the bundle.
 	// Empty means "ca.crl". A Secret need not have it, and removing it lifts them.
+	// An empty value is no placeholder: it counts as a damaged CRL.
 	CRL string
 }
 
 // complete checks o and fills in its defaults.
 func (o Options) complete() (Options, error) {
-	var err error
-	switch o.Namespace, err = podnamespace.Resolve(o.Namespace); {
-	case err != nil:
+	namespace, err := podnamespace.Resolve(o.Namespace)
+	if err != nil {
 		return o, fmt.Errorf("secret: Namespace %w", err)
-	case len(o.Names) == 0:
+	}
+	if len(o.Names) == 0 {
 		return o, errors.New("secret: Names is empty: name at least one Secret")
-	case o.CAOnly && (o.Keys.Cert != "" || o.Keys.Key != ""):
+	}
+	if o.CAOnly && (o.Keys.Cert != "" || o.Keys.Key != "") {
 		return o, errors.New("secret: Keys.Cert and Keys.Key have no use with CAOnly: name the bundle in Keys.CA")
 	}
+	o.Namespace = namespace
 	o.Keys = Keys{
 		Cert: cmp.Or(o.Keys.Cert, corev1.TLSCertKey),
 		Key:  cmp.Or(o.Keys.Key, corev1.TLSPrivateKeyKey),
@@ -83,6 +89,7 @@ func (o Options) complete() (Options, error) {
 	return o, errors.Join(errs...)
 }
 
+// check returns an error for field if its value has any problems.
 func check(field, value string, problems func(string) []string) error {
 	if found := problems(value); len(found) > 0 {
 		return fmt.Errorf("secret: %s %q is invalid: %s", field, value, strings.Join(found, "; "))

@@ -4,102 +4,141 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
+	"time"
 
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
 // maxKeysListed bounds the keys that an error suggests.
 const maxKeysListed = 10
 
-var certificateKeyName = regexp.MustCompile(`(?i)cert|crt|key|tls|\.(cer|der|pem|p12|pfx|jks)$`)
-
-// A reader turns the successive versions of one Secret into content. Whatever
-// content does not list leaves service, so it remembers what the Secret has
-// held and goes on listing that, with an error.
+// A reader turns the successive versions of one Secret into content.
+//
+// A bundle that the content does not list leaves service, and one that it lists
+// with an error keeps its last good CAs. So the reader remembers whether the
+// Secret has held a bundle, and goes on listing that when it is missing.
 type reader struct {
 	description string
 	keys        Keys
-	// caOnly is the user's word; seemsCAOnly is our guess, which a pair revokes.
-	caOnly, seemsCAOnly bool
-	hadPair, hadCAs     bool
-	// hasCRL is set from when the key has content until it is removed.
-	hasCRL bool
+	caOnly      bool
+
+	// hadCAs is set once the Secret has held a usable bundle.
+	hadCAs bool
+	// hadCRL is set if the last version that was read had the key for CRLs.
+	hadCRL bool
+	// dropAt is when the CAs of a deleted Secret go. It is zero if they stay.
+	dropAt time.Time
 }
 
 func newReader(description string, opts Options) *reader {
 	return &reader{description: description, keys: opts.Keys, caOnly: opts.CAOnly}
 }
 
-func (r *reader) read(content *provider.Content, data map[string][]byte) {
-	ca := r.blob(data, r.keys.CA)
-	if ca.Err == nil && !r.hadCAs {
-		_, _, err := pemread.Bundle(pemread.Input{Name: ca.Name, Data: ca.Data})
+// remember notes what the current version of the Secret holds.
+func (r *reader) remember(data map[string][]byte) {
+	if !r.hadCAs {
+		_, _, err := pemread.Bundle(pemread.Input{Data: data[r.keys.CA]})
 		r.hadCAs = err == nil
 	}
-	r.hadPair = r.hadPair || !isBlank(data[r.keys.Cert]) || !isBlank(data[r.keys.Key])
-	r.seemsCAOnly = !r.hadPair && (r.seemsCAOnly || ca.Err == nil && !r.suggestsPair(data))
+	_, hasCRL := data[r.keys.CRL]
+	r.hadCRL = hasCRL && r.keys.CRL != r.keys.CA
+	r.dropAt = time.Time{}
+}
 
-	if r.wantsPair() {
-		content.Pairs = append(content.Pairs, provider.Pair{Cert: r.blob(data, r.keys.Cert), Key: r.blob(data, r.keys.Key)})
+// addData adds the parts of a Secret that exists to content.
+func (r *reader) addData(content *provider.Content, data map[string][]byte) {
+	ca := r.blob(data, r.keys.CA)
+	if !r.caOnly {
+		pair := provider.Pair{Cert: r.blob(data, r.keys.Cert), Key: r.blob(data, r.keys.Key)}
+		if pair.Cert.Err != nil && pair.Key.Err != nil && ca.Err == nil {
+			pair.Cert.Err = fmt.Errorf("%w; if it is meant to hold only CAs, set CAOnly", pair.Cert.Err)
+		}
+		content.Pairs = append(content.Pairs, pair)
 	}
-	if ca.Err != nil && r.hadCAs {
-		ca.Err = fmt.Errorf("%w; the CAs that it held stay trusted", ca.Err)
+	if r.hadCRL {
+		ca.CRLs = []provider.Blob{{Name: r.name(r.keys.CRL), Data: data[r.keys.CRL]}}
 	}
-	crl, exists := data[r.keys.CRL]
-	if r.hasCRL = exists && r.keys.CRL != r.keys.CA && (r.hasCRL || !isBlank(crl)); r.hasCRL {
-		ca.CRLs = []provider.Blob{r.blob(data, r.keys.CRL)}
+	if ca.Err != nil {
+		ca.Err = r.noteKeptCAs(ca.Err)
 	}
-	if ca.Err == nil || r.wantsCAs() {
+	if ca.Err == nil || r.expectsBundle() {
 		content.CAs = append(content.CAs, ca)
 	}
 }
 
-// fail lists the Secret's parts with the reason why it cannot be read.
-func (r *reader) fail(content *provider.Content, err error) {
-	if r.wantsPair() {
+// addAbsence adds the parts of a Secret that does not exist to content.
+//
+// Deleting one of several Secrets is a way to stop trusting its CAs, so they go
+// after a grace, in which it can be created again. The last CAs never go, since
+// that would refuse every peer.
+func (r *reader) addAbsence(content *provider.Content, othersHaveCAs bool, now time.Time) {
+	err := engine.Because(provider.ReasonNotFound, fmt.Errorf("%s does not exist", r.description))
+	if !othersHaveCAs {
+		r.dropAt = time.Time{}
+		r.addError(content, err)
+		return
+	}
+	if r.hadCAs || r.hadCRL {
+		if r.dropAt.IsZero() {
+			r.dropAt = now.Add(trust.Grace)
+		}
+		if now.Before(r.dropAt) {
+			r.addError(content, err)
+			return
+		}
+		r.hadCAs = false
+		r.hadCRL = false
+		r.dropAt = time.Time{}
+	}
+	if r.caOnly {
+		// Listing the bundle with this error would keep its CAs in service.
+		content.Conditions = append(content.Conditions, engine.Failure(provider.ReasonNotFound, r.name(r.keys.CA), err))
+		return
+	}
+	r.addError(content, err)
+}
+
+// addError adds the parts of a Secret that cannot be read to content, each with err.
+func (r *reader) addError(content *provider.Content, err error) {
+	if !r.caOnly {
 		content.Pairs = append(content.Pairs, provider.Pair{
 			Cert: provider.Blob{Name: r.name(r.keys.Cert), Err: err},
 			Key:  provider.Blob{Name: r.name(r.keys.Key), Err: err},
 		})
 	}
-	if r.hadCAs {
-		err = fmt.Errorf("%w; the CAs that it held stay trusted", err)
-	}
-	if r.wantsCAs() {
-		content.CAs = append(content.CAs, provider.Blob{Name: r.name(r.keys.CA), Err: err})
+	if r.expectsBundle() {
+		content.CAs = append(content.CAs, provider.Blob{Name: r.name(r.keys.CA), Err: r.noteKeptCAs(err)})
 	}
 }
 
-func (r *reader) wantsPair() bool { return !r.caOnly && !r.seemsCAOnly }
+// expectsBundle reports whether a missing bundle is an error. A Secret with a
+// pair need not have one.
+func (r *reader) expectsBundle() bool { return r.caOnly || r.hadCAs || r.hadCRL }
 
-func (r *reader) wantsCAs() bool { return r.hadCAs || r.hasCRL || !r.wantsPair() }
-
-// suggestsPair looks for placeholders and misnamed keys. Taking such a Secret
-// for CA-only would make a server ready with nothing to serve.
-func (r *reader) suggestsPair(data map[string][]byte) bool {
-	for key, value := range data {
-		if key == r.keys.CA {
-			if bytes.Contains(value, []byte("PRIVATE KEY-----")) {
-				return true
-			}
-		} else if key == r.keys.Cert || key == r.keys.Key ||
-			key != r.keys.CRL && (certificateKeyName.MatchString(key) || bytes.Contains(value, []byte("-----BEGIN"))) {
-			return true
-		}
+// noteKeptCAs adds to the error of a missing bundle what becomes of its CAs.
+func (r *reader) noteKeptCAs(err error) error {
+	switch {
+	case !r.hadCAs:
+		return err
+	case r.dropAt.IsZero():
+		return fmt.Errorf("%w; the CAs that it held stay trusted", err)
+	default:
+		return fmt.Errorf("%w; the CAs that it held stay trusted until %s", err, trust.Date(r.dropAt))
 	}
-	return false
 }
 
+// blob returns the value of key, or an error if that is missing or blank.
 func (r *reader) blob(data map[string][]byte, key string) provider.Blob {
 	blob := provider.Blob{Name: r.name(key)}
-	switch value, exists := data[key]; {
+	value, exists := data[key]
+	switch {
 	case !exists:
 		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s has no key %q (%s)", r.description, key, listKeys(data)))
-	case isBlank(value):
+	case len(bytes.TrimSpace(value)) == 0:
 		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s is empty", blob.Name))
 	default:
 		blob.Data = value
@@ -109,10 +148,9 @@ func (r *reader) blob(data map[string][]byte, key string) provider.Blob {
 
 func (r *reader) name(key string) string { return fmt.Sprintf("%s[%s]", r.description, key) }
 
-func isBlank(value []byte) bool { return len(bytes.TrimSpace(value)) == 0 }
-
 func listKeys(data map[string][]byte) string {
-	switch keys := slices.Sorted(maps.Keys(data)); {
+	keys := slices.Sorted(maps.Keys(data))
+	switch {
 	case len(keys) == 0:
 		return "it is empty"
 	case len(keys) > maxKeysListed:

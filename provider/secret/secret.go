@@ -11,8 +11,43 @@
 //	resourceNames: [webhook-tls]
 //	verbs: [list, watch]
 //
+// # Missing and broken Secrets
+//
 // A Secret need not exist yet. If one is broken, emptied or deleted, its last
-// good content stays in service and [provider.Snapshot.LoadErr] says why.
+// good content stays in service and [provider.Snapshot.LoadErr] says why. Its
+// pair, its CAs and its CRLs each follow the Secret on their own.
+//
+// The exception is a deleted Secret while another still has CAs. Its CAs and CRLs
+// then go after three minutes, as they would with a restart. If its own pair is
+// still served, the CA of that pair stays for three more.
+//
+// # Watch errors
+//
+// These appear in [provider.Snapshot.WatchErr], name the verb and the Secret, and
+// clear on recovery. They affect neither what is in service nor readiness.
+//
+//   - A denied request satisfies apierrors.IsForbidden. It has the reason
+//     PermissionMissing once it has lasted 10 seconds, since an API server that
+//     is starting denies requests for a moment.
+//   - A request without an answer is reported after 10 seconds, and given up after 60.
+//   - Throttling (429) and a server that cannot be reached are reported at once.
+//   - An expired resource version wraps [provider.ErrOverflow].
+//   - A watch that is cut, or that has missed a change, wraps [provider.ErrWatchClosed].
+//
+// After any of them the Secret is read afresh by a consistent read, so an API
+// server that lags cannot bring back an older version.
+//
+// # Load and timing
+//
+// At rest each Secret has one open watch, and one read every 30 seconds that
+// checks it. Beyond 30 Secrets they take turns, at one read a second in all. In an
+// outage each makes an attempt every 2 to 3 seconds, or as seldom as Retry-After
+// asks, up to 5 minutes.
+//
+// After an outage of any length, the provider is current within 5 seconds of the
+// server's return. That bound does not hold behind a proxy that keeps a connection
+// alive but drops its events, which only the periodic read finds, or that drops a
+// request. Nor does it hold for a rest.Config with a Transport of its own.
 package secret
 
 import (
@@ -32,7 +67,8 @@ import (
 
 // New returns a provider for the Secrets that opts names. It makes no request
 // before Start. It works on a copy of cfg, with no Timeout, and has a
-// connection of its own, which it closes when it stops.
+// connection of its own, which it closes when it stops. It pings that connection
+// when it is quiet, and replaces it within 4 seconds if it is dead.
 func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 	if cfg == nil {
 		return nil, errors.New("secret: the rest.Config is nil")
@@ -51,7 +87,9 @@ func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 
 // A Client reads the Secrets of one namespace. client-go's SecretInterface is one.
 type Client interface {
+	// List is called with a field selector for the name of one Secret.
 	List(context.Context, metav1.ListOptions) (*corev1.SecretList, error)
+	// Watch is called with the same selector.
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
@@ -59,11 +97,15 @@ type Client interface {
 //
 //	certs, err := secret.NewForClient(clientset.CoreV1(), opts)
 //
-// The client's settings then apply. It should have no Timeout. With client-go's
-// defaults, a connection that dies silently is replaced after 45 seconds where
-// New takes 4, and throttling is reported only after ten retries.
+// The client's settings then apply. It should have no Timeout, which would cut
+// each watch. With client-go's defaults, a connection that dies silently is
+// replaced after 45 seconds where New takes 4, and throttling is reported only
+// after ten retries. Reads also wait for the client's rate limiter: at its default
+// of 5 a second, 120 Secrets take 22 seconds to load. Each is served as it arrives.
 func NewForClient[C Client](core interface{ Secrets(namespace string) C }, opts Options) (provider.CertificateProvider, error) {
-	if value := reflect.ValueOf(core); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
+	value := reflect.ValueOf(core)
+	isNilPointer := value.Kind() == reflect.Pointer && value.IsNil()
+	if core == nil || isNilPointer {
 		return nil, errors.New("secret: the client is nil")
 	}
 	opts, err := opts.complete()

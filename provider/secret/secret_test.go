@@ -15,7 +15,7 @@ import (
 	"github.com/livecert/livecert/provider/secret"
 )
 
-// What a running provider does is tested on a real API server, in test/secret.
+// What a running provider does is tested on a real API server, in test/secret, unless it takes minutes.
 
 const unusedHost = "https://127.0.0.1"
 

@@ -158,7 +158,7 @@ func TestCABesideAPair(t *testing.T) {
 func TestSecretWithOnlyACA(t *testing.T) {
 	t.Parallel()
 	ns := rig.NewNamespace(t, &suite)
-	p := start(t, ns, "ca")
+	p := startCAOnly(t, ns, "ca")
 	rig.AwaitError(t, "does not exist", func() error { return p.Ready(nil) })
 
 	ca := testcerts.NewCA("first")
@@ -174,29 +174,26 @@ func TestSecretWithOnlyACA(t *testing.T) {
 	rig.AwaitError(t, "does not exist", p.loadErr)
 	require.NoError(t, p.Ready(nil))
 	require.Equal(t, []string{"first"}, p.trusts())
-
-	leaf := ca.Leaf()
-	ns.Put(t, "ca", with(rig.Pair(leaf), "ca.crt", ca.CertPEM()))
-	p.awaitServes(t, leaf)
 }
 
-func TestCAWithSignsOfAPair(t *testing.T) {
+func TestSecretIsCAOnlyOnlyIfTheOptionsSaySo(t *testing.T) {
 	t.Parallel()
 	ca := testcerts.NewCA("ca")
 	leaf := ca.Leaf()
 	for name, data := range map[string]rig.Data{
 		"placeholders": {"tls.crt": nil, "tls.key": nil},
 		"misnamed PEM": {"public": leaf.CertPEM(), "private": leaf.KeyPEM()},
-		"keystore":     {"server.p12": []byte{0x30}},
+		"nothing else": {},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ns := rig.NewNamespace(t, &suite)
 			ns.Put(t, "tls", with(data, "ca.crt", ca.CertPEM()))
-			guessed := start(t, ns, "tls")
-			guessed.awaitTrusts(t, "ca")
-			require.ErrorContains(t, guessed.Ready(nil), "tls.crt")
+			server := start(t, ns, "tls")
+			server.awaitTrusts(t, "ca")
+			require.ErrorContains(t, server.Ready(nil), "set CAOnly")
+			require.Equal(t, provider.ReasonInvalidContent, server.Snapshot().Conditions[0].Reason)
 
-			told := startWith(t, ns.Reader(t, "tls").Config, secret.Options{Namespace: ns.Name, Names: []string{"tls"}, CAOnly: true})
+			told := startCAOnly(t, ns, "tls")
 			told.awaitTrusts(t, "ca")
 			require.NoError(t, told.Ready(nil))
 			require.NoError(t, told.loadErr())
@@ -208,7 +205,7 @@ func TestCAOnlyIgnoresAPair(t *testing.T) {
 	t.Parallel()
 	ns := rig.NewNamespace(t, &suite)
 	ns.Put(t, "tls", rig.Pair(newLeaf()))
-	p := startWith(t, ns.Reader(t, "tls").Config, secret.Options{Namespace: ns.Name, Names: []string{"tls"}, CAOnly: true})
+	p := startCAOnly(t, ns, "tls")
 	rig.AwaitError(t, `has no key "ca.crt"`, func() error { return p.Ready(nil) })
 	require.Empty(t, p.Snapshot().Certificates)
 }

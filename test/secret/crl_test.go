@@ -43,16 +43,15 @@ func TestCRLsFromASecret(t *testing.T) {
 	first, second := ca.Leaf(), ca.Leaf()
 	put := func(crl []byte) { ns.Put(t, "ca", rig.Data{"ca.crt": ca.CertPEM(), "ca.crl": crl}) }
 	put(nil)
-	s := start(t, ns, "ca")
-	s.awaitTrusts(t, "ca")
-	require.NoError(t, s.loadErr(), "an empty ca.crl is a placeholder")
+	s := startCAOnly(t, ns, "ca")
+	s.awaitLoadErr(t, "[ca.crl] is empty")
+	require.Error(t, s.admits(t, first), "an empty ca.crl may have lost any revocation")
+	require.Error(t, s.Ready(nil))
 
 	put(ca.Revoke(first).PEM())
-	rig.AwaitTrue(t, "the CRL is in force", func() bool { return s.admits(t, first) != nil })
+	s.awaitTrusts(t, "ca")
+	require.ErrorContains(t, s.admits(t, first), "is revoked")
 	require.Empty(t, s.Snapshot().Conditions)
-	restarted := start(t, ns, "ca")
-	rig.Await(t, func() error { return restarted.Ready(nil) })
-	require.True(t, restarted.Snapshot().CAOnly, "a CRL is no sign of a missing pair")
 
 	for says, crl := range map[string][]byte{
 		"[ca.crl] is empty":              nil,
@@ -83,7 +82,7 @@ func TestBadCRLHoldsBackOnlyItsOwnSecret(t *testing.T) {
 	ns, a, b := rig.NewNamespace(t, &suite), testcerts.NewCA("a"), testcerts.NewCA("b")
 	ns.Put(t, "a", rig.Data{"ca.crt": a.CertPEM(), "revoked": []byte("404")})
 	ns.Put(t, "b", rig.Data{"ca.crt": b.CertPEM()})
-	s := startWith(t, ns.Reader(t, "a", "b").Config, secret.Options{Namespace: ns.Name, Names: []string{"a", "b"}, Keys: secret.Keys{CRL: "revoked"}})
+	s := startWith(t, ns.Reader(t, "a", "b").Config, secret.Options{Namespace: ns.Name, Names: []string{"a", "b"}, Keys: secret.Keys{CRL: "revoked"}, CAOnly: true})
 	s.awaitLoadErr(t, "its CAs are not trusted yet")
 	s.awaitTrusts(t, "b")
 

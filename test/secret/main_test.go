@@ -41,6 +41,11 @@ func start(t *testing.T, ns rig.Namespace, names ...string) *subject {
 	return startWith(t, ns.Reader(t, names...).Config, secret.Options{Namespace: ns.Name, Names: names})
 }
 
+func startCAOnly(t *testing.T, ns rig.Namespace, names ...string) *subject {
+	t.Helper()
+	return startWith(t, ns.Reader(t, names...).Config, secret.Options{Namespace: ns.Name, Names: names, CAOnly: true})
+}
+
 func startWith(t *testing.T, cfg *rest.Config, opts secret.Options) *subject {
 	t.Helper()
 	s := &subject{}

@@ -21,7 +21,7 @@ func TestMutualTLSFromSecrets(t *testing.T) {
 	serverCA, oldCA, newCA := testcerts.NewCA("server"), testcerts.NewCA("old"), testcerts.NewCA("new")
 	ns.Put(t, "server", rig.Pair(serverCA.Leaf()))
 	ns.Put(t, "client", with(rig.Pair(oldCA.Leaf()), "ca.crt", serverCA.CertPEM()))
-	serving, clientCAs, identity := start(t, ns, "server"), start(t, ns, "client-ca"), start(t, ns, "client")
+	serving, clientCAs, identity := start(t, ns, "server"), startCAOnly(t, ns, "client-ca"), start(t, ns, "client")
 	rig.Await(t, func() error { return serving.Ready(nil) })
 	rig.Await(t, func() error { return identity.Ready(nil) })
 
