@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/livecert/livecert/internal/engine"
 )
@@ -55,8 +56,13 @@ func ClientConfig(opts ClientOptions) (*tls.Config, error) {
 // roots. It leaves verification to crypto/tls, so servers may be dialled by
 // name or by IP address.
 type Dialer struct {
-	opts ClientOptions
+	opts  ClientOptions
+	limit time.Duration
 }
+
+// dialLimit bounds a connection and its handshake together. It is what
+// http.DefaultTransport allows for connecting.
+const dialLimit = 30 * time.Second
 
 // NewDialer returns a dialer for opts.
 func NewDialer(opts ClientOptions) (*Dialer, error) {
@@ -64,11 +70,15 @@ func NewDialer(opts ClientOptions) (*Dialer, error) {
 		return nil, err
 	}
 	opts.Base = opts.Base.Clone()
-	return &Dialer{opts: opts}, nil
+	return &Dialer{opts: opts, limit: dialLimit}, nil
 }
 
 // DialContext connects and completes the handshake. It fits
 // [net/http.Transport.DialTLSContext].
+//
+// It gives up at the deadline of ctx, or after 30 seconds if ctx has none.
+// net/http passes on neither a request's deadline nor its TLSHandshakeTimeout, so
+// a server that accepts and never answers would otherwise hold a socket for ever.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	config := d.opts.config()
 	if config.ServerName == "" {
@@ -88,7 +98,21 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		// Go before 1.25.7 resumes a session without looking at the roots.
 		resumeOnlyUnder(config, func() *Snapshot { return s })
 	}
-	return (&tls.Dialer{Config: config}).DialContext(ctx, network, address)
+	return d.dial(ctx, config, network, address)
+}
+
+func (d *Dialer) dial(ctx context.Context, config *tls.Config, network, address string) (net.Conn, error) {
+	dialer := &tls.Dialer{Config: config}
+	if _, hasDeadline := ctx.Deadline(); hasDeadline {
+		return dialer.DialContext(ctx, network, address)
+	}
+	ctx, cancel := context.WithTimeout(ctx, d.limit)
+	defer cancel()
+	conn, err := dialer.DialContext(ctx, network, address)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no TLS connection to %s within %s: %w", address, d.limit, err)
+	}
+	return conn, err
 }
 
 func (o ClientOptions) validate() error {
