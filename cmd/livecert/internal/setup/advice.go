@@ -34,22 +34,19 @@ type adviser struct {
 // advise adds the notes and the removals to p, the gravest first.
 func advise(m *manifests, s *server, mode mode, p *plan) {
 	a := &adviser{server: s, plan: p, manifests: m, mode: mode}
-	var issuers, generators, others []*mention
+	var issuers, generators []*mention
 	for _, o := range m.usersOf(s, s.secret.name) {
 		switch filled, _ := o.issues(); {
 		case filled == s.secret.name && o.namespace == s.namespace():
 			issuers = append(issuers, o)
-		case o.generates(s, s.secret.name):
+		case !o.mounts && o.namesBoth(s, s.secret.name):
 			generators = append(generators, o)
 		default:
-			others = append(others, o)
+			a.noteOtherUser(o)
 		}
 	}
 	if len(generators) == 0 {
 		a.noteUnseenWriter(len(issuers) > 0)
-	}
-	for _, o := range others {
-		a.noteOtherUser(o)
 	}
 	a.noteAccount()
 	a.adviseOnVolumes()
@@ -83,8 +80,8 @@ func (a *adviser) noteUnseenWriter(hasIssuer bool) {
 		}
 	}
 	if len(unfilled) > 0 {
-		a.note("Nothing in the manifests fills %s. In a working install some program provides that, often the operator itself, as with cert-controller. %s",
-			strings.Join(unfilled, ", or "), cureForWriters[a.mode])
+		const cause = "In a working install some program does, often the operator itself, as with cert-controller."
+		a.Notes = slices.Insert(a.Notes, 0, fmt.Sprintf("Nothing in the manifests fills %s. %s %s", strings.Join(unfilled, ", or "), cause, cureForWriters[a.mode]))
 	}
 }
 
@@ -113,11 +110,8 @@ func (a *adviser) noteAccount() {
 	}
 	account := a.manifests.get("ServiceAccount", a.namespace(), a.account())
 	byAccount := account == nil || account.Object["automountServiceAccountToken"] != false
-	projected := slices.ContainsFunc(a.pod.Volumes, func(v corev1.Volume) bool {
-		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p corev1.VolumeProjection) bool { return p.ServiceAccountToken != nil })
-	})
-	if !projected && !ptr.Deref(a.pod.AutomountServiceAccountToken, byAccount) {
-		a.note("The pod gets no token for the API server. Set automountServiceAccountToken to true in it.")
+	if !ptr.Deref(a.pod.AutomountServiceAccountToken, byAccount) {
+		a.note("The pod needs a token for the API server. Unless it projects one itself, set automountServiceAccountToken to true in it.")
 	}
 }
 
@@ -139,7 +133,7 @@ func (a *adviser) adviseOnVolumes() {
 		case a.mode != rotator || !waits || ptr.Deref(v.Optional, false):
 			// The volume does no harm, and the program may read it for something else.
 		case v.shared:
-			a.note("Keep %s, which more than this server uses, but %s. %s.", volume, keep, why)
+			a.note("Keep %s, which more than this server may use, but %s. %s.", volume, keep, why)
 		default:
 			a.remove(why+". If anything else reads those files, such as the metrics server, keep the volume instead: "+keep, "%s, with %s", volume, parts)
 		}
@@ -149,6 +143,7 @@ func (a *adviser) adviseOnVolumes() {
 func (a *adviser) adviseOnTargets() {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace(), Name: a.secret.name}}
 	var injected []*caller
+	var annotations []string
 	for _, t := range a.targets {
 		for _, e := range t.entries {
 			if e.MayIntercept(secret, nil) {
@@ -167,15 +162,13 @@ func (a *adviser) adviseOnTargets() {
 			continue
 		}
 		injected = append(injected, t)
+		annotations = append(annotations, t.injectors...)
 		if t.callsOthers() {
 			a.note("%s also calls another server, whose bundles nothing fills once the injector's annotation is gone. Move that server to livecert too, or give it an object of its own.", t)
 		}
 	}
-	for _, key := range injectorRequests {
-		lacksKey := func(t *caller) bool { return !slices.Contains(t.injectors, key) }
-		if targets := slices.DeleteFunc(slices.Clone(injected), lacksKey); len(targets) > 0 {
-			a.remove("Its injector and livecert would undo each other's writes", "the annotation %s of %s", key, join(targets, (*caller).String))
-		}
+	if injected != nil {
+		a.remove("Its injector and livecert would undo each other's writes", "the annotation %s of %s", join(annotations, trust.Quote), join(injected, (*caller).String))
 	}
 }
 
@@ -196,7 +189,8 @@ func (a *adviser) replaceIssuers(issuers, generators []*mention) {
 		}
 	}
 	for _, o := range generators {
-		a.remove("Its arguments name the Secret and this server, and it would undo the rotator's writes", "%s, or the part of it that makes or injects the certificate", o)
+		const why = "It names the Secret and this server, and would undo the rotator's writes. If it only reads the Secret, keep it, and find what fills that"
+		a.remove(why, "%s, or the part of it that makes or injects the certificate", o)
 	}
 	const overwrites = "Applying it again would overwrite the rotator's certificate" + helmWarning
 	own, others := a.secret.keys()

@@ -57,7 +57,8 @@ func findCallers(m *manifests) (callers []*caller, err error) {
 			callers = append(callers, c)
 		}
 	}
-	if !slices.ContainsFunc(callers, func(c *caller) bool { return len(c.entries) > 0 }) {
+	callers = slices.DeleteFunc(callers, func(c *caller) bool { return len(c.entries) == 0 })
+	if len(callers) == 0 {
 		return nil, errors.New(`the manifests have no webhook, CRD conversion or APIService. If the program creates its webhook configurations at run time, ` +
 			`pipe them in too (kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o yaml), or list the targets by hand. ` +
 			`Otherwise enable them, or in a kubebuilder project run "kubebuilder create webhook" and "make manifests"`)
@@ -69,6 +70,7 @@ func findCallers(m *manifests) (callers []*caller, err error) {
 func (c *caller) parse() error {
 	blankPlaceholders(c.Object)
 	parsed := c.spec().Parse(&c.Unstructured)
+	// A conversion webhook under a misspelt strategy is an error, since it would be passed over in silence.
 	conversion, _ := decode[map[string]any](c.object, "spec", "conversion", "webhook")
 	switch {
 	case errors.Is(parsed.Unusable, target.ErrNoWebhook) && conversion == nil:
@@ -88,21 +90,8 @@ func (c *caller) parse() error {
 		if e.IsCalled() {
 			c.called++
 		}
-		if e.Service == nil && e.URL == "" {
-			return errors.New("its clientConfig names neither a service nor a url")
-		}
-		if e.Service == nil {
-			continue
-		}
-		e.Service.Namespace = cmp.Or(e.Service.Namespace, c.namespace)
-		if e.Service.Namespace == "" {
-			return fmt.Errorf("it calls Service %s without a namespace: pass one with -n", trust.Quote(e.Service.Name))
-		}
-		err := cmp.Or(
-			checkName("its Service's name", e.Service.Name, validation.IsDNS1123Label),
-			checkName("its Service's namespace", e.Service.Namespace, validation.IsDNS1123Label))
-		if err != nil {
-			return err
+		if e.Service != nil {
+			e.Service.Namespace = cmp.Or(e.Service.Namespace, c.namespace)
 		}
 	}
 	return checkName("its name", c.GetName(), validation.IsDNS1123Subdomain)

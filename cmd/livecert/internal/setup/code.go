@@ -10,7 +10,7 @@ import (
 
 const module = "github.com/livecert/livecert"
 
-// mirrorLines serve a program without a manager, such as one built on k8s.io/apiserver.
+// mirrorLines are for a program without a manager, such as one built on k8s.io/apiserver.
 const mirrorLines = `const certDir = %q
 go func() { utilruntime.Must(certs.Start(ctx)) }()
 go func() { utilruntime.Must(file.Mirror(ctx, certs, certDir)) }()
@@ -34,7 +34,7 @@ func goImports(s *server, mode mode) []string {
 	return append(distinct(paths, strconv.Quote), `utilruntime "k8s.io/apimachinery/pkg/util/runtime"`)
 }
 
-// goLines names no namespace, so that the program works in whichever it is installed.
+// goLines names no namespace, so that the program works wherever it is installed.
 func goLines(s *server, mode mode) string {
 	var out strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&out, format+"\n", args...) }
@@ -44,12 +44,12 @@ func goLines(s *server, mode mode) string {
 	}
 	if mode == rotator {
 		line("certs, err := rotator.New(%s, rotator.Options{", config)
-		if names := s.services; len(names) == 1 {
+		if len(s.services) == 1 {
 			line("\tSecret:  types.NamespacedName{Name: %q},", s.secret.name)
-			line("\tService: types.NamespacedName{Name: %q},", names[0])
+			line("\tService: types.NamespacedName{Name: %q},", s.services[0])
 		} else {
 			line("\tSecret:   types.NamespacedName{Name: %q},", s.secret.name)
-			line("\tServices: []types.NamespacedName{%s},", join(names, func(name string) string { return fmt.Sprintf("{Name: %q}", name) }))
+			line("\tServices: []types.NamespacedName{%s},", join(s.services, func(name string) string { return fmt.Sprintf("{Name: %q}", name) }))
 		}
 	} else {
 		line("issued, err := secret.New(%s, secret.Options{Names: []string{%q}})", config, s.secret.name)
@@ -94,5 +94,20 @@ func (s *server) mirrorDir() (dir string, reused bool) {
 			return v.paths[0], true
 		}
 	}
-	return "/var/run/livecert", false
+	return "/var/run/livecert/" + s.port, false
+}
+
+// placement gives a rule and not a spot, since setup has not seen the program.
+func placement(s *server) string {
+	text := "Run these lines after the manager, mgr, is made and before mgr.Start, and not in a goroutine. " +
+		"They are for the manager's webhook server, and add a check to its /readyz, which the pod's readinessProbe should ask. " +
+		"If another server listens on port " + s.port + ", drop WithWebhookServer, and give that server provider.ServerTLS(certs) or the files of file.Mirror."
+	if !s.hasWebhook() {
+		text = "Run these lines before the server on port " + s.port + " starts, and not in a goroutine, with the program's context ctx and its *rest.Config cfg. " +
+			"They keep the certificate in files, which is how k8s.io/apiserver takes it. If the server takes a tls.Config, apply provider.ServerTLS(certs) to that, and drop the files."
+	}
+	if len(s.siblings) > 1 {
+		text += " The program has several servers, so give each one's lines a block of their own."
+	}
+	return text
 }

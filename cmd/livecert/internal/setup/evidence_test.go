@@ -77,7 +77,6 @@ func TestTheSecretComesFromEvidence(t *testing.T) {
 		"a certificate under any key":    mounted + secretManifest("x1", "data: {server.pem: "+leaf+"}"),
 		"a Job":                          mounted + job(`"--host=gate,gate.bank.svc", --secret-name=x1`),
 		"a Job with a variable":          mounted + job(`--host, "gate.$(POD_NAMESPACE).svc", --secret-name, x1`),
-		"a Deployment":                   mounted + deployment("forge", "", "", "--for=gate", "--into=x1"),
 		"shipped empty":                  mounted + secretManifest("x1", ""),
 		"shipped with blank values":      mounted + secretManifest("x1", `data: {tls.crt: "", tls.key: ""}`),
 		"controller-runtime's directory": gate("x1", defaultCertDir+"/"),
@@ -95,7 +94,12 @@ func TestWithoutEvidenceItListsTheMountsAndAsks(t *testing.T) {
 		likely,
 		likely + certificate("webhook-server-cert", "database.bank.svc"),
 		likely + job("--host=database.bank.svc, --secret-name=webhook-server-cert"),
+		likely + job("--app=gate, --database=webhook-server-cert"),
+		likely + job("--url=https://gate.bank.svc, --token=webhook-server-cert"),
+		likely + deployment("teller", "", "", "--server=gate.bank.svc", "--token=webhook-server-cert"),
 		likely + secretManifest("webhook-tls", ""),
+		likely + secretManifest("webhook-server-cert", `stringData: {password: ""}`),
+		likely + secretManifest("webhook-server-cert", "type: kubernetes.io/service-account-token"),
 	} {
 		out := pipe(t, manifests, asRotator)
 		out.requireRefusal(t, `It mounts "webhook-server-cert" at "/webhook/certs"`)

@@ -19,7 +19,8 @@ type object struct {
 	unstructured.Unstructured
 	// namespace falls back on -n. It is empty if there is neither.
 	namespace string
-	// arguments are the words in its containers' commands, arguments and environment.
+	// arguments are the words in its containers' commands, arguments and environment,
+	// but for URLs, which are what a client is given.
 	arguments []string
 }
 
@@ -137,14 +138,15 @@ func (m *manifests) addMentions(o *object, path []string, owner map[string]any, 
 		}
 	case string:
 		namespace, _ := owner["namespace"].(string)
-		for _, match := range word.FindAllStringSubmatch(value, -1) {
+		isArgument := field == "command" || field == "args" || qualified == "env.value"
+		for _, match := range word.FindAllStringSubmatch(strings.ReplaceAll(value, "$(POD_NAMESPACE)", o.namespace), -1) {
 			name := key{cmp.Or(match[1], namespace, o.namespace), match[2]}
 			if known := m.mentions[name]; known == nil || known[len(known)-1].object != o {
 				m.mentions[name] = append(known, &mention{object: o})
 			}
 			found := m.mentions[name][len(m.mentions[name])-1]
 			found.mounts = found.mounts || slices.Contains(path, "volumes")
-			if field == "command" || field == "args" || qualified == "env.value" {
+			if isArgument && !strings.Contains(value, "://") {
 				o.arguments = append(o.arguments, match[2])
 			}
 			if owner[field] == match[2] {

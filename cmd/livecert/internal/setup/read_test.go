@@ -103,7 +103,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		"apiVersion: v1\nkind: Pod":           "kubebuilder create webhook",
 		"apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization":                      "kustomize build",
 		sample(t, "chart", "service: {name: hooks, namespace: shop}\n---", "{}: 1\n---"):        "document 6",
-		sample(t, "chart", "      service: {name: hooks, namespace: shop}\n", ""):               "neither a service nor a url",
+		sample(t, "chart", "      service: {name: hooks, namespace: shop}\n", ""):               "a URL or nothing",
 		sample(t, "scaffold", "strategy: Webhook", "strategy: webhook"):                         "strategy is not Webhook",
 		sample(t, "chart", "containerPort: 8443", "containerPort: many"):                        `StatefulSet "server": spec.template.spec cannot be read`,
 		sample(t, "chart", "selector: {app: shop}", "selector: {app: other}"):                   "no Deployment, StatefulSet or DaemonSet",

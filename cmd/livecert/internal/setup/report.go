@@ -68,21 +68,6 @@ func newPlan(m *manifests, s *server, mode mode, asMarkers bool) (p *plan, err e
 	return p, err
 }
 
-// placement gives a rule and not a spot, since setup has not seen the program.
-func placement(s *server) string {
-	text := "Run these lines after the manager, mgr, is made and before mgr.Start, and not in a goroutine. " +
-		"They are for the manager's webhook server, and add a check to its /readyz, which the pod's readinessProbe should ask. " +
-		"If another server listens on port " + s.port + ", drop WithWebhookServer, and give that server provider.ServerTLS(certs) or the files of file.Mirror."
-	if !s.hasWebhook() {
-		text = "Run these lines before the server on port " + s.port + " starts, and not in a goroutine, with the program's context ctx and its *rest.Config cfg. " +
-			"They keep the certificate in files, which is how k8s.io/apiserver takes it. If the server takes a tls.Config, apply provider.ServerTLS(certs) to that, and drop the files."
-	}
-	if len(s.siblings) > 1 {
-		text += " The program has several servers, so give each one's lines a block of their own."
-	}
-	return text
-}
-
 func (r *report) leaveOut(what string, why error, mayBeCalled bool) {
 	r.LeftOut = append(r.LeftOut, what+": "+why.Error())
 	r.incomplete = r.incomplete || mayBeCalled

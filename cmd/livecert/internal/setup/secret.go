@@ -7,9 +7,9 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -71,9 +71,15 @@ func (o *object) data() map[string][]byte {
 	return data
 }
 
-// isBlank says whether o is a Secret without a value, which is shipped for a program to fill.
+// isBlank says whether o is a Secret that is shipped for a program to put a certificate
+// into. A blank password is not, and neither is a token that Kubernetes fills in.
 func (o *object) isBlank() bool {
-	return o != nil && !slices.ContainsFunc(slices.Collect(maps.Values(o.data())), func(value []byte) bool { return len(value) > 0 })
+	for key, value := range o.data() {
+		if len(value) > 0 || !isRotatorKey(key) {
+			return false
+		}
+	}
+	return o != nil && o.Object["type"] != string(corev1.SecretTypeServiceAccountToken)
 }
 
 // issues returns the Secret that o fills with a certificate, and the certificate's DNS
@@ -100,15 +106,13 @@ func (o *object) issues() (secret string, hosts []string) {
 	return secret, slices.Sorted(slices.Values(hosts))
 }
 
-// generates says whether the arguments of o name a Secret, and also one of the server's
-// Services or targets. That is how kube-webhook-certgen and its like are run.
-func (o *object) generates(s *server, secret string) bool {
+// namesBoth says whether the arguments of o name a Secret, and also one of the server's
+// Services or targets. That is how a program that makes or injects a certificate is run.
+func (o *object) namesBoth(s *server, secret string) bool {
+	names := slices.Concat(s.services, s.hosts(), distinct(s.targets, (*caller).GetName))
 	// The Secret and the Service may have one name, which must then be there twice.
 	i := slices.Index(o.arguments, secret)
-	return i >= 0 && slices.ContainsFunc(slices.Concat(o.arguments[:i], o.arguments[i+1:]), func(word string) bool {
-		service, _, _ := strings.Cut(word, ".")
-		return slices.Contains(s.services, service) || slices.ContainsFunc(s.targets, func(t *caller) bool { return t.GetName() == word })
-	})
+	return i >= 0 && sets.New(slices.Concat(o.arguments[:i], o.arguments[i+1:])...).HasAny(names...)
 }
 
 // findSecret needs evidence that a Secret is this server's, since the rotator writes
@@ -121,8 +125,8 @@ func findSecret(m *manifests, s *server, mode mode, given string) (secret, error
 	if len(found) == 0 {
 		found = secretsMountedFor(m, s)
 	}
-	mounted := slices.DeleteFunc(slices.Clone(found), func(c secret) bool { return len(s.mountsOf(c.name)) == 0 })
-	if len(mounted) > 0 {
+	isUnmounted := func(c secret) bool { return len(s.mountsOf(c.name)) == 0 }
+	if mounted := slices.DeleteFunc(slices.Clone(found), isUnmounted); len(mounted) > 0 {
 		found = mounted
 	}
 	cure := fmt.Sprintf("name it with --service %s --secret NAME", s.addresses[0])
@@ -158,8 +162,9 @@ func secretsFilledFor(m *manifests, s *server) (found []secret) {
 	}
 	for _, v := range s.mounts() {
 		for _, o := range m.usersOf(s, v.Name) {
-			if o.generates(s, v.Name) {
-				found = append(found, secret{name: v.Name, from: o.String() + " names it together with this server"})
+			// A bare name could be anything, and a program that keeps running could be a client.
+			if o.GetKind() == "Job" && o.namesBoth(s, v.Name) && sets.New(o.arguments...).HasAny(s.hosts()...) {
+				found = append(found, secret{name: v.Name, from: o.String() + " names it together with the Service's host"})
 			}
 		}
 	}
@@ -185,7 +190,7 @@ type mount struct {
 	volume string
 	// paths has one directory for each place where a container mounts the volume.
 	paths []string
-	// shared is set if more than this server is known to use the volume.
+	// shared is set if the pod shows that more than this server may use the volume.
 	shared bool
 }
 

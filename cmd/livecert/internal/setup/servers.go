@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // A server is one port of a Deployment, a StatefulSet or a DaemonSet.
@@ -77,7 +78,13 @@ func follow(m *manifests, e target.Bundle) (*server, error) {
 		return nil, fmt.Errorf("the API server never calls it, since %s. If that changes, even at run time, run setup again on the changed object", e.NeverCalled)
 	}
 	if e.Service == nil {
-		return nil, errors.New("it calls a URL, so the manifests do not show its server")
+		return nil, errors.New("it calls a URL or nothing, so the manifests do not show its server")
+	}
+	if e.Service.Namespace == "" {
+		return nil, fmt.Errorf("it calls Service %s without a namespace: pass one with -n", trust.Quote(e.Service.Name))
+	}
+	if err := checkName("its Service's host", e.Service.Name+"."+e.Service.Namespace, validation.IsDNS1123Subdomain); err != nil {
+		return nil, err
 	}
 	const lacks = "it calls Service %[1]s/%[2]s, but the manifests have %[3]s: pass all of them, as they are rendered for that namespace, and pass -n %[1]s if some name none"
 	service := m.get("Service", e.Service.Namespace, e.Service.Name)
@@ -92,7 +99,8 @@ func follow(m *manifests, e target.Bundle) (*server, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("it calls port %d, which %s does not have", e.Service.Port, service)
 	}
-	found, err := listening(m.selectedBy(service.namespace, spec.Selector), cmp.Or(spec.Ports[i].TargetPort, intstr.FromInt32(e.Service.Port)))
+	podPort := cmp.Or(spec.Ports[i].TargetPort, intstr.FromInt32(e.Service.Port))
+	found, err := listening(m.selectedBy(service.namespace, spec.Selector), podPort)
 	switch {
 	case err != nil:
 		return nil, err
@@ -109,13 +117,14 @@ func follow(m *manifests, e target.Bundle) (*server, error) {
 
 // listening returns a server for each workload that declares the port, since a chart's
 // selector often spans all its components. If none declares it, any may listen there.
-func listening(workloads []*object, port intstr.IntOrString) (all []*server, err error) {
-	var declaring []*server
+func listening(workloads []*object, port intstr.IntOrString) ([]*server, error) {
+	var all, declaring []*server
 	for _, workload := range workloads {
-		s := &server{workload: workload, port: port.String()}
-		if s.pod, err = decode[corev1.PodSpec](workload, "spec", "template", "spec"); err != nil {
+		pod, err := decode[corev1.PodSpec](workload, "spec", "template", "spec")
+		if err != nil {
 			return nil, err
 		}
+		s := &server{workload: workload, pod: pod, port: port.String()}
 		all = append(all, s)
 		for _, container := range s.containers() {
 			for _, declared := range container.Ports {

@@ -58,23 +58,19 @@ func Command(stdin io.Reader) *cobra.Command {
 			return o.run(stdin, cmd)
 		},
 	}
-	o.bind(cmd)
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&o.mode), "mode", "", "`mode`: guard, inject or rotator")
+	flags.StringSliceVarP(&o.files, "filename", "f", nil, "`file` or directory with rendered manifests, or - for standard input; may be repeated")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "`namespace` of the objects that name none")
+	flags.StringVar(&o.service, "service", "", "`name` or name:port of the only Service to set up")
+	flags.StringVar(&o.secret, "secret", "", "`name` of the certificate's Secret, if the manifests do not show it")
+	flags.StringVar(&o.rbac, "rbac", "yaml", "`form` of the RBAC: yaml, or markers for kubebuilder")
+	flags.StringVarP(&o.output, "output", "o", "text", "`format`: text, json, or yaml for the RBAC alone")
 	command.CompleteWithFiles(cmd, "filename")
 	command.CompleteWith(cmd, "mode", string(guard), string(inject), string(rotator))
 	command.CompleteWith(cmd, "rbac", "yaml", "markers")
 	command.CompleteWith(cmd, "output", "text", "json", "yaml")
 	return cmd
-}
-
-func (o *options) bind(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVar((*string)(&o.mode), "mode", "", "`mode`: guard, inject or rotator")
-	flags.StringSliceVarP(&o.files, "filename", "f", nil, "`file` or directory with rendered manifests, or - for standard input; may be repeated")
-	flags.StringVarP(&o.namespace, "namespace", "n", "", "`namespace` of the objects that name none")
-	flags.StringVar(&o.service, "service", "", "`name` or name:port of the Service whose server alone to set up")
-	flags.StringVar(&o.secret, "secret", "", "`name` of the certificate's Secret, if the manifests do not show it")
-	flags.StringVar(&o.rbac, "rbac", "yaml", "`form` of the RBAC: yaml, or markers for kubebuilder")
-	flags.StringVarP(&o.output, "output", "o", "text", "`format`: text, json, or yaml for the RBAC alone")
 }
 
 func (o *options) check(args []string) error {
@@ -152,14 +148,16 @@ func (o *options) report(m *manifests) (*report, error) {
 
 // plan records in owners which server has each Secret. Two rotators cannot share one,
 // since each would prune a CA without waiting for the other's targets.
-func (o *options) plan(m *manifests, s *server, owners map[key]*server) (_ *plan, err error) {
-	if s.secret, err = findSecret(m, s, o.mode, o.secret); err != nil {
+func (o *options) plan(m *manifests, s *server, owners map[key]*server) (*plan, error) {
+	secret, err := findSecret(m, s, o.mode, o.secret)
+	if err != nil {
 		return nil, err
 	}
-	secret := key{s.namespace(), s.secret.name}
-	if owner := owners[secret]; owner != nil && o.mode == rotator {
-		return nil, fmt.Errorf("it shares Secret %q with %s, but each rotator needs its own: give it one with --service %s --secret NAME", s.secret.name, owner, s.addresses[0])
+	id := key{s.namespace(), secret.name}
+	if owner := owners[id]; owner != nil && o.mode == rotator {
+		return nil, fmt.Errorf("it shares Secret %q with %s, but each rotator needs its own: give it one with --service %s --secret NAME", secret.name, owner, s.addresses[0])
 	}
-	owners[secret] = s
+	owners[id] = s
+	s.secret = secret
 	return newPlan(m, s, o.mode, o.rbac == "markers")
 }

@@ -17,7 +17,7 @@ import (
 
 const (
 	scaffoldVolume     = `the volume "webhook-certs" of Deployment "shop-controller-manager", with its mounts and any flag that points into "` + defaultCertDir + `"`
-	scaffoldAnnotation = `the annotation cert-manager.io/inject-ca-from of MutatingWebhookConfiguration "shop-mutating-webhook-configuration", ` +
+	scaffoldAnnotation = `the annotation "cert-manager.io/inject-ca-from" of MutatingWebhookConfiguration "shop-mutating-webhook-configuration", ` +
 		`ValidatingWebhookConfiguration "shop-validating-webhook-configuration", CustomResourceDefinition "orders.shop.example.com"`
 
 	chartVolume   = `the volume "tls" of StatefulSet "server", with its mounts and any flag that points into "` + defaultCertDir + `"`
