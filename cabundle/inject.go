@@ -4,108 +4,97 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
+	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/engine/logging"
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
-	"github.com/livecert/livecert/provider"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// problemRecheck is for problems that end with no event, as a fight does.
-const problemRecheck = time.Second
+// failureRecheck is how often failed writes are looked at. The report of a fight
+// ends with no event.
+const failureRecheck = time.Second
 
 // An injector keeps the source's CAs in a Guard's targets. It is the I/O around
 // package retention, which decides.
 type injector struct {
 	client  *target.Client
-	clients *clients
+	targets *target.Set
 	writer  *inject.Writer
 	access  *inject.Access
 	log     logr.Logger
 	woken   chan struct{}
 
-	mu      sync.Mutex
-	outcome choice.Outcome
-	status  status
+	// outcome comes from Guard's latest step, and status goes to its next.
+	outcome atomic.Pointer[choice.Outcome]
+	status  atomic.Pointer[choice.InjectStatus]
 
 	// Only run uses the rest.
 	replica *retention.Replica
-	objects map[string]*object
-	passes  int
+	// plans is keyed by the object's name.
+	plans map[string]*objectPlan
 }
 
-func newInjector(client *target.Client, specs []target.Spec, clients *clients, opts GuardOptions) *injector {
+// An objectPlan is the latest plan for one object.
+type objectPlan struct {
+	retention.Plan
+	// object is the version that the plan was made for.
+	object *target.Object
+	memory retention.Memory
+	// write is nil if the object is as planned.
+	write *inject.Write
+}
+
+func newInjector(client *target.Client, targets *target.Set, specs []target.Spec, opts GuardOptions) *injector {
 	in := &injector{
-		client: client, clients: clients, log: opts.Logger, woken: make(chan struct{}, 1),
-		replica: retention.NewReplica(opts.Settle, opts.Overlap), objects: map[string]*object{},
+		client:  client,
+		targets: targets,
+		log:     opts.Logger,
+		woken:   make(chan struct{}, 1),
+		replica: retention.NewReplica(opts.Overlap),
 	}
+	in.status.Store(&choice.InjectStatus{})
 	var needs []target.Permission
 	for _, spec := range specs {
 		needs = append(needs, target.Reviewed(spec.Needs(target.Injected))...)
 	}
-	in.writer, in.access = inject.NewWriter(in.wake), inject.NewAccess(client, in.wake, needs...)
+	in.writer = inject.NewWriter(in.wake)
+	in.access = inject.NewAccess(client, in.wake, needs...)
 	return in
 }
 
 func (in *injector) wake() { engine.Signal(in.woken) }
 
-// offer takes the outcome of each of Guard's steps, so also news of each change of a target.
+// offer takes the outcome of each of Guard's steps, which has the targets as they are now.
 func (in *injector) offer(outcome choice.Outcome) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.outcome = outcome
+	in.outcome.Store(&outcome)
 	in.wake()
 }
 
-func (in *injector) latest() (choice.Outcome, status) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.outcome, in.status
-}
-
-func (in *injector) conditions() []provider.Condition {
-	_, s := in.latest()
-	return s.conditions
-}
-
-// dropped returns the CAs under which nothing new should be served yet.
-func (in *injector) dropped() []*x509.Certificate {
-	_, s := in.latest()
-	return s.dropped
-}
-
-// blockedBy names the webhook of ours for want of which a write to the object failed.
-func (in *injector) blockedBy(name string) string {
-	_, s := in.latest()
-	return s.blocked[name]
-}
-
-// run calls report whenever the status has changed.
-func (in *injector) run(ctx context.Context, report func()) {
+// run injects until ctx ends. It calls statusChanged whenever the status has changed.
+func (in *injector) run(ctx context.Context, statusChanged func()) {
 	in.log = logging.Default(cmp.Or(in.log, logr.FromContextOrDiscard(ctx)))
 	var reviewing sync.WaitGroup
 	reviewing.Go(func() { in.access.Run(ctx) })
 	defer reviewing.Wait()
 	defer in.writer.Wait()
 
-	for started := time.Now(); ctx.Err() == nil; {
-		outcome, before := in.latest()
+	started := time.Now()
+	for ctx.Err() == nil {
 		now := time.Now()
-		clock := retention.Clock{Uptime: now.Sub(started), Wall: now.UTC()}
-		after, again := in.pass(ctx, outcome, clock)
-		if !after.equal(before) {
-			in.mu.Lock()
-			in.status = after
-			in.mu.Unlock()
-			report()
+		status, again := in.pass(ctx, retention.Clock{Uptime: now.Sub(started), Wall: now.UTC()})
+		if !sameStatus(status, in.status.Load()) {
+			in.status.Store(status)
+			statusChanged()
 		}
 		in.writer.Rest(ctx, time.Since(now))
 		select {
@@ -116,46 +105,79 @@ func (in *injector) run(ctx context.Context, report func()) {
 	}
 }
 
-// pass starts the writes that are needed, and returns the Uptime at which more
-// may be. It plans only for the objects that have changed or fallen due.
-func (in *injector) pass(ctx context.Context, outcome choice.Outcome, now retention.Clock) (_ status, again time.Duration) {
-	source := retention.Source{
-		CAs: outcome.CAs, Chains: outcome.Chains, Served: outcome.Served, ServedCAs: outcome.ServedCAs, Accepted: outcome.ServedAccepted,
-	}
-	if newCAs := in.replica.Observe(source, !in.clients.set.Failing(), now); newCAs {
+// pass starts the writes that are needed, and returns the Uptime at which more may be.
+func (in *injector) pass(ctx context.Context, now retention.Clock) (_ *choice.InjectStatus, again time.Duration) {
+	outcome := in.outcome.Load()
+	if newCAs := in.replica.Observe(*outcome, !in.targets.Failing(), now); newCAs {
 		in.writer.Progress()
 	}
-	found := findings{denials: in.access.Denials(), lacksCA: len(source.Chains) > 0 && !in.replica.HasCA(), overdue: in.replica.Overdue()}
+	hasCertificate := len(outcome.Chains) > 0
+	report := report{denials: in.access.Denials(), lacksCA: hasCertificate && !in.replica.HasCA(), overdue: in.replica.Overdue()}
 	again = now.Uptime + in.replica.Tick()
 
-	in.passes++
-	members := in.clients.set.Members()
-	for i := 0; i < len(members) && len(source.Chains) > 0; i++ {
-		if members[i].Object == nil {
+	plans := make(map[string]*objectPlan, len(in.plans))
+	for i := range outcome.Targets {
+		object := &outcome.Targets[i]
+		if !object.Exists || !hasCertificate {
 			continue
 		}
-		o := in.update(members[i])
-		if o.write == nil {
-			in.writer.Idle(o.name)
+		name := object.Spec.String()
+		plan := in.planFor(object, in.plans[name])
+		plans[name] = plan
+		if plan.write == nil {
+			in.writer.Idle(name)
 		} else {
-			in.writer.Offer(ctx, *o.write)
+			in.writer.Offer(ctx, *plan.write)
 		}
-		found.add(o, in.writer.Err(o.name))
-		again = min(again, o.plan.Again)
+		report.add(object, &plan.Plan, in.writer.Err(name))
+		again = min(again, plan.Again)
 	}
-	maps.DeleteFunc(in.objects, func(name string, o *object) bool {
-		if o.pass != in.passes {
+	for name := range in.plans {
+		if plans[name] == nil {
 			in.writer.Idle(name)
 		}
-		return o.pass != in.passes
-	})
+	}
+	in.plans = plans
 
-	if len(found.failed) > 0 {
-		again = min(again, now.Uptime+problemRecheck)
+	if len(report.writeErrs) > 0 {
+		again = min(again, now.Uptime+failureRecheck)
 	}
-	// One object can show that a CA is needed in those before it.
-	if len(found.objects) > 0 && in.replica.IsDue(&found.objects[0].memory) {
-		again = now.Uptime
+	// A later object can show that a CA is needed, which outdates the plans before it.
+	for _, plan := range plans {
+		if in.replica.IsDue(&plan.memory) {
+			again = now.Uptime
+		}
 	}
-	return found.status(), again
+	return report.status(), again
+}
+
+// planFor plans anew only if the object has changed or fallen due, so that one
+// change among a thousand objects costs one plan. last is nil for a new object.
+func (in *injector) planFor(object *target.Assessment, last *objectPlan) *objectPlan {
+	if last != nil && last.object == object.Object && !in.replica.IsDue(&last.memory) {
+		return last
+	}
+	plan := &objectPlan{object: object.Object}
+	if last != nil {
+		plan.memory = last.memory
+	}
+	plan.Plan = in.replica.Decide(object, &plan.memory)
+
+	patch := target.Patch{
+		Changes: target.Merge(object.Ours, plan.Keep, func(ca *x509.Certificate) bool { return trust.Contains(plan.Remove, ca) }),
+		// Even if it is unchanged, the record is a condition of the write.
+		Annotations: map[string]string{record.Annotation: plan.Annotation},
+	}
+	if !patch.Alters(object.Object) {
+		return plan
+	}
+	name := object.Spec.String()
+	write := inject.PatchWrite(in.client, target.Member{Spec: object.Spec, Object: object.Object}, patch, func() {
+		if len(patch.Changes) > 0 {
+			in.log.Info("Updated the injected CAs", "target", name, "bundlesChanged", len(patch.Changes))
+		}
+	})
+	write.Routine = !plan.Adds // Proposals, vetoes and removals are no sign of a fight.
+	plan.write = &write
+	return plan
 }

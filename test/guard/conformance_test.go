@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +18,11 @@ import (
 // With no target to object, a Guard must behave as its source does.
 func TestConformance(t *testing.T) {
 	cluster := suite.Cluster(t)
-	conformance.Run(t, conformance.Harness{NoWatch: "the source's own tests break its watch", New: func(t *testing.T, slots int) conformance.Subject {
+	// Until Guard has read the target, it cannot know that there is none.
+	isStarting := func(p provider.CertificateProvider) bool {
+		return strings.Contains(fmt.Sprint(p.Ready(nil)), "has not been read yet")
+	}
+	conformance.Run(t, conformance.Harness{NoWatch: "the source's own tests break its watch", IsStarting: isStarting, New: func(t *testing.T, slots int) conformance.Subject {
 		dir, pairs := t.TempDir(), make([]file.Pair, slots)
 		for i := range pairs {
 			path := filepath.Join(dir, fmt.Sprint(i))

@@ -80,7 +80,7 @@ func TestFieldBehindOurOwnConversionWebhook(t *testing.T) {
 }
 
 func TestBundleThatNobodyFillsNamesTheWaysOut(t *testing.T) {
-	const waysOut = "set Inject, make that target Optional, or run the job without waiting for the pods"
+	const waysOut = "set Inject, or run the job without waiting for the pods"
 	s := newScene(t)
 	_, files := s.issue("a")
 	r := s.start(files)

@@ -117,7 +117,7 @@ func TestEntriesOfOtherServers(t *testing.T) {
 	ca, files := s.issue("a")
 
 	r := s.start(filesOf(ca, ca.Leaf("misspelt.svc")))
-	rig.AwaitError(t, `does not cover the host "`+s.host(), r.ready)
+	rig.AwaitError(t, "which call "+s.host(), r.ready)
 	assert.Empty(t, s.bundle())
 
 	r.mount(files)

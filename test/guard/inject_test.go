@@ -323,7 +323,9 @@ spec:
   group: %[1]s.livecert.test
   scope: Namespaced
   names: {kind: K%[2]s, plural: %[2]ss}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+  versions:
+  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}
   conversion:
     strategy: Webhook
     webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: %[1]s, name: %[2]s}}}
@@ -348,7 +350,7 @@ func TestInjectWritesOnlyTheCRDsThatCallUs(t *testing.T) {
 	s.awaitNames("b", ours)
 
 	theirs := add("theirs")
-	rig.AwaitError(t, `does not cover the host "theirs.`, s.start(second).ready)
+	s.start(second).awaitReady().awaitWarning("which call theirs.")
 	s.outlastOverlap()
 	assert.Empty(t, theirs())
 }

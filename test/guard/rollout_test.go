@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,12 +21,12 @@ import (
 	"github.com/livecert/livecert/test/internal/rig"
 )
 
-// releasedCommit elects a leader among its replicas, and knows no objections.
-const releasedCommit = "2b78a24b6bb3"
+// releasedCommit is the last release, whose replicas share the record with ours during a rollout.
+const releasedCommit = "c3d2a5a78d65"
 
 // releasedPod starts a process of the released Guard with the files named first,
 // and a server that serves whichever of issued that process chooses.
-func (d *deployment) releasedPod(program string, issued map[string]testfs.Files, first string) (mount func(name string)) {
+func (d *deployment) releasedPod(program string, issued map[string]testfs.Files, first string) (mount func(name string), stop func()) {
 	t := d.t
 	source, chosen := testfs.NewVolume(t.TempDir()), testfs.NewVolume(t.TempDir())
 	mount = func(name string) { require.NoError(t, source.Write(issued[name])) }
@@ -49,17 +50,21 @@ func (d *deployment) releasedPod(program string, issued map[string]testfs.Files,
 			assert.NoError(t, chosen.Write(issued[issuers.Text()]))
 		}
 	}()
-	t.Cleanup(func() {
+	end := sync.OnceFunc(func() {
 		assert.NoError(t, stdin.Close())
 		<-ended
 		assert.NoError(t, cmd.Wait(), &log)
 	})
+	t.Cleanup(end)
 
 	served, err := file.New(file.Options{Pairs: []file.Pair{{Cert: chosen.Path(testfs.CertName), Key: chosen.Path(testfs.KeyName)}}, AllowMissing: true})
 	require.NoError(t, err)
 	rig.Start(t, served.Start)
-	d.join(served)
-	return mount
+	leave := d.join(served)
+	return mount, func() {
+		leave()
+		end()
+	}
 }
 
 // awaitMark waits until the record does, or does not, mark ca as dropped.
@@ -72,7 +77,7 @@ func (s *scene) awaitMark(ca *testcerts.Cert, want bool) {
 			}
 		}
 		require.NoError(s.t, json.Unmarshal([]byte(s.webhooks(s.Name).Annotations[annotation]), &record))
-		require.Len(s.t, record.Servers, 1, "all replicas keep the same ledger")
+		require.Len(s.t, record.Servers, 1, "all replicas keep the same list")
 		for _, entry := range record.Servers[0].CAs {
 			if entry.SHA256 == fmt.Sprintf("%x", sha256.Sum256(ca.X509.Raw)) {
 				return (entry.Dropped != "") == want
@@ -82,7 +87,6 @@ func (s *scene) awaitMark(ca *testcerts.Cert, want bool) {
 	})
 }
 
-// Of two released replicas, the one that is behind loses its CA after Overlap. Of a mixed pair, neither does.
 func TestRolloutBesideTheReleasedVersion(t *testing.T) {
 	t.Parallel()
 	suite.Cluster(t) // Skip before building.
@@ -91,21 +95,20 @@ func TestRolloutBesideTheReleasedVersion(t *testing.T) {
 		t.Run("the "+ahead+" one is ahead", func(t *testing.T) {
 			d := newDeployment(t)
 			a, first := d.issue("a")
-			b, second := d.issue("b")
-			mountReleased := d.releasedPod(program, map[string]testfs.Files{"a": first, "b": second}, "a")
+			_, second := d.issue("b")
+			mountReleased, _ := d.releasedPod(program, map[string]testfs.Files{"a": first, "b": second}, "a")
 			r := d.pod(first)
 
-			theirs := a
 			if ahead == "released" {
-				theirs = b
 				mountReleased("b")
 				r.awaitKeepingA()
 			} else {
 				r.mount(second)
+				r.awaitKeptElsewhere("a")
 			}
-			// The released replica clears a mark only by taking the lead, after Overlap.
-			d.awaitMark(theirs, true)
-			d.awaitMark(theirs, false)
+			// The replica that is behind keeps vetoing the removal of its CA.
+			d.awaitMark(a, true)
+			d.awaitMark(a, false)
 			assert.Equal(t, "a b", names(d.bundle()))
 
 			mountReleased("b")
@@ -113,4 +116,26 @@ func TestRolloutBesideTheReleasedVersion(t *testing.T) {
 			d.awaitEnd("b", r)
 		})
 	}
+	t.Run("there and back", func(t *testing.T) {
+		d := newDeployment(t)
+		issued := map[string]testfs.Files{}
+		a, first := d.issue("a")
+		b, second := d.issue("b")
+		_, third := d.issue("c")
+		issued["a"], issued["b"], issued["c"] = first, second, third
+
+		// Each release finishes a change of CA that the other began.
+		mountReleased, stopReleased := d.releasedPod(program, issued, "a")
+		mountReleased("b")
+		d.awaitMark(a, true)
+		r := d.pod(second)
+		stopReleased()
+		d.awaitEnd("b", r)
+
+		r.mount(third)
+		d.awaitMark(b, true)
+		d.releasedPod(program, issued, "c")
+		r.stop()
+		d.awaitEnd("c")
+	})
 }

@@ -1,4 +1,4 @@
-// Package choice is Guard's step. From a source's certificates, the targets'
+// Package choice is Guard's decision. From a source's certificates, the targets'
 // bundles and the time, it decides what is served, whether the server is ready,
 // and what to report. It does no I/O and reads no clock.
 package choice
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
@@ -22,14 +23,19 @@ type Guard struct {
 	Verifier Verifier
 
 	predecessors engine.Predecessors
-	arrivals     arrivals
 	inService    map[*tls.Certificate]bool
-	// acceptedAt is since when nothing has stood in the way of its first readiness.
-	acceptedAt time.Time
-	ready      bool
+	arrivals     arrivals
+	// coveredHosts are those that the source has ever had a certificate for. A
+	// renewal that drops one is then a fault, and does not hand its entries to
+	// another server.
+	coveredHosts map[string]bool
+
+	gate target.Gate
+	// firstStep is the origin of the gate's clock.
+	firstStep time.Time
 }
 
-// A Verifier is a [trust.Cache].
+// A Verifier is a [trust.Cache]. The simulation has one that all its runs share.
 type Verifier interface {
 	Begin()
 	Again() time.Time
@@ -40,39 +46,24 @@ type Verifier interface {
 // A View is what a replica has read.
 type View struct {
 	Source  *engine.Result
-	Targets []Target
-	// Dropped are the CAs that Inject has marked for removal.
-	Dropped []*x509.Certificate
-	// Problem is what keeps Inject from writing, if anything.
-	Problem error
+	Objects []*target.Object
+	// Inject is nil without Inject.
+	Inject *InjectStatus
 }
 
-// A Target is one object whose bundles a server must satisfy.
-type Target struct {
-	Name     string
-	Optional bool
-	// Deferred says why it cannot be put right until the server is ready, if that is
-	// so. Then readiness does not wait for it.
-	Deferred string
-	// Injected is set while Inject can be relied on to add what the bundles lack.
-	Injected bool
-	Entries  []Entry
-	// Others are the entries for hosts that the source has never covered, and
-	// Disown is how a user says that they are another server's.
-	Others []Entry
-	Disown string
-	// Err says what is wrong besides the entries, as when the object is missing.
-	Err error
-}
-
-// An Entry is one bundle of a target. Its name is empty if there is only one.
-type Entry struct {
-	Name, Host string
-	Bundle     []byte
+// An InjectStatus is what a step needs to know of Inject.
+type InjectStatus struct {
+	// WriteErrs says, by object, why writes fail or do not last.
+	WriteErrs map[string]error
+	// PendingRemoval are the CAs that another replica may be about to remove.
+	PendingRemoval []*x509.Certificate
+	// Conditions are Inject's own, other than those for WriteErrs.
+	Conditions []provider.Condition
 }
 
 // An Outcome is what Inject needs to know of a step.
 type Outcome struct {
+	Targets target.Assessments
 	// CAs and Chains are what the source holds now.
 	CAs    []*x509.Certificate
 	Chains [][]*x509.Certificate
@@ -80,101 +71,132 @@ type Outcome struct {
 	// for those, even if it has dropped them since.
 	Served    [][]*x509.Certificate
 	ServedCAs []*x509.Certificate
-	// ServedAccepted is set if every required target that exists accepts Served.
-	// While none of them exists there is no telling, and it is not.
-	ServedAccepted bool
+	// Accepted is set if the targets are known to accept Served. While none of
+	// them exists there is no telling, and it is not set.
+	Accepted bool
 }
 
-// A round is one step.
-type round struct {
+// A step holds the inputs of one call of [Guard.Step], and what it has found so far.
+type step struct {
 	*Guard
-	View
-	engine.Review
-	entries []entry
+	now     time.Time
+	targets target.Assessments
+	// callers are the bundles that have a say, in the order of their objects.
+	callers []caller
+
+	pendingRemoval []*x509.Certificate
+	// injectErr is what keeps Inject from writing. injecting is set if Inject is
+	// on and nothing does, so that it will soon add what the bundles lack.
+	injectErr error
+	injecting bool
+
+	conditions []provider.Condition
+	// recheck is when time alone could change the step's answer, or zero.
+	recheck time.Time
 }
 
-// An entry is an Entry, parsed.
-type entry struct {
-	target *Target
-	name   string
-	trust.Entry
+// A caller is a bundle that has a say.
+type caller struct {
+	object *target.Assessment
+	bundle *target.Bundle
+	// client is what the bundle's callers verify with.
+	client trust.Entry
 }
 
-// Known returns the chains that source holds, or held.
-func (g *Guard) Known(source *engine.Result) [][]*x509.Certificate {
-	return append(engine.Chains(source.Certs), g.predecessors.Chains()...)
-}
+// Step decides what is served at now. It also returns when it must be called
+// again although nothing has changed, or zero.
+func (g *Guard) Step(v View, now time.Time) (engine.Result, Outcome, time.Time) {
+	s := g.begin(v, now)
+	picks := s.pickAll(v.Source.Certs)
 
-// Step also returns when time alone could change its answer, or zero.
-func (g *Guard) Step(v View, now time.Time) (next engine.Result, out Outcome, again time.Time) {
-	g.Verifier.Begin()
-	r := &round{Guard: g, View: v, Review: engine.Review{Now: now}}
-	for i := range v.Targets {
-		for _, e := range v.Targets[i].Entries {
-			r.entries = append(r.entries, entry{&v.Targets[i], e.Name, trust.Entry{Host: e.Host, Bundle: g.Verifier.Bundle(e.Bundle)}})
-		}
-	}
-	g.arrivals.observe(r.entries, now.Add(g.Settle))
-
-	next = engine.Result{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}
-	out = Outcome{CAs: sourceCAs(v.Source), Chains: engine.Chains(v.Source.Certs)}
-	var picks []pick
-	inService := map[*tls.Certificate]bool{}
-	g.predecessors.Choose(v.Source.Certs, now, func(versions []engine.Cert) (served int, forget bool) {
-		p := r.choose(versions)
-		picks, next.Certs, inService[p.cert.TLS] = append(picks, p), append(next.Certs, p.cert), true
-		if p.issuer != nil {
-			out.ServedCAs = trust.Union(out.ServedCAs, []*x509.Certificate{p.issuer})
-		}
-		if p.index > 0 {
-			r.warnHeldBack(&versions[0], p.newest)
-		}
-		return p.index, false
-	})
-	g.inService, out.Served = inService, engine.Chains(next.Certs)
+	result := engine.Result{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}
+	outcome := Outcome{Targets: s.targets, CAs: sourceCAs(v.Source), Chains: engine.Chains(v.Source.Certs)}
 	for i := range picks {
-		if p := &picks[i]; p.index == 0 && r.yields(p, picks) {
-			r.warnHeldBack(&p.cert, p.score)
+		result.Certs = append(result.Certs, picks[i].cert)
+		if issuer := picks[i].issuer; issuer != nil && !trust.Contains(outcome.ServedCAs, issuer) {
+			outcome.ServedCAs = append(outcome.ServedCAs, issuer)
 		}
 	}
+	outcome.Served = engine.Chains(result.Certs)
 
-	j := r.judge(picks)
-	next.Verdicts = j.verdicts
-	isRequired := func(t Target) bool { return !t.Optional }
-	hasJudge := slices.ContainsFunc(r.entries, func(e entry) bool { return isRequired(*e.target) }) || !slices.ContainsFunc(v.Targets, isRequired)
-	out.ServedAccepted = len(picks) > 0 && !j.refused && hasJudge
-	r.holdReadiness(&next, picks, j)
-	next.Conditions = r.Conditions
-	return next, out, trust.Sooner(r.Again, g.Verifier.Again())
+	picks = byPriority(picks)
+	result.Verdicts = s.verdicts(picks)
+	outcome.Accepted = s.isAccepted(picks, result.Verdicts)
+	if !g.gate.IsOpen() {
+		s.holdReadiness(&result, picks)
+	}
+	result.Conditions = s.conditions
+	return result, outcome, trust.Sooner(s.recheck, g.Verifier.Again())
 }
 
-// yields says whether, for some entry, a fallback such as a Chain's later child
-// is served because the targets do not take p yet.
-func (r *round) yields(p *pick, picks []pick) bool {
-	return p.waitsFor != nil && slices.ContainsFunc(picks, func(fallback pick) bool {
-		ours, theirs := p.cert.Priority, fallback.cert.Priority
-		return ours.Order < theirs.Order && ours.Preference > theirs.Preference && slices.ContainsFunc(r.entries, func(e entry) bool {
-			return trust.Covers(p.cert.Chain[0], e.Host) && trust.Covers(fallback.cert.Chain[0], e.Host)
-		})
-	})
+// begin assesses the targets, and notes which CAs have arrived in them.
+func (g *Guard) begin(v View, now time.Time) *step {
+	if g.firstStep.IsZero() {
+		g.firstStep = now
+		g.coveredHosts = map[string]bool{}
+	}
+	g.Verifier.Begin()
+	s := &step{Guard: g, now: now}
+
+	server := target.Server{Covers: g.coverage(v.Source)}
+	if v.Inject != nil {
+		server.WriteErr = func(o *target.Object) error { return v.Inject.WriteErrs[o.Spec.String()] }
+	}
+	s.targets = target.Assess(v.Objects, server)
+	s.conditions = s.targets.Conditions(target.Guard)
+	if v.Inject != nil {
+		s.conditions = slices.Concat(v.Inject.Conditions, s.conditions)
+		s.pendingRemoval = v.Inject.PendingRemoval
+		s.injectErr = engine.LoadErr(s.conditions)
+		s.injecting = s.injectErr == nil
+	}
+
+	s.callers = make([]caller, 0, len(s.targets))
+	for i := range s.targets {
+		object := &s.targets[i]
+		for j := range object.Callers {
+			bundle := &object.Callers[j]
+			s.callers = append(s.callers, caller{object, bundle, s.clientOf(bundle)})
+		}
+	}
+	g.arrivals.observe(s.targets, now.Add(g.Settle))
+	return s
 }
 
-// warnHeldBack is silent if Inject and time will let the certificate in.
-func (r *round) warnHeldBack(newest *engine.Cert, s score) {
-	if s.blocked || !slices.ContainsFunc(r.Targets, func(t Target) bool { return t.Injected }) {
-		r.Warn(provider.ReasonAwaitingTrust, newest.Source, newest.About("is held back")+": "+s.waitsFor.Error())
+// coverage returns the function that says whether a host is this server's.
+func (g *Guard) coverage(source *engine.Result) func(host string) bool {
+	chains := append(engine.Chains(source.Certs), g.predecessors.Chains()...)
+	if len(chains) == 0 {
+		// With no certificate, nothing shows that an entry is another server's.
+		return func(string) bool { return true }
+	}
+	return func(host string) bool {
+		covers := func(chain []*x509.Certificate) bool { return trust.Covers(chain[0], host) }
+		if !g.coveredHosts[host] && slices.ContainsFunc(chains, covers) {
+			g.coveredHosts[host] = true
+		}
+		return g.coveredHosts[host]
 	}
 }
 
-// sourceCAs has the issuers that the source does not list too, since their
-// certificates are served: self-signed ones, and those of a Chain's later children.
+func (s *step) clientOf(b *target.Bundle) trust.Entry {
+	return trust.Entry{Host: b.Host, Bundle: s.Verifier.Bundle(b.Data)}
+}
+
+func (s *step) recheckAt(t time.Time) { s.recheck = trust.Sooner(s.recheck, t) }
+
+// sourceCAs returns what Inject injects. That includes the issuers which the
+// source does not list although it serves their certificates: self-signed ones,
+// and those of a Chain's later providers.
 func sourceCAs(source *engine.Result) []*x509.Certificate {
 	var unlisted []*x509.Certificate
 	for i := range source.Certs {
-		if cert := &source.Certs[i]; cert.CAUnlisted || cert.Path.CA == nil {
-			if issuer := issuerOf(cert); issuer != nil {
-				unlisted = append(unlisted, issuer)
-			}
+		cert := &source.Certs[i]
+		if !cert.CAUnlisted && cert.Path.CA != nil {
+			continue
+		}
+		if issuer := issuerOf(cert); issuer != nil {
+			unlisted = append(unlisted, issuer)
 		}
 	}
 	if unlisted == nil {
@@ -183,11 +205,16 @@ func sourceCAs(source *engine.Result) []*x509.Certificate {
 	return trust.Union(source.Trust.CAs, unlisted)
 }
 
-// issuerOf returns what Inject would inject for cert, or nil.
+// issuerOf returns the CA that Inject would inject for cert, or nil.
 func issuerOf(cert *engine.Cert) *x509.Certificate {
-	leaf := cert.Chain[0]
-	if cert.Path.CA == nil && string(leaf.RawIssuer) == string(leaf.RawSubject) && leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature) == nil {
+	if leaf := cert.Chain[0]; cert.Path.CA == nil && isSelfSigned(leaf) {
 		return leaf
 	}
 	return cert.Path.CA
+}
+
+// isSelfSigned does not use CheckSignatureFrom, which refuses a signer that is no CA.
+func isSelfSigned(leaf *x509.Certificate) bool {
+	return string(leaf.RawIssuer) == string(leaf.RawSubject) &&
+		leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature) == nil
 }

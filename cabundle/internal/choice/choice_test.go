@@ -13,6 +13,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
@@ -25,7 +26,7 @@ const (
 
 type (
 	cert    = *testcerts.Cert
-	targets = []choice.Target
+	targets = []*target.Object
 	reasons = []provider.Reason
 )
 
@@ -35,7 +36,11 @@ type row struct {
 	source  cert
 	ca      cert
 	targets targets
+	// inject says that Inject is on, and dropped that it reports a pending removal.
+	inject  bool
 	dropped cert
+	// unwritable is the name of a target to which its writes fail.
+	unwritable string
 
 	serves  cert
 	reasons reasons
@@ -92,10 +97,13 @@ func play(t *testing.T, rows ...row) *replica {
 			r.view.Source = sourceOf(row.ca, row.source)
 		}
 		if row.targets != nil {
-			r.view.Targets, r.view.Dropped = named(row.targets), nil
+			r.view.Objects, r.view.Inject = named(row.targets), nil
+			if row.inject || row.dropped != nil || row.unwritable != "" {
+				r.view.Inject = &choice.InjectStatus{WriteErrs: map[string]error{row.unwritable: errors.New("denied")}}
+			}
 		}
 		if row.dropped != nil {
-			r.view.Dropped = []*x509.Certificate{row.dropped.X509}
+			r.view.Inject.PendingRemoval = []*x509.Certificate{row.dropped.X509}
 		}
 		if row.source != nil || row.targets != nil {
 			r.step()
@@ -121,31 +129,46 @@ func play(t *testing.T, rows ...row) *replica {
 	return r
 }
 
-func named(list targets) targets {
-	for i := range list {
-		list[i].Name = fmt.Sprint("target ", i)
+// named returns copies of list that are called Hooks/0, Hooks/1 and so on.
+func named(list targets) (all targets) {
+	for i, o := range list {
+		renamed := *o
+		renamed.Spec = target.Named("Hooks", fmt.Sprint(i))
+		if o.Spec.Optional() {
+			renamed.Spec = renamed.Spec.AsOptional()
+		}
+		all = append(all, &renamed)
 	}
-	return list
+	return all
 }
 
-func holding(cas ...cert) choice.Target {
-	return choice.Target{Entries: []choice.Entry{{Host: host, Bundle: testcerts.Bundle(cas...)}}}
+func holding(cas ...cert) *target.Object {
+	return &target.Object{Exists: true, Bundles: []target.Bundle{target.NewBundle("", host, testcerts.Bundle(cas...))}}
 }
 
-func optional(t choice.Target) choice.Target {
-	t.Optional = true
-	return t
+func missing() *target.Object { return &target.Object{} }
+
+func unreadable(err error) *target.Object { return &target.Object{ReadErr: err} }
+
+func optional(o *target.Object) *target.Object {
+	o.Spec = o.Spec.AsOptional()
+	return o
 }
 
-func injected(t choice.Target) choice.Target {
-	t.Injected = true
-	return t
+func neverCalled(o *target.Object) *target.Object {
+	o.Bundles[0].NeverCalled = "it has no rules"
+	return o
+}
+
+func forSecondHost(o *target.Object) *target.Object {
+	o.Bundles[0].Host = "second.test"
+	return o
 }
 
 // withOther adds an entry for another host, whose bundle has ca.
-func withOther(t choice.Target, ca cert) choice.Target {
-	t.Others, t.Disown = []choice.Entry{{Name: "second", Host: "second.test", Bundle: ca.CertPEM()}}, "use Target.Entries"
-	return t
+func withOther(o *target.Object, ca cert) *target.Object {
+	o.Bundles = append(o.Bundles, target.NewBundle("second", "second.test", ca.CertPEM()))
+	return o
 }
 
 var (
@@ -164,12 +187,23 @@ func TestChoice(t *testing.T) {
 	secondA, renewedA := a.Leaf(host), a.Reissue(a, func(ca *x509.Certificate) { ca.NotBefore = start.Add(time.Minute) })
 	brief := testcerts.NewCAFrom(testcerts.Spec{CommonName: "brief", NotAfter: start.Add(time.Hour)})
 	for name, rows := range map[string][]row{
-		"waits until the last required target has held the CA for Settle": {
-			{source: leafA, targets: targets{holding(a), holding(a), optional(holding(a))}},
-			{after: time.Minute, source: leafB, targets: targets{holding(a, b), holding(a), optional(holding(a))}, serves: leafA, reasons: reasons{awaiting}},
-			{after: time.Minute, targets: targets{holding(a, b), holding(b, a), optional(holding(a))}},
+		"waits until the last target has held the CA for Settle, even an optional one": {
+			{source: leafA, targets: targets{holding(a), optional(holding(a))}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), optional(holding(a))}, serves: leafA, reasons: reasons{awaiting}},
+			{after: time.Minute, targets: targets{holding(a, b), optional(holding(b, a))}},
 			{after: settle - 1, serves: leafA},
-			{after: 1, serves: leafB, reasons: reasons{refuses}},
+			{after: 1, serves: leafB, reasons: reasons{}},
+		},
+		"does not wait for a target that is never called": {
+			{source: leafA, targets: targets{holding(a), neverCalled(holding(a))}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), neverCalled(holding(a))}},
+			{after: settle, serves: leafB, reasons: reasons{provider.ReasonTargetUnusable}},
+		},
+		"waits for a target that cannot be written only if that is required": {
+			{source: leafA, targets: targets{holding(a), holding(a)}},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), holding(a)}, unwritable: "Hooks/1"},
+			{after: time.Hour, serves: leafA},
+			{targets: targets{holding(a, b), optional(holding(a))}, unwritable: "Hooks/1", serves: leafB, reasons: reasons{provider.ReasonTargetFailed, refuses}},
 		},
 		"starts Settle again for a CA that went and came back": {
 			{source: leafA, targets: targets{holding(a)}},
@@ -197,7 +231,7 @@ func TestChoice(t *testing.T) {
 		},
 		"still waits while another target is missing": {
 			{source: leafA, targets: targets{holding(a)}},
-			{after: time.Minute, source: leafB, targets: targets{holding(a, b), {Err: errors.New("deleted")}}, serves: leafA},
+			{after: time.Minute, source: leafB, targets: targets{holding(a, b), missing()}, serves: leafA},
 		},
 		"still waits while another target refuses everything": {
 			{source: leafA, targets: targets{holding(a), holding(c)}},
@@ -228,18 +262,18 @@ func TestChoice(t *testing.T) {
 		},
 		"does not move to a CA that is about to be removed": {
 			{source: leafB, targets: targets{holding(a, b)}},
-			{after: time.Minute, source: leafA, dropped: a, serves: leafB},
+			{after: time.Minute, source: leafA, targets: targets{holding(a, b)}, dropped: a, serves: leafB},
 			{targets: targets{holding(a, b)}, serves: leafA},
 			{targets: targets{holding(a, b)}, dropped: a, serves: leafA},
 		},
 		"is silent about what Inject cures": {
-			{source: leafA, ca: a, targets: targets{injected(holding())}, reasons: reasons{}, unready: "the bundle is empty"},
-			{targets: targets{injected(holding(a))}},
+			{source: leafA, ca: a, targets: targets{holding()}, inject: true, reasons: reasons{}, unready: "the bundle is empty"},
+			{targets: targets{holding(a)}, inject: true},
 			{after: time.Minute, source: leafB, ca: b, serves: leafA, reasons: reasons{}},
-			{targets: targets{injected(holding(a, b))}, serves: leafA, reasons: reasons{}},
+			{targets: targets{holding(a, b)}, inject: true, serves: leafA, reasons: reasons{}},
 		},
 		"but not about what it cannot": {
-			{source: leafA, ca: a, targets: targets{injected(holding(a))}},
+			{source: leafA, ca: a, targets: targets{holding(a)}, inject: true},
 			{after: time.Minute, source: leafB, ca: c, serves: leafA, reasons: reasons{awaiting}},
 			{source: a.Leaf("other.test"), ca: a, serves: leafA, reasons: reasons{awaiting}},
 		},
@@ -252,7 +286,7 @@ func TestReadiness(t *testing.T) {
 	for name, rows := range map[string][]row{
 		"needs more than a glimpse, and is never lost": {
 			{source: leafA, targets: targets{holding(b)}, unready: "unknown authority"},
-			{after: time.Minute, targets: targets{holding(a), optional(holding())}},
+			{after: time.Minute, targets: targets{holding(a)}},
 			{after: trust.Moment - 1, targets: targets{holding(b)}},
 			{after: trust.Moment - 1, targets: targets{holding(a)}},
 			{after: trust.Moment - 1, unready: "only just"},
@@ -261,7 +295,30 @@ func TestReadiness(t *testing.T) {
 		},
 		"waits for an entry that refuses only the name": {
 			{source: leafA, targets: targets{withOther(holding(a), a)}},
-			{after: time.Hour, unready: `target 0 (entry "second") trusts this server's CA, but calls "second.test", which the certificate does not cover: add that name or, if it is another server's, use Target.Entries`},
+			{after: time.Hour, unready: `Hooks/0 (entry "second") trusts this server's CA, but calls "second.test", which the certificate does not cover: add that name or, if it is another server's, list this server's entries with Target.Entries`},
+		},
+		"and for a whole object that does": {
+			{source: leafA, targets: targets{holding(a), forSecondHost(holding(a))}},
+			{after: time.Hour, unready: "Hooks/1 trusts this server's CA"},
+			{targets: targets{holding(a), neverCalled(forSecondHost(holding(a)))}},
+			{after: trust.Moment, ready: true},
+		},
+		"waits only for what can call the server": {
+			{source: leafA, targets: targets{holding(a), missing(), neverCalled(holding()), forSecondHost(holding(b)), optional(unreadable(errors.New("denied")))}},
+			{after: trust.Moment, ready: true},
+		},
+		"which an optional target can, and one that has not been read may": {
+			{source: leafA, targets: targets{holding(a), optional(holding(b))}},
+			{after: time.Hour, unready: "Hooks/1 would refuse"},
+			{targets: targets{holding(a), optional(unreadable(target.ErrUnread))}},
+			{after: time.Hour, unready: "Hooks/1: it has not been read yet"},
+			{targets: targets{holding(a), unreadable(errors.New("denied"))}},
+			{after: time.Hour, unready: "Hooks/1: denied"},
+		},
+		"needs an entry in some required target, called or not": {
+			{source: leafA, targets: targets{missing(), forSecondHost(holding(b)), optional(holding(a))}},
+			{after: time.Hour, unready: "no required target has an entry for this server: Hooks/0 does not exist"},
+			{targets: targets{missing(), neverCalled(holding())}, ready: true},
 		},
 		"but not for one with another CA, or one that comes later": {
 			{source: leafA, targets: targets{withOther(holding(a), b)}},
@@ -280,9 +337,8 @@ func TestReadiness(t *testing.T) {
 }
 
 func TestEachCertificateIsJudgedByTheEntriesForItsHost(t *testing.T) {
-	r, second := newReplica(), holding(b)
-	second.Entries[0].Host = "second.test"
-	r.view = choice.View{Source: sourceOf(nil, leafB, leafA, b.Leaf("second.test")), Targets: named(targets{holding(a), second})}
+	r, second := newReplica(), forSecondHost(holding(b))
+	r.view = choice.View{Source: sourceOf(nil, leafB, leafA, b.Leaf("second.test")), Objects: named(targets{holding(a), second})}
 	r.step()
 	r.wait(trust.Moment)
 	require.NoError(t, r.result.NotReady)
@@ -299,25 +355,36 @@ func TestDatesFollowTheTargetThatEndsFirst(t *testing.T) {
 func TestOutcomeHasTheCAOfWhatIsServed(t *testing.T) {
 	out := play(t, row{source: leafA, ca: a, targets: targets{holding(a)}}, row{source: leafB, ca: b}).outcome
 	assert.Equal(t, choice.Outcome{
-		CAs: []*x509.Certificate{b.X509}, Chains: [][]*x509.Certificate{leafB.Chain},
-		ServedCAs: []*x509.Certificate{a.X509}, Served: [][]*x509.Certificate{leafA.Chain}, ServedAccepted: true,
+		Targets: out.Targets,
+		CAs:     []*x509.Certificate{b.X509}, Chains: [][]*x509.Certificate{leafB.Chain},
+		ServedCAs: []*x509.Certificate{a.X509}, Served: [][]*x509.Certificate{leafA.Chain}, Accepted: true,
 	}, out)
+}
+
+func TestOutcomeIsAcceptedOnlyOnEvidence(t *testing.T) {
+	accepted := func(list ...*target.Object) bool { return play(t, row{source: leafA, targets: list}).outcome.Accepted }
+	assert.True(t, accepted(holding(a), missing(), neverCalled(holding(b))))
+	assert.True(t, accepted(missing(), neverCalled(holding(a))))
+	assert.False(t, accepted(holding(a), optional(holding(b))))
+	assert.False(t, accepted(neverCalled(holding(b))))
+	assert.False(t, accepted(missing()))
 }
 
 func TestSelfSignedRenewalIsInjectedBesideOtherCAs(t *testing.T) {
 	spec := testcerts.Spec{Hosts: []string{host}}
 	old, renewed := testcerts.SelfSigned(spec), testcerts.SelfSigned(spec)
 	out := play(t,
-		row{source: old, ca: c, targets: targets{injected(holding(c, old))}},
+		row{source: old, ca: c, targets: targets{holding(c, old)}, inject: true},
 		row{after: time.Minute, source: renewed, ca: c, serves: old, reasons: reasons{}},
 	).outcome
 	assert.True(t, slices.ContainsFunc(out.CAs, renewed.X509.Equal), "it is held back in silence, so Inject must add it")
 }
 
 func TestPreferredCertificateYieldsToAFallbackWithAWarning(t *testing.T) {
-	conditions := func(preferred, fallback cert, list ...choice.Target) (got reasons) {
+	var inject *choice.InjectStatus
+	conditions := func(preferred, fallback cert, list ...*target.Object) (got reasons) {
 		r := newReplica()
-		r.view = choice.View{Source: sourceOf(b, preferred, fallback), Targets: named(list)}
+		r.view = choice.View{Source: sourceOf(b, preferred, fallback), Objects: named(list), Inject: inject}
 		r.view.Source.Certs[1].Priority.Order = 1
 		r.step()
 		for _, c := range r.result.Conditions {
@@ -325,12 +392,13 @@ func TestPreferredCertificateYieldsToAFallbackWithAWarning(t *testing.T) {
 		}
 		return got
 	}
-	second := holding(a)
-	second.Entries[0].Host = "second.test"
+	second := forSecondHost(holding(a))
 
 	assert.Equal(t, reasons{awaiting}, conditions(leafB, leafA, holding(a)))
-	assert.Equal(t, reasons{awaiting}, conditions(leafC, leafA, injected(holding(a, b))))
-	assert.Empty(t, conditions(leafB, leafA, injected(holding(a))), "Inject cures it")
 	assert.Empty(t, conditions(leafA, leafB, holding(a)), "the fallback is not needed")
 	assert.Equal(t, reasons{refuses}, conditions(leafB, a.Leaf("second.test"), holding(a), second), "nothing takes its place")
+
+	inject = &choice.InjectStatus{}
+	assert.Equal(t, reasons{awaiting}, conditions(leafC, leafA, holding(a, b)))
+	assert.Empty(t, conditions(leafB, leafA, holding(a)), "Inject cures it")
 }

@@ -1,16 +1,15 @@
-// Package record is the format of what Inject writes on a target about the CAs
-// that it put there. docs/guard.md describes it, and package retention keeps it.
+// Package record is the format of the annotation livecert/injected-cas, in which
+// Inject lists the CAs that it has put into an object. It is written in the same
+// patch as the bundles. Package retention decides what it says.
 //
-// Releases from before objections share it during a rollout. They remove nothing
-// under a later version, and drop the fields that they do not know. So it is
-// still version 1, and a CA is never removed sooner for the loss of Names,
-// Overlap or Kept than such a release would remove it.
+// A running replica restores a record that was wiped. If none is left that knows a
+// dropped CA, that CA stays in the bundles like any other signer's.
+//
+// Replicas of two releases share the record during a rollout, so the JSON names
+// and their meanings are fixed.
 package record
 
 import (
-	"crypto/sha256"
-	"crypto/x509"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -21,65 +20,72 @@ const Annotation = "livecert/injected-cas"
 
 const version = 1
 
-// A Record has a ledger for each server that injects into the object.
+// A Record is the content of the annotation.
 type Record struct {
-	Version int      `json:"version"`
-	Ledgers []Ledger `json:"servers"`
+	// Version is 1. A release that finds a later one adds its CAs, removes none,
+	// and leaves the annotation as it is.
+	Version int `json:"version"`
+	// Ledgers has a list of CAs for each server that injects into the object, and
+	// for each of that server's hosts there.
+	Ledgers []Server `json:"servers"`
 }
 
-// A Ledger lists one server's CAs.
-type Ledger struct {
-	// Target, Entry and Host say whose it is: one of that server's bundles in
-	// the object, and one of its names.
+// A Server lists the CAs that one server has injected. Servers that share a
+// bundle and a name are taken for replicas of one.
+type Server struct {
+	// Target names the object, and for a ConfigMap or a Field also the bundle.
 	Target string `json:"target"`
-	Entry  string `json:"entry,omitempty"`
-	Host   string `json:"host"`
-	// Names are more of them, for a bundle that names no host. Host may be one pod's.
+	// Entry is the name of one of the server's bundles, if the object has several.
+	Entry string `json:"entry,omitempty"`
+	// Host is the host that the bundle is for, or else the first name of the
+	// server's certificate.
+	Host string `json:"host"`
+	// Names are up to eight more DNS names, for a bundle that names no host. With
+	// them, pods that each have a certificate of their own find the same list.
 	Names []string `json:"names,omitempty"`
-	// Seen and Issued are set only by a release from before objections, whose
-	// replicas elect a leader by them.
+	// Seen and Issued were written by releases that elected a leader. They are
+	// passed on, and have no effect.
 	Seen   time.Time `json:"seen,omitzero"`
 	Issued time.Time `json:"issued,omitzero"`
-	CAs    []CA      `json:"cas"`
+	// CAs also has the last eight that were removed, so that the return of one is reported.
+	CAs []CA `json:"cas"`
 }
 
-// A CA is one entry of a ledger. Its times come from the clocks of several
-// nodes, so they tell one write from another, and measure no wait.
+// A CA is one that a server has injected. Its times come from the clocks of
+// several nodes, so they only tell one write from another, and measure no wait.
 type CA struct {
-	SHA256 string    `json:"sha256"`
-	Added  time.Time `json:"added"`
-	// Dropped is the mark of a replica that does not need the CA, and Overlap is
-	// that replica's. The mark outlasts the CA's removal.
-	Dropped time.Time     `json:"dropped,omitzero"`
+	// SHA256 is the digest of its DER, in hex.
+	SHA256 string `json:"sha256"`
+	// Added is when it was listed.
+	Added time.Time `json:"added"`
+	// Dropped is when a replica that does not need the CA proposed its removal. It
+	// stays set after the removal.
+	Dropped time.Time `json:"dropped,omitzero"`
+	// Overlap is that of the replica which set Dropped.
 	Overlap time.Duration `json:"overlapNanos,omitempty"`
-	// Kept is when a replica last objected to a mark, by clearing it.
+	// Kept is when a replica last vetoed the removal, by clearing Dropped.
 	Kept time.Time `json:"kept,omitzero"`
 }
 
-// IsMarked says whether the CA is marked as dropped.
-func (ca CA) IsMarked() bool { return !ca.Dropped.IsZero() }
+// IsDropped says whether the CA's removal is pending, or done.
+func (ca CA) IsDropped() bool { return !ca.Dropped.IsZero() }
 
 // Parse reads an annotation. What is not a record reads as an empty one. The
 // error is for a later version, which must be left as it is.
 func Parse(annotation string) (Record, error) {
 	var r Record
 	err := json.Unmarshal([]byte(annotation), &r)
-	switch {
-	case r.Version > version:
+	if r.Version > version {
 		return Record{}, fmt.Errorf("its annotation %s has version %d, and this release knows only %d, so it removes no CA there: upgrade", Annotation, r.Version, version)
-	case err != nil || r.Version != version:
-		r = Record{Version: version}
+	}
+	if err != nil || r.Version != version {
+		return Record{Version: version}, nil //nolint:nilerr // A write replaces junk.
 	}
 	return r, nil
 }
 
+// String returns the annotation's value.
 func (r Record) String() string {
 	encoded, _ := json.Marshal(r) // Its times came from JSON or the clock.
 	return string(encoded)
-}
-
-// Fingerprint is how a ledger names ca.
-func Fingerprint(ca *x509.Certificate) string {
-	sum := sha256.Sum256(ca.Raw)
-	return hex.EncodeToString(sum[:])
 }

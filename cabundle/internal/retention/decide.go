@@ -2,335 +2,327 @@ package retention
 
 import (
 	"crypto/x509"
-	"errors"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+
 	"github.com/livecert/livecert/cabundle/internal/record"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
-
-// Never is later than any Uptime.
-const Never = time.Duration(math.MaxInt64)
-
-// electionDelay is how long after Overlap and Settle a replica from before
-// objections may take to clear the mark on its CA, as it does by taking the lead.
-// It waits five seconds, and looks once a second.
-const electionDelay = 10 * time.Second
-
-// ErrNoRoom is a plan's Err if the record does not fit.
-var ErrNoRoom = errors.New("its annotations leave no room for " + record.Annotation + " within the limit of 256 KiB, so it gets new CAs but keeps the old ones: " +
-	"shorten them, as by applying it with kubectl apply --server-side and deleting kubectl's last-applied-configuration")
-
-// An Object is one version of a target's object.
-type Object struct {
-	Name string
-	// Slots are this server's bundles in it.
-	Slots []Slot
-	// OtherEntries name the bundles that are not.
-	OtherEntries []string
-	// Annotation is the stored record, which may take up to Room bytes.
-	Annotation string
-	Room       int
-}
-
-// A Slot is one bundle. Its Host is empty if the callers are unknown.
-type Slot struct {
-	Name, Host string
-	CAs        []*x509.Certificate
-}
-
-// A Plan is the state that an object should have, and what there is to say of it.
-type Plan struct {
-	// Keep must be in every slot, and Remove in none. Other CAs stay as they are.
-	Keep, Remove []*x509.Certificate
-	Annotation   string
-	// Adds is set if the object lacks something, which it may have lost to another writer.
-	Adds bool
-
-	// Dropped are the CAs in it that another replica may be about to remove.
-	Dropped []*x509.Certificate
-	// KeptHere and KeptElsewhere are those whose drop met an objection lately, by
-	// whether this replica needs them.
-	KeptHere, KeptElsewhere []*x509.Certificate
-	// Err says why no CA can be dropped there.
-	Err error
-
-	// Again is the Uptime at which time alone calls for another plan, or Never.
-	Again time.Duration
-}
-
-// A Memory is what a replica has seen of one object. The zero value is for a new one.
-type Memory struct {
-	// cas is keyed by fingerprint.
-	cas        map[string]*sighting
-	generation int
-	again      time.Duration
-}
-
-// A sighting is what a replica has seen of one CA in one object. Its durations are Uptimes.
-type sighting struct {
-	needed bool
-	// objectAt is Never while the CA has no mark.
-	objectAt time.Duration
-	// markAt is zero if this replica was the last that is known to have needed it.
-	markAt time.Duration
-	// marks have stood since markedSince, with nothing else against the removal.
-	marks       []record.CA
-	markedSince time.Duration
-	// kept is the stamp of the last objection, which is reported until keptUntil.
-	kept      time.Time
-	keptUntil time.Duration
-}
-
-// A mark is left standing for a third of Overlap, because a replica that is only
-// a little late will not need to object. One that can reach the API server once
-// per half Overlap is then still in time. The next mark comes two thirds after
-// the objection, so a dispute costs two writes per Overlap.
-func objectAfter(overlap time.Duration) time.Duration { return overlap / 3 }
-func markAfter(overlap time.Duration) time.Duration   { return overlap - objectAfter(overlap) }
-
-// reportFor lasts until the next objection of a dispute is well overdue.
-func reportFor(overlap time.Duration) time.Duration { return overlap + objectAfter(overlap) }
-
-// IsDue says whether an object that has not changed needs another plan.
-func (r *Replica) IsDue(m *Memory) bool {
-	return m.generation != r.generation || r.now.Uptime >= m.again
-}
 
 // A decision is the making of one plan.
 type decision struct {
 	*Replica
-	book
-	plan Plan
-	// present and wanted are the CAs in any slot and those that are needed, by fingerprint.
-	present, wanted map[string]*x509.Certificate
-	// edited is set once book differs from the stored record.
+	object *target.Assessment
+	plan   Plan
+
+	// record is edited in place, through own. edited is set once it differs from
+	// the stored one.
+	record record.Record
 	edited bool
+	// own are this server's lists in the record. sharing adds those of the servers
+	// that use the same bundles. Both are empty if the record is too new to edit.
+	own, sharing servers
+
+	// present are the CAs in any of our bundles, and wanted those that the replica
+	// needs. Both are keyed by fingerprint.
+	present, wanted map[string]*x509.Certificate
 }
 
-// Decide returns the plan for o, and updates its memory. The source must have a chain.
-func (r *Replica) Decide(o Object, m *Memory) Plan {
-	if len(o.Slots) == 0 {
+// Decide returns the plan for object, and updates m, the memory of it. The last
+// outcome that was observed must have a chain.
+func (r *Replica) Decide(object *target.Assessment, m *Memory) Plan {
+	d := decision{
+		Replica: r,
+		object:  object,
+		plan:    Plan{Annotation: object.Annotations[record.Annotation], Again: Never},
+		present: map[string]*x509.Certificate{},
+		wanted:  map[string]*x509.Certificate{},
+	}
+	if len(object.Ours) == 0 {
 		*m = Memory{generation: r.generation, again: Never}
-		return Plan{Annotation: o.Annotation, Again: Never}
+		return d.plan
 	}
-	d := decision{Replica: r, plan: Plan{Annotation: o.Annotation, Again: Never}, present: map[string]*x509.Certificate{}, wanted: map[string]*x509.Certificate{}}
-	stored, err := record.Parse(o.Annotation)
-	if err == nil {
-		d.book = r.open(&stored, o)
+	d.record, d.plan.Err = record.Parse(d.plan.Annotation)
+	if d.plan.Err == nil {
+		d.own, d.sharing = r.findServers(&d.record, object)
 	}
-	d.plan.Err = err
-	d.takeStock(o)
+	d.takeStock()
 
-	past := m.cas
-	m.cas = map[string]*sighting{}
-	for _, id := range d.ids() {
-		s := past[id]
-		if s == nil {
-			// Whoever listed it may be ahead of this replica.
-			s = &sighting{objectAt: Never, markAt: r.now.Uptime + markAfter(r.overlap), kept: d.own.lastKept(id)}
+	states := map[string]*caState{}
+	for _, fingerprint := range d.fingerprints() {
+		state := m.cas[fingerprint]
+		if state == nil {
+			state = d.firstSight(fingerprint)
 		}
-		m.cas[id] = s
-		// These two go by the stored record, so they come before any edit.
-		d.follow(id, s)
-		d.removeIfDue(id, s)
-		if ca := d.wanted[id]; ca != nil {
-			d.defend(id, s, isInAll(o.Slots, ca) && !holds(r.awaited, ca))
-		} else {
-			d.drop(id, s)
-		}
+		states[fingerprint] = state
+		d.decideCA(fingerprint, state)
 	}
 	if d.edited {
-		d.encode(o)
+		d.encode()
 	}
-	m.generation, m.again = r.generation, d.plan.Again
+	*m = Memory{cas: states, generation: r.generation, again: d.plan.Again}
 	return d.plan
 }
 
 // takeStock finds what the object holds, and what it should.
-func (d *decision) takeStock(o Object) {
-	for _, l := range d.own {
-		for _, ca := range l.CAs {
-			d.ours[ca.SHA256] = true
+func (d *decision) takeStock() {
+	for _, s := range d.own {
+		for _, ca := range s.CAs {
+			d.injected[ca.SHA256] = true
 		}
 	}
-	for _, slot := range o.Slots {
-		for _, ca := range slot.CAs {
-			id := record.Fingerprint(ca)
-			if d.present[id] != nil {
+	for _, b := range d.object.Ours {
+		for _, ca := range b.Recovered {
+			fingerprint := trust.Fingerprint(ca)
+			if d.present[fingerprint] != nil {
 				continue
 			}
-			if d.present[id] = ca; d.isAtRisk(id) {
-				d.plan.Dropped = append(d.plan.Dropped, ca)
+			d.present[fingerprint] = ca
+			if d.isPendingRemoval(fingerprint) {
+				d.plan.PendingRemoval = append(d.plan.PendingRemoval, ca)
 			}
 			// A new replica may have a certificate whose CA its source has dropped already.
-			if d.ours[id] || len(d.binding.entries(id)) > 0 {
+			if d.injected[fingerprint] || len(d.sharing.entries(fingerprint)) > 0 {
 				d.holdIfNeeded(ca)
 			}
 		}
 	}
 	d.plan.Keep = d.needed()
 	for _, ca := range d.plan.Keep {
-		id := record.Fingerprint(ca)
-		d.wanted[id], d.ours[id] = ca, true
-		d.plan.Adds = d.plan.Adds || !isInAll(o.Slots, ca)
+		fingerprint := trust.Fingerprint(ca)
+		d.wanted[fingerprint] = ca
+		d.injected[fingerprint] = true
+		if !d.isInEveryBundle(ca) {
+			d.plan.Adds = true
+		}
 	}
 }
 
-// ids returns the fingerprints of the server's CAs that concern the object.
-func (d *decision) ids() []string {
-	ids := slices.Collect(maps.Keys(d.wanted))
-	for id := range d.present {
-		if d.ours[id] {
-			ids = append(ids, id)
-		}
+// isPendingRemoval goes by this server's own entries for the CA, if it has any,
+// since no other server can remove a CA that those still list.
+func (d *decision) isPendingRemoval(fingerprint string) bool {
+	deciding := d.own
+	if len(d.own.entries(fingerprint)) == 0 {
+		deciding = d.sharing
 	}
-	for _, l := range d.droppable {
-		for _, ca := range l.CAs {
-			ids = append(ids, ca.SHA256)
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	proposals, _ := deciding.proposals(fingerprint)
+	return len(proposals) > 0
 }
 
-// follow brings s up to date with what the replicas have written.
-func (d *decision) follow(id string, s *sighting) {
-	now, needed := d.now.Uptime, d.wanted[id] != nil
-	marks, _ := d.own.marks(id)
+func (d *decision) isInEveryBundle(ca *x509.Certificate) bool {
+	return !slices.ContainsFunc(d.object.Ours, func(b target.Bundle) bool { return !trust.Contains(b.Recovered, ca) })
+}
+
+// fingerprints returns those of the server's CAs that concern the object, sorted.
+func (d *decision) fingerprints() []string {
+	all := slices.Collect(maps.Keys(d.wanted))
+	for fingerprint := range d.present {
+		if d.injected[fingerprint] {
+			all = append(all, fingerprint)
+		}
+	}
+	for _, s := range d.own {
+		for _, ca := range s.CAs {
+			all = append(all, ca.SHA256)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// firstSight is in no hurry to propose a removal, because the replica that listed
+// the CA may be ahead of this one.
+func (d *decision) firstSight(fingerprint string) *caState {
+	return &caState{vetoAt: Never, proposeAt: d.now.Uptime + proposeAfter(d.overlap), lastVeto: d.own.lastVeto(fingerprint)}
+}
+
+func (d *decision) decideCA(fingerprint string, state *caState) {
+	// These go by the stored record, so they come before any edit.
+	d.scheduleVeto(fingerprint, state)
+	d.reportVeto(fingerprint, state)
+	d.removeIfDue(fingerprint, state)
+
+	if state.needed {
+		d.keep(fingerprint, state)
+	} else {
+		d.proposeRemoval(fingerprint, state)
+	}
+}
+
+// scheduleVeto says when to veto a pending removal, should the CA be needed then.
+func (d *decision) scheduleVeto(fingerprint string, state *caState) {
+	proposals, _ := d.own.proposals(fingerprint)
+	wasNeededAllAlong := state.needed && d.wanted[fingerprint] != nil
 	switch {
-	case len(marks) == 0:
-		s.objectAt = Never
-	case !needed || !s.needed:
-		s.objectAt = now
-	case s.objectAt != Never:
+	case len(proposals) == 0:
+		state.vetoAt = Never
+	case !wasNeededAllAlong:
+		state.vetoAt = d.now.Uptime // The removal may be about to fall due.
+	case state.vetoAt != Never:
+		// The veto is scheduled already.
 	case d.isSteady():
-		shortest, _ := d.overlapsOf(marks)
-		s.objectAt = now + objectAfter(shortest)
+		shortest, _ := d.overlapsOf(proposals)
+		state.vetoAt = d.now.Uptime + vetoAfter(shortest)
 	default:
-		s.objectAt = now // There is no telling how old the mark is.
+		state.vetoAt = d.now.Uptime // After a break there is no telling how old the proposal is.
 	}
+}
 
-	if needed != s.needed {
-		s.needed, s.keptUntil = needed, 0
+// reportVeto notes whether the CA is needed and was vetoed, and reports a recent veto.
+func (d *decision) reportVeto(fingerprint string, state *caState) {
+	if needed := d.wanted[fingerprint] != nil; needed != state.needed {
+		state.needed = needed
+		state.reportUntil = 0
 	}
-	if kept := d.own.lastKept(id); !kept.Equal(s.kept) {
-		if s.kept = kept; !kept.IsZero() {
-			s.markAt, s.keptUntil = now+markAfter(d.overlap), now+reportFor(d.overlap)
-		} else if !needed {
-			s.keptUntil = 0
+	if lastVeto := d.own.lastVeto(fingerprint); !lastVeto.Equal(state.lastVeto) {
+		state.lastVeto = lastVeto
+		if !lastVeto.IsZero() {
+			state.proposeAt = d.now.Uptime + proposeAfter(d.overlap)
+			state.reportUntil = d.now.Uptime + reportFor(d.overlap)
+		} else if !state.needed {
+			state.reportUntil = 0 // The replica that vetoed has caught up.
 		}
 	}
 
-	switch ca := d.present[id]; {
-	case ca == nil || d.reached(s.keptUntil):
-	case needed:
+	ca := d.present[fingerprint]
+	if ca == nil || d.now.Uptime >= state.reportUntil {
+		return
+	}
+	d.planAgainAt(state.reportUntil)
+	if state.needed {
 		d.plan.KeptHere = append(d.plan.KeptHere, ca)
-	default:
+	} else {
 		d.plan.KeptElsewhere = append(d.plan.KeptElsewhere, ca)
 	}
 }
 
-// defend is for a CA that is needed. canWait is set if a mark on it holds nothing up.
-func (d *decision) defend(id string, s *sighting, canWait bool) {
-	s.markAt = 0
-	d.list(id)
-	if s.objectAt != Never && (!canWait || d.reached(s.objectAt)) {
-		d.own.object(id, d.now.Wall)
+// removeIfDue counts only the time for which this replica has watched. During a
+// break a veto may have come and gone, or been kept out by the same outage.
+func (d *decision) removeIfDue(fingerprint string, state *caState) {
+	proposals, unanimous := d.sharing.proposals(fingerprint)
+	if !unanimous || state.needed || d.present[fingerprint] == nil {
+		proposals = nil
+	}
+	sameProposal := func(a, b record.CA) bool { return a.Dropped.Equal(b.Dropped) }
+	if !slices.EqualFunc(proposals, state.proposals, sameProposal) {
+		state.proposals = proposals
+		state.proposedSince = d.now.Uptime
+	}
+	if len(proposals) == 0 {
+		return
+	}
+	_, longest := d.overlapsOf(proposals)
+	if due := max(state.proposedSince, d.steadySince) + longest; d.now.Uptime < due {
+		d.planAgainAt(due)
+	} else if d.mayRemove() {
+		d.plan.Remove = append(d.plan.Remove, d.present[fingerprint])
+	}
+}
+
+// keep lists a CA that is needed, and vetoes its removal when that is due.
+func (d *decision) keep(fingerprint string, state *caState) {
+	state.proposeAt = 0
+	d.list(fingerprint)
+	if state.vetoAt == Never {
+		return
+	}
+	// The veto cannot wait if a bundle lacks the CA, or Guard waits to serve under it.
+	ca := d.wanted[fingerprint]
+	canWait := d.isInEveryBundle(ca) && !trust.Contains(d.awaited, ca)
+	if canWait && d.now.Uptime < state.vetoAt {
+		d.planAgainAt(state.vetoAt)
+		return
+	}
+	d.own.veto(fingerprint, d.now.Wall)
+	d.edited = true
+}
+
+// proposeRemoval is for a CA that is not needed.
+func (d *decision) proposeRemoval(fingerprint string, state *caState) {
+	if d.present[fingerprint] != nil && d.injected[fingerprint] && len(d.own.entries(fingerprint)) == 0 {
+		d.list(fingerprint) // The record was wiped.
+	}
+	if !d.mayRemove() {
+		return
+	}
+	for _, entry := range d.own.entries(fingerprint) {
+		switch {
+		case entry.IsDropped():
+		case d.now.Uptime < state.proposeAt:
+			d.planAgainAt(state.proposeAt)
+		default:
+			entry.Dropped = d.now.Wall
+			entry.Overlap = d.overlap
+			d.edited = true
+		}
+		// If this replica made the last veto, it has now caught up, and the reports can end.
+		if state.proposeAt == 0 && !entry.Kept.IsZero() {
+			entry.Kept = time.Time{}
+			d.edited = true
+		}
+	}
+}
+
+func (d *decision) list(fingerprint string) {
+	if d.own.add(fingerprint, d.now.Wall) {
 		d.edited = true
+		d.plan.Adds = true
 	}
 }
 
-// drop is for a CA that is not needed.
-func (d *decision) drop(id string, s *sighting) {
-	if d.present[id] != nil && d.ours[id] && len(d.own.entries(id)) == 0 {
-		d.list(id) // The record was wiped.
-	}
-	if !d.mayDrop() {
-		return
-	}
-	for _, entry := range d.droppable.entries(id) {
-		if !entry.IsMarked() && d.reached(s.markAt) {
-			entry.Dropped, entry.Overlap, d.edited = d.now.Wall, d.overlap, true
-		}
-		if s.markAt == 0 && !entry.Kept.IsZero() {
-			entry.Kept, d.edited = time.Time{}, true // It has caught up, so the reports can end.
-		}
-	}
-}
-
-func (d *decision) list(id string) {
-	if d.own.list(id, d.now.Wall) {
-		d.edited, d.plan.Adds = true, true
-	}
-}
-
-// removeIfDue counts only what this replica has watched: an objection may have
-// been made and undone during a break, or been kept out by the same outage.
-func (d *decision) removeIfDue(id string, s *sighting) {
-	marks, unanimous := d.binding.marks(id)
-	if !unanimous || s.needed || d.present[id] == nil {
-		marks = nil
-	}
-	if !slices.EqualFunc(marks, s.marks, func(a, b record.CA) bool { return a.Dropped.Equal(b.Dropped) }) {
-		s.marks, s.markedSince = marks, d.now.Uptime
-	}
-	if len(marks) == 0 {
-		return
-	}
-	_, wait := d.overlapsOf(marks)
-	if slices.ContainsFunc(d.binding, func(l *record.Ledger) bool { return !l.Seen.IsZero() }) {
-		wait += d.settle + electionDelay
-	}
-	if d.reached(max(s.markedSince, d.steadySince)+wait) && d.mayDrop() {
-		d.plan.Remove = append(d.plan.Remove, d.present[id])
-	}
-}
-
-// overlapsOf returns the range of this replica's Overlap and those of the marks.
-// Objecting by the one and removing by the other is safe for any mix of settings.
-func (d *decision) overlapsOf(marks []record.CA) (shortest, longest time.Duration) {
+// overlapsOf returns the range of this replica's Overlap and those of proposals.
+// To veto by the one and remove by the other is safe for any mix of settings.
+func (d *decision) overlapsOf(proposals []record.CA) (shortest, longest time.Duration) {
 	shortest, longest = d.overlap, d.overlap
-	for _, mark := range marks {
-		if mark.Overlap > 0 {
-			shortest, longest = min(shortest, mark.Overlap), max(longest, mark.Overlap)
+	for _, proposal := range proposals {
+		if proposal.Overlap > 0 {
+			shortest = min(shortest, proposal.Overlap)
+			longest = max(longest, proposal.Overlap)
 		}
 	}
-	return shortest, min(longest, Never/2) // It is added to an Uptime.
+	return shortest, min(longest, Never/2) // An absurd value must not overflow when an Uptime is added.
 }
 
-// reached says whether it is at least the Uptime at. If not, the plan holds until then.
-func (d *decision) reached(at time.Duration) bool {
-	if d.now.Uptime < at {
-		d.plan.Again = min(d.plan.Again, at)
+func (d *decision) planAgainAt(uptime time.Duration) { d.plan.Again = min(d.plan.Again, uptime) }
+
+// encode stores as much of the record as there is room for. The CAs matter more
+// than the record, so an object with no room at all still gets them.
+func (d *decision) encode() {
+	stored, isStored := d.object.Annotations[record.Annotation]
+	room := apivalidation.TotalAnnotationSizeLimitB - d.object.AnnotationBytes + len(stored)
+	if !isStored {
+		room -= len(record.Annotation)
 	}
-	return d.now.Uptime >= at
-}
-
-// encode stores as much of the record as there is room for. The CAs matter more.
-func (d *decision) encode(o Object) {
 	for _, keep := range [...]int{maxRemoved, 0} {
-		d.droppable.forgetRemoved(keep, d.present)
-		if d.plan.Annotation = d.String(); len(d.plan.Annotation) <= o.Room {
+		d.own.forgetRemoved(keep, d.present)
+		d.plan.Annotation = d.record.String()
+		if len(d.plan.Annotation) <= room {
 			return
 		}
 	}
-	// A CA that it cannot list is defended wherever else it is marked.
-	d.plan.Annotation, d.plan.Err = o.Annotation, ErrNoRoom
-	stored, _ := record.Parse(o.Annotation) // It has been read before.
+	d.plan.Annotation = d.withOnlyVetoes(stored)
+	d.plan.Err = ErrNoRoom
+}
+
+// withOnlyVetoes returns annotation with no removal pending for any CA that is
+// needed. A CA that cannot be listed must be defended in other servers' lists too.
+func (d *decision) withOnlyVetoes(annotation string) string {
+	stored, _ := record.Parse(annotation) // Decide has read it before.
 	for i := range stored.Ledgers {
-		for id := range d.wanted {
-			l := ledgers{&stored.Ledgers[i]}
-			if marks, _ := l.marks(id); len(marks) > 0 && l[0].Target == o.Name {
-				l.object(id, d.now.Wall)
-				d.plan.Annotation = stored.String()
+		if stored.Ledgers[i].Target != d.object.Spec.String() {
+			continue
+		}
+		one := servers{&stored.Ledgers[i]}
+		for fingerprint := range d.wanted {
+			if proposals, _ := one.proposals(fingerprint); len(proposals) > 0 {
+				one.veto(fingerprint, d.now.Wall)
+				annotation = stored.String()
 			}
 		}
 	}
-}
-
-func isInAll(slots []Slot, ca *x509.Certificate) bool {
-	return !slices.ContainsFunc(slots, func(slot Slot) bool { return !holds(slot.CAs, ca) })
+	return annotation
 }

@@ -11,8 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
@@ -29,7 +32,7 @@ type table struct {
 // A seat is a replica that serves its source's certificate.
 type seat struct {
 	*retention.Replica
-	source retention.Source
+	source choice.Outcome
 	memory retention.Memory
 	plan   retention.Plan
 	skew   time.Duration
@@ -39,14 +42,14 @@ type seat struct {
 func newTable() *table { return &table{room: room} }
 
 func (tb *table) join(overlap time.Duration, v *version) *seat {
-	s := &seat{Replica: retention.NewReplica(10*time.Second, overlap)}
+	s := &seat{Replica: retention.NewReplica(overlap)}
 	s.mount(v)
 	tb.seats = append(tb.seats, s)
 	return s
 }
 
 func (s *seat) mount(v *version) {
-	s.source = retention.Source{CAs: v.cas, Chains: v.leaf.chains(), Served: v.leaf.chains(), Accepted: true}
+	s.source = choice.Outcome{CAs: v.cas, Chains: v.leaf.chains(), Served: v.leaf.chains(), Accepted: true}
 }
 
 func (tb *table) run(d time.Duration) {
@@ -55,7 +58,9 @@ func (tb *table) run(d time.Duration) {
 			if s.Observe(s.source, !s.cutOff, retention.Clock{Uptime: tb.now, Wall: epoch.Add(tb.now + s.skew)}); s.cutOff {
 				continue
 			}
-			s.plan = s.Decide(retention.Object{Name: "trust", Slots: []retention.Slot{{CAs: tb.bundle}}, Annotation: tb.annotation, Room: tb.room}, &s.memory)
+			o := objectWith(specs[configMap], tb.annotation, tb.room)
+			o.Bundles = []target.Bundle{{Recovered: tb.bundle}}
+			s.plan = s.Decide(&target.Assessment{Object: o, Ours: o.Bundles}, &s.memory)
 			next := slices.DeleteFunc(slices.Clone(tb.bundle), func(ca *x509.Certificate) bool {
 				return slices.Contains(s.plan.Remove, ca) || slices.Contains(s.plan.Keep, ca)
 			})
@@ -204,26 +209,22 @@ func TestNothingIsDroppedWhileWhatIsServedIsRefusedOrTheSourceHasNoCA(t *testing
 	}
 }
 
-// elected is a record as a release from before objections leaves it, with a dropped and b current.
+// elected is a record as a release that elected a leader leaves it, with a dropped and b current.
 func elected(host string) string {
-	return fmt.Sprintf(`{"version":1,"servers":[{"target":"trust","host":%q,"seen":"2029-01-01T00:01:00Z","issued":"2029-01-01T00:00:00Z","cas":[`+
+	return fmt.Sprintf(`{"version":1,"servers":[{"target":"ConfigMap/test/trust/ca.crt","host":%q,"seen":"2029-01-01T00:01:00Z","issued":"2029-01-01T00:00:00Z","cas":[`+
 		`{"sha256":%q,"added":"2029-01-01T00:00:00Z","dropped":"2029-01-01T00:01:00Z"},{"sha256":%q,"added":"2029-01-01T00:01:00Z"}]}]}`,
-		host, record.Fingerprint(certs().cas['a']), record.Fingerprint(certs().cas['b']))
+		host, trust.Fingerprint(certs().cas['a']), trust.Fingerprint(certs().cas['b']))
 }
 
-func TestAnUpgradeFinishesWhatTheElectionBegan(t *testing.T) {
-	for _, server := range []int{shop, worker} {
-		tb := newTable()
-		tb.bundle, tb.annotation = cas("abf"), elected(hosts[server])
-		s := tb.join(time.Hour, versionOf(server, "b", "b"))
-		assert.Equal(t, 61*time.Minute, tb.lifeOf('a'), "an earlier replica needs a moment more to defend its CA")
-		if server == shop {
-			assert.Equal(t, elected(hosts[shop]), tb.annotation)
-		}
-		s.mount(versionOf(server, "c", "c"))
-		tb.run(2 * time.Hour)
-		assert.Equal(t, "cf", namesOf(tb.bundle))
-	}
+func TestTheRecordOfAReleaseThatElectedALeaderStillOpens(t *testing.T) {
+	tb := newTable()
+	tb.bundle, tb.annotation = cas("abf"), elected(hosts[shop])
+	s := tb.join(time.Hour, good("b"))
+	assert.Equal(t, time.Hour, tb.lifeOf('a'))
+	assert.Equal(t, elected(hosts[shop]), tb.annotation)
+	s.mount(good("c"))
+	tb.run(2 * time.Hour)
+	assert.Equal(t, "cf", namesOf(tb.bundle))
 }
 
 func TestALedgerWithNoNameIsNotForAServerThatHasOne(t *testing.T) {
@@ -258,8 +259,8 @@ func TestAnAbsurdOverlapInTheRecordRemovesNothingEarly(t *testing.T) {
 	for absurd, want := range map[time.Duration]time.Duration{math.MaxInt64: 24 * time.Hour, math.MinInt64: time.Hour, 1: time.Hour} {
 		tb := newTable()
 		tb.now, tb.bundle = time.Hour, cas("a")
-		tb.annotation = record.Record{Version: 1, Ledgers: []record.Ledger{{Target: "trust", Host: hosts[shop], CAs: []record.CA{
-			{SHA256: record.Fingerprint(certs().cas['a']), Dropped: epoch, Overlap: absurd},
+		tb.annotation = record.Record{Version: 1, Ledgers: []record.Server{{Target: specs[configMap].String(), Host: hosts[shop], CAs: []record.CA{
+			{SHA256: trust.Fingerprint(certs().cas['a']), Dropped: epoch, Overlap: absurd},
 		}}}}.String()
 		tb.join(time.Hour, good("b"))
 		assert.Equal(t, want, tb.lifeOf('a'))

@@ -8,23 +8,26 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
+	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-type decider func(retention.Object) retention.Plan
+type decider func(*target.Assessment) retention.Plan
 
 // A flaw breaks the rule on purpose, by falsifying what goes in or what comes out.
 type flaw struct {
-	source func(*pod, retention.Source) retention.Source
-	decide func(*pod, retention.Object, retention.Clock, decider) retention.Plan
+	source func(*pod, choice.Outcome) choice.Outcome
+	decide func(*pod, *target.Assessment, retention.Clock, decider) retention.Plan
 	// ignoresMarks lets Guard's choice turn to a CA that is about to go.
 	ignoresMarks bool
 }
 
 var (
 	// needsOnlyItsSource forgets what it serves.
-	needsOnlyItsSource = flaw{source: func(p *pod, s retention.Source) retention.Source {
+	needsOnlyItsSource = flaw{source: func(p *pod, s choice.Outcome) choice.Outcome {
 		if len(s.CAs) > 0 {
 			s.Chains = certs().leaves[p.server]["a!"].chains()
 			s.Served, s.ServedCAs = s.Chains, nil
@@ -36,15 +39,15 @@ var (
 	yieldsWhileATargetIsMissing = withoutObjections(func(p *pod) bool { return p.view[webhooks] == nil })
 
 	// takesTheNamelessLedger has the shop treat the worker's ledger as its own.
-	takesTheNamelessLedger = flaw{decide: func(p *pod, o retention.Object, _ retention.Clock, decide decider) retention.Plan {
-		stored := must(record.Parse(o.Annotation))
-		i := slices.IndexFunc(stored.Ledgers, func(l record.Ledger) bool { return l.Host == "spiffe://test/worker" })
+	takesTheNamelessLedger = flaw{decide: func(p *pod, o *target.Assessment, _ retention.Clock, decide decider) retention.Plan {
+		stored := must(record.Parse(o.Annotations[record.Annotation]))
+		i := slices.IndexFunc(stored.Ledgers, func(l record.Server) bool { return l.Host == "spiffe://test/worker" })
 		if i < 0 || p.server != shop {
 			return decide(o)
 		}
 		name := stored.Ledgers[i].Host
 		stored.Ledgers[i].Host = hosts[shop]
-		o.Annotation = stored.String()
+		o.Annotations[record.Annotation] = stored.String()
 		plan := decide(o)
 		stored = must(record.Parse(plan.Annotation))
 		stored.Ledgers[i].Host = name
@@ -53,11 +56,11 @@ var (
 	}}
 
 	// trustsTheStamp measures Overlap from the marker's clock to its own.
-	trustsTheStamp = flaw{decide: func(_ *pod, o retention.Object, clock retention.Clock, decide decider) retention.Plan {
+	trustsTheStamp = flaw{decide: func(_ *pod, o *target.Assessment, clock retention.Clock, decide decider) retention.Plan {
 		plan := decide(o)
-		for _, ca := range plan.Dropped {
-			if !slices.Contains(plan.Keep, ca) && !slices.ContainsFunc(entriesOf(o.Annotation, ca), func(entry record.CA) bool {
-				return !entry.IsMarked() || clock.Wall.Sub(entry.Dropped) < overlap
+		for _, ca := range plan.PendingRemoval {
+			if !slices.Contains(plan.Keep, ca) && !slices.ContainsFunc(entriesOf(o.Annotations[record.Annotation], ca), func(entry record.CA) bool {
+				return !entry.IsDropped() || clock.Wall.Sub(entry.Dropped) < overlap
 			}) {
 				plan.Remove = append(plan.Remove, ca)
 			}
@@ -65,12 +68,12 @@ var (
 		return plan
 	}}
 
-	neverDrops = flaw{source: func(_ *pod, s retention.Source) retention.Source {
+	neverDrops = flaw{source: func(_ *pod, s choice.Outcome) choice.Outcome {
 		s.Accepted = false
 		return s
 	}}
 
-	saysNothing = flaw{decide: func(_ *pod, o retention.Object, _ retention.Clock, decide decider) retention.Plan {
+	saysNothing = flaw{decide: func(_ *pod, o *target.Assessment, _ retention.Clock, decide decider) retention.Plan {
 		plan := decide(o)
 		plan.KeptHere, plan.KeptElsewhere = nil, nil
 		return plan
@@ -79,10 +82,10 @@ var (
 
 // withoutObjections discards the record of a plan that clears the mark on a CA in the bundle.
 func withoutObjections(when func(*pod) bool) flaw {
-	return flaw{decide: func(p *pod, o retention.Object, _ retention.Clock, decide decider) retention.Plan {
+	return flaw{decide: func(p *pod, o *target.Assessment, _ retention.Clock, decide decider) retention.Plan {
 		plan := decide(o)
-		if when(p) && !plan.Adds && slices.ContainsFunc(plan.Dropped, func(ca *x509.Certificate) bool { return slices.Contains(plan.Keep, ca) }) {
-			plan.Annotation = o.Annotation
+		if when(p) && !plan.Adds && slices.ContainsFunc(plan.PendingRemoval, func(ca *x509.Certificate) bool { return slices.Contains(plan.Keep, ca) }) {
+			plan.Annotation = o.Annotations[record.Annotation]
 		}
 		return plan
 	}}
@@ -91,7 +94,7 @@ func withoutObjections(when func(*pod) bool) flaw {
 func entriesOf(annotation string, ca *x509.Certificate) (entries []record.CA) {
 	for _, l := range must(record.Parse(annotation)).Ledgers {
 		for _, entry := range l.CAs {
-			if entry.SHA256 == record.Fingerprint(ca) {
+			if entry.SHA256 == trust.Fingerprint(ca) {
 				entries = append(entries, entry)
 			}
 		}

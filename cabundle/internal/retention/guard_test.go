@@ -1,20 +1,22 @@
 package retention_test
 
 import (
+	"context"
 	"crypto/x509"
-	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+
 	"github.com/livecert/livecert/cabundle/internal/choice"
-	"github.com/livecert/livecert/cabundle/internal/retention"
+	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/provider"
 )
-
-var errMissing = errors.New("it does not exist")
 
 // A guard runs Guard's real choice for a pod, whenever the engine would.
 type guard struct {
@@ -32,41 +34,62 @@ type guard struct {
 
 func newGuard() *guard { return &guard{choice: choice.Guard{Settle: settle, Verifier: verifier{}}} }
 
-func (g *guard) step(p *pod, targets []int, dropped []*x509.Certificate, now time.Time) retention.Source {
+func (g *guard) step(p *pod, targets []int, dropped []*x509.Certificate, now time.Time) choice.Outcome {
 	sameBundles := func(a, b *revision) bool {
 		return a == b || a != nil && b != nil && slices.Equal(a.bundles, b.bundles)
 	}
 	if p.source != g.source || !slices.EqualFunc(p.view[:], g.view[:], sameBundles) || !slices.Equal(dropped, g.dropped) || !g.again.IsZero() && !now.Before(g.again) {
 		g.source, g.view, g.dropped = p.source, p.view, dropped
+		view := choice.View{Source: resultOf(p.source), Objects: objectsOf(p, targets), Inject: &choice.InjectStatus{PendingRemoval: dropped, Conditions: slowInject}}
 		var result engine.Result
-		result, g.outcome, g.again = g.choice.Step(choice.View{Source: resultOf(p.source), Targets: targetsOf(p, targets), Dropped: dropped}, now)
+		result, g.outcome, g.again = g.choice.Step(view, now)
 		g.served, g.ready = certs().byCert[result.Certs[0].Chain[0]], result.NotReady == nil
 	}
-	o := g.outcome
-	return retention.Source{CAs: o.CAs, Chains: o.Chains, Served: o.Served, ServedCAs: o.ServedCAs, Accepted: o.ServedAccepted}
+	return g.outcome
 }
 
-func targetsOf(p *pod, inUse []int) (targets []choice.Target) {
+// slowInject keeps the choice from asking what Inject will cure, which only affects its warnings.
+var slowInject = []provider.Condition{engine.Failure(provider.ReasonTargetFailed, "simulation", context.DeadlineExceeded)}
+
+func objectsOf(p *pod, inUse []int) (objects []*target.Object) {
 	for _, object := range inUse {
-		t := choice.Target{Name: objectNames[object]}
-		if p.view[object] == nil {
-			t.Err = errMissing
-		}
-		for slot := 0; t.Err == nil && slot < len(owners[object]); slot++ {
-			entry := choice.Entry{Name: entryName(slot), Bundle: p.view[object].bundles[slot].pem()}
-			if owners[object][slot] == p.server {
-				entry.Host = hosts[p.server]
-			}
-			if isFor(p.server, object, slot) {
-				t.Entries = append(t.Entries, entry)
-			}
-		}
 		if isTarget(p.server, object) {
-			targets = append(targets, t)
+			objects = append(objects, p.view[object].readBy(p.server, object))
 		}
 	}
-	return targets
+	return objects
 }
+
+// readBy returns the revision as a replica of server reads it.
+func (r *revision) readBy(server, object int) *target.Object {
+	if r == nil {
+		return specs[object].Absent()
+	}
+	o := objectWith(specs[object], r.annotation, room)
+	if object == webhooks {
+		// Servers that share a CA must name their entries, or each takes the other's for its own lost host.
+		o.Spec = o.Spec.WithEntries(entriesOfServer[server])
+	}
+	for slot, bundle := range r.bundles {
+		b := target.Bundle{Data: bundle.pem(), Trusted: bundle.CAs(), Recovered: bundle.CAs()}
+		if owner := owners[object][slot]; owner != everyone {
+			b.Name, b.Host = entryName(slot), hosts[owner]
+		}
+		o.Bundles = append(o.Bundles, b)
+	}
+	return o
+}
+
+// objectWith returns an object in which the record may take that many bytes.
+func objectWith(spec target.Spec, annotation string, room int) *target.Object {
+	return &target.Object{
+		Spec: spec, Exists: true, Annotations: map[string]string{record.Annotation: annotation},
+		AnnotationBytes: apivalidation.TotalAnnotationSizeLimitB - room + len(annotation),
+	}
+}
+
+// parsedSpec returns spec as an object has it, which is quicker to name.
+func parsedSpec(spec target.Spec) target.Spec { return must(spec.Decode([]byte("{}"))).Spec }
 
 // A memo is shared by all runs, since their certificates are the same and stay in date.
 type memo[K comparable, V any] struct{ known sync.Map }

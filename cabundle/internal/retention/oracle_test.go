@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/cabundle/internal/record"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
 // The kinds of violation.
@@ -217,9 +218,9 @@ func (w *world) isForeign(object, slot int, ca *x509.Certificate) bool {
 		return true
 	}
 	stored, _ := record.Parse(w.stored[object].annotation)
-	isListed := slices.ContainsFunc(stored.Ledgers, func(l record.Ledger) bool {
+	isListed := slices.ContainsFunc(stored.Ledgers, func(l record.Server) bool {
 		return (object == configMap || l.Host == hosts[owners[object][slot]]) &&
-			slices.ContainsFunc(l.CAs, func(entry record.CA) bool { return entry.SHA256 == record.Fingerprint(ca) })
+			slices.ContainsFunc(l.CAs, func(entry record.CA) bool { return entry.SHA256 == trust.Fingerprint(ca) })
 	})
 	return w.damaged && !isListed && !slices.ContainsFunc(w.pods, func(p *pod) bool { return isFor(p.server, object, slot) && slices.Contains(p.had, ca) })
 }
@@ -228,13 +229,13 @@ func (w *world) isForeign(object, slot int, ca *x509.Certificate) bool {
 func describeRecord(annotation string) (description string) {
 	names := map[string]string{}
 	for ca, name := range certs().names {
-		names[record.Fingerprint(ca)] = name
+		names[trust.Fingerprint(ca)] = name
 	}
 	stored, _ := record.Parse(annotation)
 	for _, l := range stored.Ledgers {
 		description += "[" + l.Host + ":"
 		for _, ca := range l.CAs {
-			if description += " "; ca.IsMarked() {
+			if description += " "; ca.IsDropped() {
 				description += "-"
 			}
 			description += names[ca.SHA256]

@@ -225,10 +225,10 @@ func (s *simulation) ambush() {
 	}
 	p, object := pick(s, s.pods...), pick(s, s.targets...)
 	plan := p.planned[object].plan
-	if len(plan.Dropped) == 0 || p.absence.kind != present || plan.Again-(s.now-p.startedAt) > overlap/3 {
+	if len(plan.PendingRemoval) == 0 || p.absence.kind != present || plan.Again-(s.now-p.startedAt) > overlap/3 {
 		return
 	}
-	needsIt := slices.DeleteFunc(slices.Clone(s.history[p.server]), func(v *version) bool { return !v.leaf.isVerifiedBy(plan.Dropped) })
+	needsIt := slices.DeleteFunc(slices.Clone(s.history[p.server]), func(v *version) bool { return !v.leaf.isVerifiedBy(plan.PendingRemoval) })
 	switch n := s.rand.IntN(8); {
 	case n == 0 && s.vandal:
 		s.damage(object)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/cabundle/internal/retention"
+	"github.com/livecert/livecert/internal/kube/target"
 )
 
 const (
@@ -30,6 +31,12 @@ const everyone = -1
 
 var (
 	objectNames = [objects]string{"webhooks", "crd", "configmap"}
+	specs       = [objects]target.Spec{
+		parsedSpec(target.Named(target.ValidatingWebhook, "shop")),
+		parsedSpec(target.Named(target.CRD, "orders.shop.test")),
+		parsedSpec(target.ConfigMapKey("test", "trust", "ca.crt")),
+	}
+	entriesOfServer = [servers][]string{shop: {"first", "third"}, billing: {"second"}}
 	// owners has the server of each bundle of each object.
 	owners = [objects][]int{webhooks: {shop, billing, shop}, crd: {shop}, configMap: {everyone}}
 )
@@ -120,7 +127,7 @@ func (w *world) note(format string, args ...fmt.Stringer) {
 
 func (w *world) start(server int, source *version) *pod {
 	w.started++
-	p := &pod{id: w.started, server: server, source: source, startedAt: w.now, guard: newGuard(), replica: retention.NewReplica(settle, overlap)}
+	p := &pod{id: w.started, server: server, source: source, startedAt: w.now, guard: newGuard(), replica: retention.NewReplica(overlap)}
 	p.view, p.watching, p.lastContact = w.stored, true, w.now
 	w.pods = append(w.pods, p)
 	w.note("%s starts with %s", p, source)
@@ -165,7 +172,7 @@ func (w *world) think(p *pod) {
 		if again {
 			p.dropped = nil
 			for _, planned := range p.planned {
-				p.dropped = append(p.dropped, planned.plan.Dropped...)
+				p.dropped = append(p.dropped, planned.plan.PendingRemoval...)
 			}
 		}
 	}
@@ -182,22 +189,12 @@ func (w *world) plan(p *pod, object int, clock retention.Clock) bool {
 	if base == last.base && !p.replica.IsDue(&last.memory) {
 		return false
 	}
-	o := retention.Object{Name: objectNames[object], Annotation: base.annotation, Room: room}
-	for slot, bundle := range base.bundles {
-		switch {
-		case object == configMap:
-			o.Slots = append(o.Slots, retention.Slot{CAs: bundle.CAs()})
-		case isFor(p.server, object, slot):
-			o.Slots = append(o.Slots, retention.Slot{Name: entryName(slot), Host: hosts[p.server], CAs: bundle.CAs()})
-		default:
-			o.OtherEntries = append(o.OtherEntries, entryName(slot))
-		}
-	}
-	decide := func(o retention.Object) retention.Plan { return p.replica.Decide(o, &last.memory) }
+	o := target.AssessObject(base.readBy(p.server, object), target.Server{Covers: func(host string) bool { return host == hosts[p.server] }})
+	decide := func(o *target.Assessment) retention.Plan { return p.replica.Decide(o, &last.memory) }
 	if last.base = base; w.flaw.decide != nil {
-		last.plan = w.flaw.decide(p, o, clock, decide)
+		last.plan = w.flaw.decide(p, &o, clock, decide)
 	} else {
-		last.plan = decide(o)
+		last.plan = decide(&o)
 	}
 
 	next, differs := &revision{slices.Clone(base.bundles), last.plan.Annotation}, last.plan.Annotation != base.annotation

@@ -44,6 +44,9 @@ type Harness struct {
 	// SelfRenewing says that the provider replaces a certificate that cannot work,
 	// or does not suit it, with one of its own.
 	SelfRenewing bool
+	// IsStarting, if set, says that a provider which serves already is still
+	// reading something else, and is not ready for that reason alone.
+	IsStarting func(provider.CertificateProvider) bool
 	// IgnoreGoroutines excuses goroutines that outlast a provider without being
 	// its own, such as those of pooled HTTP connections.
 	IgnoreGoroutines []goleak.Option

@@ -104,7 +104,15 @@ func running(t *testing.T, h Harness, certs ...*testcerts.Cert) *fixture {
 	f.open(func() {})
 	Start(t, f.provider)
 	AwaitInService(t, f.provider, certs...)
+	awaitStarted(t, h, f.provider)
 	return f
+}
+
+func awaitStarted(t *testing.T, h Harness, p provider.CertificateProvider) {
+	t.Helper()
+	if h.IsStarting != nil {
+		require.Eventually(t, func() bool { return !h.IsStarting(p) }, patience, tick, "the start")
+	}
 }
 
 func (f *fixture) open(afterRead func()) {

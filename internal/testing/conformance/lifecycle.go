@@ -68,6 +68,7 @@ func stopsCleanly(t *testing.T, h Harness) {
 	ignored := append([]goleak.Option{goleak.IgnoreCurrent()}, h.IgnoreGoroutines...)
 	f.open(func() {})
 	stop := Start(t, f.provider)
+	awaitStarted(t, h, f.provider)
 	if !h.Fixed {
 		cert = ca.Leaf(host)
 		f.renew(0, cert)

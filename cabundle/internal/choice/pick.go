@@ -1,0 +1,133 @@
+package choice
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"slices"
+
+	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/provider"
+)
+
+// A pick is the version of one of the source's certificates that is served.
+type pick struct {
+	cert engine.Cert
+	// issuer is the source's CA for cert, if that is known.
+	issuer *x509.Certificate
+	score  score
+	// version is 0 if cert is the newest, and counts back from there.
+	version int
+}
+
+// pickAll chooses a version of each certificate, and warns of those that wait.
+func (s *step) pickAll(certs []engine.Cert) []pick {
+	var picks []pick
+	inService := map[*tls.Certificate]bool{}
+	s.predecessors.Choose(certs, s.now, func(versions []engine.Cert) (served int, forget bool) {
+		p := s.pick(versions)
+		picks = append(picks, p)
+		inService[p.cert.TLS] = true
+		return p.version, false
+	})
+	s.inService = inService
+
+	for i := range picks {
+		if p := &picks[i]; p.version == 0 && s.yieldsToFallback(p, picks) {
+			s.warnHeldBack(&p.cert, p.score)
+		}
+	}
+	return picks
+}
+
+// pick takes the versions of one certificate, newest first, and chooses the one
+// that scores best.
+func (s *step) pick(versions []engine.Cert) pick {
+	jury := s.juryFor(versions)
+	newest := s.score(&versions[0], jury)
+	best := pick{score: newest}
+	for i := 1; i < len(versions) && best.score.grade != settled; i++ {
+		if older := s.score(&versions[i], jury); older.beats(best.score) {
+			best = pick{score: older, version: i}
+		}
+	}
+	if best.version > 0 {
+		s.warnHeldBack(&versions[0], newest)
+	}
+
+	best.cert = versions[best.version]
+	best.issuer = issuerOf(&best.cert)
+	if best.score.firstToExpire != nil {
+		// The reports about expiry must go by the target's copy of the CA.
+		best.cert.Path = best.cert.Path.Along(best.score.firstToExpire, best.score.firstToExpireIn)
+	}
+	// The preference ranks it among the source's other certificates.
+	switch {
+	case len(jury) == 0:
+		best.cert.Priority.Preference = int(refused) + len(s.targets)
+	case best.score.refusing > 0:
+		best.cert.Priority.Preference = int(refused) + best.score.refusing
+	default:
+		best.cert.Priority.Preference = int(best.score.grade)
+	}
+	return best
+}
+
+// A juror is a caller that judges the versions of one certificate.
+type juror struct {
+	caller
+	// abstains is set if it refuses every version, while another caller accepts
+	// one. A bundle that nothing satisfies must not cost the others their Settle.
+	abstains bool
+}
+
+// juryFor leaves out the callers whose host none of versions covers. They are
+// left to the source's other certificates.
+func (s *step) juryFor(versions []engine.Cert) []juror {
+	jury := make([]juror, 0, len(s.callers))
+	anyAccepts := false
+	for _, c := range s.callers {
+		covers := func(cert engine.Cert) bool { return trust.Covers(cert.Chain[0], c.client.Host) }
+		if !slices.ContainsFunc(versions, covers) {
+			continue
+		}
+		accepts := slices.ContainsFunc(versions, func(cert engine.Cert) bool { return s.verifies(cert.Chain, c.client) })
+		anyAccepts = anyAccepts || accepts
+		jury = append(jury, juror{caller: c, abstains: !accepts})
+	}
+	if !anyAccepts {
+		for i := range jury {
+			jury[i].abstains = false
+		}
+	}
+	return jury
+}
+
+func (s *step) verifies(chain []*x509.Certificate, client trust.Entry) bool {
+	_, err := s.Verifier.Verify(chain, client, s.now)
+	return err == nil
+}
+
+// yieldsToFallback says whether some caller is served a fallback, such as a
+// Chain's later provider, because the targets do not take p yet.
+func (s *step) yieldsToFallback(p *pick, picks []pick) bool {
+	if p.score.waitsFor == nil {
+		return false
+	}
+	return slices.ContainsFunc(picks, func(fallback pick) bool {
+		ours, theirs := p.cert.Priority, fallback.cert.Priority
+		isOvertaken := ours.Order < theirs.Order && ours.Preference > theirs.Preference
+		return isOvertaken && slices.ContainsFunc(s.callers, func(c caller) bool {
+			return trust.Covers(p.cert.Chain[0], c.client.Host) && trust.Covers(fallback.cert.Chain[0], c.client.Host)
+		})
+	})
+}
+
+// warnHeldBack is silent if Inject and time will let the certificate in.
+func (s *step) warnHeldBack(newest *engine.Cert, sc score) {
+	if s.injecting && !sc.needsHelp {
+		return
+	}
+	message := newest.About("is held back") + ": " + sc.waitsFor.Error()
+	s.conditions = append(s.conditions, engine.Warning(provider.ReasonAwaitingTrust, newest.Source, message))
+}
