@@ -6,6 +6,8 @@ import (
 	"context"
 	"os"
 
+	"github.com/spf13/cobra"
+
 	"github.com/livecert/livecert/cmd/livecert/internal/check"
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/cmd/livecert/internal/rotation"
@@ -13,7 +15,9 @@ import (
 )
 
 func main() {
-	code := command.Main(context.Background(), os.Args, os.Stdout, os.Stderr,
-		setup.Command(os.Stdin), check.Command(), rotation.Status(), rotation.Rotate())
-	os.Exit(code)
+	os.Exit(command.Main(context.Background(), os.Args, os.Stdout, os.Stderr, subcommands()...))
+}
+
+func subcommands() []*cobra.Command {
+	return []*cobra.Command{setup.Command(os.Stdin), check.Command(), rotation.Status(), rotation.Rotate()}
 }

@@ -19,7 +19,7 @@ func (e entry) callsAPIServer() bool {
 
 // apiService names the APIService that such a call is passed on to, if any.
 func (e entry) apiService() string {
-	parts := strings.Split(e.path, "/")
+	parts := strings.Split(e.ServicePath, "/")
 	if !e.callsAPIServer() || len(parts) < 4 || parts[1] != "apis" {
 		return ""
 	}
@@ -45,7 +45,7 @@ func (c *cluster) throughAggregator(ctx context.Context, entries []entry) {
 				Cure: "name the Service default/kubernetes instead of a URL",
 			}}
 		case b.aggregated:
-			b.object, b.Name, b.FailOpen, b.neverCalled = e.object, e.Name, e.FailOpen, e.neverCalled
+			b.object, b.Name, b.FailOpen, b.NeverCalled = e.object, e.Name, e.FailOpen, e.NeverCalled
 			b.notes = []string{"It is called through apiservice/" + e.apiService() + ", whose server and bundle count."}
 			entries[i] = b
 		case b.findings != nil:

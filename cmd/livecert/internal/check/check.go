@@ -29,7 +29,7 @@ const example = `  livecert check                # every admission webhook, CRD 
   livecert check -n shop        # those that call a Service in that namespace
   livecert check validatingwebhookconfiguration/shop-hooks
   livecert check crd orders.shop.example.com
-  livecert check --cert tls.crt --key tls.key --ca ca.crt --host hooks.shop.svc   # no cluster`
+  livecert check --cert tls.crt --key tls.key --ca ca.crt --host hooks.shop.svc`
 
 type options struct {
 	connection command.Connection

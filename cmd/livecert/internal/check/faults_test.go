@@ -323,12 +323,12 @@ func TestVerdictAgreesWithARealAdmission(t *testing.T) {
 	}
 }
 
-// requireFits lets a line overflow only by a word that had no room on any line.
+// requireFits lets a line overflow only by a command, or by a word that has no room on any line.
 func requireFits(t *testing.T, table string) {
 	t.Helper()
 	for line := range strings.Lines(table) {
 		words := strings.Fields(line)
-		if len(words) > 0 && len(words[len(words)-1]) < 60 {
+		if len(words) > 0 && words[0] != "Run:" && len(words[len(words)-1]) < 60 {
 			require.LessOrEqual(t, len([]rune(line)), command.Width+1, line)
 		}
 	}

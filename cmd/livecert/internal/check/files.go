@@ -74,7 +74,7 @@ func (f files) cas(r *result) []*x509.Certificate {
 	}
 	cas, skipped, err := pemread.Bundle(ca)
 	if err != nil {
-		r.add(readerFinding(problem, string(trust.JunkBundle), err))
+		r.add(readerFinding(problem, trust.JunkBundle, err))
 		return nil
 	}
 	r.add(bundleWarnings(ca.Name, cas, skipped, trust.ParseBundle(ca.Data))...)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"syscall"
 )
 
@@ -15,18 +16,20 @@ import (
 type answer struct {
 	chain   []*x509.Certificate
 	failure finding
-	// spoke is set if something listens there, and refused if nothing does. With
-	// neither, the endpoint was not reached.
-	spoke, refused   bool
+	// listening is set if something listens there, and refused if nothing does.
+	// With neither, the endpoint was not reached.
+	listening, refused bool
+	// wantsCertificate is set if the server asked for a client certificate.
 	wantsCertificate bool
 	location
 }
 
+// probe shakes hands with an endpoint, and looks up whose it is.
 func (c *cluster) probe(ctx context.Context, e endpoint) answer {
 	a := c.handshake(ctx, e)
 	a.location = c.locate(ctx, e)
-	if !a.spoke {
-		a.note = "" // There is no verdict for it to qualify.
+	if !a.listening {
+		a.note = "" // The note qualifies a verdict, and there is none.
 	}
 	return a
 }
@@ -34,39 +37,43 @@ func (c *cluster) probe(ctx context.Context, e endpoint) answer {
 func (c *cluster) handshake(ctx context.Context, e endpoint) answer {
 	ctx, cancel := context.WithTimeout(ctx, c.handshakeTimeout)
 	defer cancel()
+
 	var conn net.Conn
 	var err error
-	cure := "check that it is up, and that this machine can reach it"
+	var cure string
 	switch {
 	case c.direct || !e.inCluster:
+		cure = "check that it is up, and that this machine can reach it"
 		conn, err = c.dial(ctx, "tcp", net.JoinHostPort(e.address, e.port))
 	case e.pod.Name == "":
-		err, cure = errors.New("it is not a pod, so port-forward cannot reach it"), "use --direct from inside the cluster"
+		cure = "use --direct from inside the cluster"
+		err = errors.New("it is not a pod, so port-forward cannot reach it")
 	default:
+		cure = "use --direct from inside the cluster if the server does not listen on the pod's loopback"
 		conn, err = c.portForward(ctx, e)
-		cure = "check that the pod listens on port " + e.port + ", or use --direct from inside the cluster"
 	}
 	if err != nil {
 		return answer{failure: notChecked(err, cure), refused: isRefusal(err)}
 	}
 	defer func() { _ = conn.Close() }()
 
-	chain, asked, err := presentedChain(ctx, conn, e)
+	chain, wantsCertificate, err := presentedChain(ctx, conn, e)
 	switch {
 	case err == nil:
-		return answer{chain: chain, spoke: true, wantsCertificate: asked}
+		return answer{chain: chain, listening: true, wantsCertificate: wantsCertificate}
 	case ctx.Err() != nil:
 		return answer{failure: notChecked(ctx.Err(), cure)}
 	case errors.Is(err, errPortForward):
-		return answer{failure: notChecked(err, cure), refused: errors.As(err, new(kubeletError))}
+		return answer{failure: notChecked(err, cure), refused: isRefusal(err)}
 	case isConnectionLost(err):
 		return answer{failure: notChecked(fmt.Errorf("the connection ended before the handshake did: %w", err), cure)}
+	default:
+		return answer{listening: true, failure: finding{Status: problem, Cause: "handshake-failed", Problem: "the TLS handshake failed: " + err.Error()}}
 	}
-	return answer{spoke: true, failure: finding{Status: problem, Cause: "handshake-failed", Problem: "the TLS handshake failed: " + err.Error()}}
 }
 
 // presentedChain shakes hands as the API server does, and sends nothing more.
-func presentedChain(ctx context.Context, conn net.Conn, e endpoint) (chain []*x509.Certificate, askedForOurs bool, err error) {
+func presentedChain(ctx context.Context, conn net.Conn, e endpoint) (chain []*x509.Certificate, wantsCertificate bool, err error) {
 	protocols := []string{"http/1.1"}
 	if e.http2 {
 		protocols = []string{"h2", "http/1.1"}
@@ -81,26 +88,36 @@ func presentedChain(ctx context.Context, conn net.Conn, e endpoint) (chain []*x5
 			return nil
 		},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			askedForOurs = true
+			wantsCertificate = true
 			return &tls.Certificate{}, nil
 		},
 	})
-	// A server that wants the API server's client certificate may refuse us, but
-	// has proved its own by then.
-	if err := client.HandshakeContext(ctx); err != nil && !askedForOurs {
+	// A server that wants the API server's client certificate may refuse the
+	// command, but it has proved its own certificate by then.
+	err = client.HandshakeContext(ctx)
+	if err != nil && !wantsCertificate {
 		return nil, false, err
 	}
-	return chain, askedForOurs, nil
+	return chain, wantsCertificate, nil
 }
 
+// isRefusal says whether err means that nothing listens on the port.
 func isRefusal(err error) bool {
-	const onWindows = syscall.Errno(10061)
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, onWindows)
+	// A container runtime reports its own failed dial only as text.
+	var fromRuntime kubeletError
+	if errors.As(err, &fromRuntime) {
+		return strings.Contains(strings.ToLower(fromRuntime.Error()), "connection refused")
+	}
+	const refusedOnWindows = syscall.Errno(10061)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, refusedOnWindows)
 }
 
-// isConnectionLost tells a fault of the way there, which may not be the API
-// server's way, from an answer that is wrong for any client.
+// isConnectionLost says whether the connection broke. That may be a fault of the
+// way from this machine, while any other failure would meet the API server too.
 func isConnectionLost(err error) bool {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return true
+	}
 	var op *net.OpError
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, &op) && (op.Op == "read" || op.Op == "write")
+	return errors.As(err, &op) && (op.Op == "read" || op.Op == "write")
 }

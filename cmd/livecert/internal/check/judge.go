@@ -1,201 +1,196 @@
 package check
 
 import (
-	"cmp"
-	"context"
-	"crypto/sha256"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-func judgeEntry(e entry, found resolution, answers map[endpoint]answer, now time.Time) result {
-	r := result{Object: e.object.String(), Entry: e.Name, Server: serverOf(e).String(), Fails: "closed"}
-	if e.FailOpen {
-		r.Fails = "open"
-	}
-	r.note(e.neverCalled)
-	r.note(e.notes...)
-	r.add(e.qualify(e.findings...)...)
-	if e.callsAPIServer() {
-		return r
-	}
-	r.note(found.notes...)
-	r.add(e.qualify(found.findings...)...)
-	if !e.available {
-		r.note(found.routeNotes...)
-		r.add(e.qualify(found.routeFindings...)...)
-	}
-
-	j := judge{e, trust.Entry{Host: e.Host, Bundle: trust.ParseBundle(e.Data)}, found.redirect, now}
-	someAnswer := slices.ContainsFunc(found.endpoints, func(ep endpoint) bool { return answers[ep].spoke })
-	var replicas []endpointResult
-	for _, ep := range found.endpoints {
-		a := answers[ep]
-		served, findings, replica := j.endpoint(ep, a, someAnswer)
-		r.addEndpoint(served, e.qualify(findings...)...)
-		if replica {
-			replicas = append(replicas, served)
-		}
-		r.note(a.note)
-		if a.wantsCertificate && !e.aggregated {
-			r.note("The server asks for a client certificate. Whether it needs one, and whether the API server has one for it, was not seen.")
-		}
-	}
-	if e.insecure {
-		return r
-	}
-	r.add(replicasDiffer(replicas)...)
-	// The verifier has judged the bundle along with any chain, but gives only the first cause.
-	if !slices.ContainsFunc(r.Endpoints, endpointResult.accepted) {
-		for _, f := range hopeless(e, j.client.Bundle, now) {
-			if !slices.ContainsFunc(r.Findings, func(g finding) bool { return g.Cause == f.Cause }) {
-				r.add(e.qualify(f)...)
-			}
-		}
-	}
-	r.add(caBundleWarnings(e.Data, j.client.Bundle)...)
-	return r
-}
-
-// A judge weighs the answers of one entry's endpoints.
+// A judge builds the result of one entry from what its endpoints answered.
 type judge struct {
-	entry  entry
-	client trust.Entry
-	// redirect is the cure for an entry that leads to the wrong place.
-	redirect string
+	entry    entry
+	resolved resolution
+	answers  map[endpoint]answer
 	now      time.Time
+	// client is the entry as the verifier sees it.
+	client trust.Entry
+
+	result result
+	// replicas are the endpoints that presented a certificate of the entry's own server.
+	replicas []endpointResult
 }
 
-// endpoint also says whether a replica of the entry's server presented a certificate.
-func (j judge) endpoint(ep endpoint, a answer, someAnswer bool) (served endpointResult, findings []finding, replica bool) {
-	served.Name = ep.String()
-	switch {
-	case a.refused && someAnswer:
-		// Alone, that could be a fault of the way from here, which the API server does not take.
-		return served, []finding{{
-			Status: problem, Cause: "connection-refused", Problem: a.place + " refuses the connection, while another endpoint answers: " + a.failure.Problem,
-			Cure: "make the readiness probe cover that port, and " + j.redirect,
-		}}, false
-	case a.chain == nil && a.spoke:
-		a.failure.Cure = "check that " + a.place + " serves TLS 1.2 or later, and that the server has loaded a certificate and its key; or " + j.redirect
-		fallthrough
-	case a.chain == nil:
-		return served, []finding{a.failure}, false
-	case j.entry.insecure:
-		served.Certificate, served.unverified = describe(a.chain[0]), true
-		return served, nil, true
+func judgeEntry(e entry, resolved resolution, answers map[endpoint]answer, now time.Time) result {
+	j := judge{
+		entry:    e,
+		resolved: resolved,
+		answers:  answers,
+		now:      now,
+		client:   trust.Entry{Host: e.Host, Bundle: trust.ParseBundle(e.Data)},
+		result:   result{Object: e.object.String(), Entry: e.Name, Server: serverOf(e).String(), Fails: "closed"},
 	}
-	served, findings = judgeChain(served.Name, a.chain, j.client, j.now)
-	if served.accepted() || findings[0].Cause != string(trust.HostNotCovered) || j.signedByBundle(a.chain) {
-		return served, findings, true
+	if e.FailOpen {
+		j.result.Fails = "open"
 	}
-	leaf := a.chain[0]
-	findings[0].Problem = fmt.Sprintf("another server answers at %s: its certificate is for %s, not %s, and the bundle lacks its issuer %s",
-		a.place, cmp.Or(namesOf(leaf), trust.Name(leaf)), trust.Quote(j.client.Host), trust.Quote(leaf.Issuer.String()))
-	findings[0].Cure = j.redirect
-	return served, findings, false
-}
-
-func (j judge) signedByBundle(chain []*x509.Certificate) bool {
-	return len(trust.PathsAtAnyTime(chain, "", j.client.Bundle.CAs())) > 0
-}
-
-func namesOf(leaf *x509.Certificate) string {
-	if names := trust.AltNames(leaf); len(names) > 0 {
-		return trust.List(names, trust.Quote)
+	if !e.IsCalled() {
+		j.result.note("It is never called, since " + e.NeverCalled + ".")
 	}
-	return ""
-}
-
-func describe(leaf *x509.Certificate) *certificate {
-	return &certificate{Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String(), NotAfter: leaf.NotAfter, SHA256: fmt.Sprintf("%x", sha256.Sum256(leaf.Raw))}
-}
-
-// judgeChain asks the verifier, and for an accepted chain looks ahead.
-func judgeChain(name string, chain []*x509.Certificate, client trust.Entry, now time.Time) (endpointResult, []finding) {
-	served := endpointResult{Name: name, Certificate: describe(chain[0])}
-	paths, err := trust.Verify(chain, client, now)
-	if err != nil {
-		refusal := &trust.Refusal{Cause: trust.InvalidChain, Problem: err.Error()}
-		errors.As(err, &refusal)
-		return served, []finding{{Status: problem, Cause: string(refusal.Cause), Problem: refusal.Problem, Cure: refusal.Cure}}
+	j.add(e.findings, e.notes)
+	if e.callsAPIServer() {
+		return j.result
 	}
-	served.AcceptedUntil = paths.FirstToExpire().NotAfter
 
-	// Nothing is amiss while one path has time left, as when a bundle has an old CA and its successor.
+	j.add(resolved.findings, resolved.notes)
+	if !e.available {
+		j.add(resolved.routeFindings, resolved.routeNotes)
+	}
+	for _, ep := range resolved.endpoints {
+		j.addEndpoint(ep)
+	}
+	if !e.insecure {
+		j.blameStaleReplicas()
+		j.result.add(replicasDiffer(j.replicas)...)
+		j.addBundleFindings()
+	}
+	return j.result
+}
+
+func (j *judge) add(findings []finding, notes []string) {
+	j.result.add(j.entry.qualify(findings...)...)
+	j.result.note(notes...)
+}
+
+func (j *judge) addEndpoint(ep endpoint) {
+	a := j.answers[ep]
+	served := endpointResult{Name: ep.String()}
 	var findings []finding
-	for _, path := range paths {
-		if findings = expiring(path, now); findings == nil {
-			break
-		}
+	switch {
+	case a.chain == nil:
+		findings = []finding{j.explainFailure(a)}
+	case j.entry.insecure:
+		served.Certificate = describe(a.chain[0])
+		served.unverified = true
+	case j.isAnotherServer(a.chain):
+		served.Certificate = describe(a.chain[0])
+		findings = []finding{j.explainAnotherServer(a)}
+	default:
+		served, findings = judgeChain(served.Name, a.chain, j.client, j.now)
+		j.replicas = append(j.replicas, served)
 	}
-	return served, findings
+	j.result.addEndpoint(served, j.entry.qualify(findings...)...)
+	j.result.note(a.note)
+	if a.wantsCertificate && !j.entry.aggregated {
+		j.result.note("The server asks for a client certificate. Whether it needs one, and whether the API server has one for it, was not seen.")
+	}
 }
 
-func expiring(path []*x509.Certificate, now time.Time) (findings []finding) {
-	for i, cert := range path {
-		role, cure := "the intermediate", "have the certificate reissued with a newer chain"
-		switch i {
-		case 0:
-			role, cure = "the certificate", "renew it, and find out why its issuer has not"
-		case len(path) - 1:
-			role, cure = "the CA", "renew the CA, and inject it"
-		}
-		if !now.Before(trust.OverdueAt(cert)) {
-			findings = append(findings, finding{
-				Status: warning, Cause: "expiring", Cure: cure,
-				Problem: fmt.Sprintf("%s %s expires soon, at %s", role, trust.Quote(cert.Subject.String()), cert.NotAfter.UTC().Format(time.RFC3339)),
-			})
-		}
+// explainFailure is for an endpoint that presented no certificate. Its text has
+// nothing of the single pod, so that replicas with the same fault share a finding.
+func (j *judge) explainFailure(a answer) finding {
+	anotherAnswers := slices.ContainsFunc(j.resolved.endpoints, func(ep endpoint) bool { return j.answers[ep].listening })
+	f := a.failure
+	switch {
+	case a.refused && anotherAnswers:
+		f.Status = problem
+		f.Cause = "connection-refused"
+		f.Problem = a.place + " refuses the connection, while another endpoint answers"
+		f.Cure = "make the readiness probe cover that port, and " + j.resolved.wrongPlaceCure
+	case a.refused:
+		// The finding stays unchecked, because the fault may lie on the way from
+		// this machine, which the API server does not take.
+		f.Problem = "nothing listens on " + a.place + " (connection refused)"
+		f.Cure = j.resolved.wrongPlaceCure + "; " + f.Cure
+	case a.listening:
+		f.Cure = "check that " + a.place + " serves TLS 1.2 or later, and that the server has loaded a certificate and its key; or " + j.resolved.wrongPlaceCure
 	}
-	return findings
+	return f
 }
 
+// isAnotherServer says whether neither the name nor the CA of a chain fits the
+// entry. Reissuing that certificate would be the wrong cure.
+func (j *judge) isAnotherServer(chain []*x509.Certificate) bool {
+	_, err := trust.Verify(chain, j.client, j.now)
+	if err == nil || findingOf(err).Cause != trust.HostNotCovered {
+		return false
+	}
+	return len(trust.PathsAtAnyTime(chain, "", j.client.Bundle.CAs())) == 0
+}
+
+func (j *judge) explainAnotherServer(a answer) finding {
+	leaf := a.chain[0]
+	holder := trust.Name(leaf)
+	if names := trust.AltNames(leaf); len(names) > 0 {
+		holder = trust.List(names, trust.Quote)
+	}
+	return finding{
+		Status: problem,
+		Cause:  trust.HostNotCovered,
+		Problem: fmt.Sprintf("another server answers at %s: its certificate is for %s, not %s, and the bundle lacks its issuer %s",
+			a.place, holder, trust.Quote(j.client.Host), trust.Quote(leaf.Issuer.String())),
+		Cure: j.resolved.wrongPlaceCure,
+	}
+}
+
+// blameStaleReplicas changes the cure for refused replicas if others are accepted.
+// The verifier's own cure, to trust their CA, would bring a leaked CA back after
+// an emergency rotation.
+func (j *judge) blameStaleReplicas() {
+	if !slices.ContainsFunc(j.replicas, endpointResult.accepted) {
+		return
+	}
+	isRefusedReplica := func(name string) bool {
+		return slices.ContainsFunc(j.replicas, func(e endpointResult) bool { return e.Name == name && !e.accepted() })
+	}
+	for i := range j.result.Findings {
+		f := &j.result.Findings[i]
+		if !slices.ContainsFunc(f.Endpoints, isRefusedReplica) {
+			continue
+		}
+		f.Cure = fmt.Sprintf("refresh or restart %s, since other replicas are accepted. Only if that does not help: %s",
+			few(f.Endpoints), f.Cure)
+		if f.Cause == trust.UnknownAuthority {
+			f.Cure += "; never add a CA that was retired"
+		}
+	}
+}
+
+// addBundleFindings adds what is wrong with the bundle itself. The verifier judges
+// the bundle too, but only beside a chain, and it gives only the first cause.
+func (j *judge) addBundleFindings() {
+	if !slices.ContainsFunc(j.result.Endpoints, endpointResult.accepted) {
+		f, unusable := explainUnusableBundle(j.entry, j.client.Bundle, j.now)
+		if unusable && !j.result.hasCause(f.Cause) {
+			j.result.add(j.entry.qualify(f)...)
+		}
+	}
+	j.result.add(caBundleWarnings(j.entry.Data, j.client.Bundle)...)
+}
+
+// replicasDiffer warns if the replicas do not all serve the same certificate.
 func replicasDiffer(replicas []endpointResult) []finding {
 	var leaves []certificate
-	names := map[string][]string{}
+	servedBy := map[string][]string{}
 	for _, e := range replicas {
 		digest := e.Certificate.SHA256
-		if names[digest] == nil {
+		if servedBy[digest] == nil {
 			leaves = append(leaves, *e.Certificate)
 		}
-		names[digest] = append(names[digest], e.Name)
+		servedBy[digest] = append(servedBy[digest], e.Name)
 	}
 	if len(leaves) < 2 {
 		return nil
 	}
 	var groups []string
 	for _, leaf := range leaves {
-		groups = append(groups, fmt.Sprintf("%.8s until %s on %s", leaf.SHA256, leaf.NotAfter.UTC().Format(time.DateOnly), few(names[leaf.SHA256])))
+		groups = append(groups, fmt.Sprintf("%.8s until %s on %s", leaf.SHA256, leaf.NotAfter.UTC().Format(time.DateOnly), few(servedBy[leaf.SHA256])))
 	}
 	return []finding{{
-		Status: warning, Cause: "replicas-differ", Problem: "the replicas serve different certificates: " + few(groups),
-		Cure: "unless a renewal is under way or each has its own, restart the stale pods and make them reload their certificate",
+		Status:  warning,
+		Cause:   "replicas-differ",
+		Problem: "the replicas serve different certificates: " + few(groups),
+		Cure:    "unless a renewal is under way or each has its own, restart the stale pods and make them reload their certificate",
 	}}
-}
-
-// notChecked has cures of its own for a denial and a timeout.
-func notChecked(err error, cure string) finding {
-	f := finding{Status: unchecked, Cause: "unreachable", Problem: err.Error(), Cure: cure}
-	var network net.Error
-	switch {
-	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
-		f.Cause, f.Cure = "denied", "log in as a user who may do that; docs/check.md has the RBAC"
-	case apierrors.IsNotFound(err):
-		f.Cause = "not-found"
-	case errors.Is(err, context.DeadlineExceeded):
-		f.Problem = "no answer within the timeout"
-		fallthrough
-	case apierrors.IsTimeout(err), errors.As(err, &network) && network.Timeout():
-		f.Cause, f.Cure = "timeout", "raise --timeout, or "+cure
-	}
-	return f
 }

@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -34,15 +36,22 @@ func (s *scene) crdPath() string {
 func (s *scene) awaitCondition(path, name string, reached func(metav1.Condition) bool) {
 	s.t.Helper()
 	require.NoError(s.t, testcluster.Await(s.t.Context(), func(ctx context.Context) error {
-		var f fields
 		raw, err := s.rest().Get().AbsPath(path).DoRaw(ctx)
-		if err == nil {
-			err = json.Unmarshal(raw, &f)
+		if err != nil {
+			return err
 		}
-		if err == nil && !reached(f.condition(name)) {
-			err = fmt.Errorf("it is %v", f.condition(name))
+		var object unstructured.Unstructured
+		if err := json.Unmarshal(raw, &object.Object); err != nil {
+			return err
 		}
-		return err
+		conditions, err := conditionsOf(&object)
+		if err != nil {
+			return err
+		}
+		if found := meta.FindStatusCondition(conditions, name); found == nil || !reached(*found) {
+			return fmt.Errorf("it is %v", found)
+		}
+		return nil
 	}))
 }
 

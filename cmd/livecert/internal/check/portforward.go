@@ -18,7 +18,10 @@ import (
 
 var errPortForward = errors.New("port-forward failed")
 
-// A kubeletError means that the tunnel reached the pod's node, and no server at the pod's port.
+// maxKubeletError bounds the text that is taken from a kubelet.
+const maxKubeletError = 4 << 10
+
+// A kubeletError is why the pod's node could not connect the tunnel to the pod's port.
 type kubeletError string
 
 func (e kubeletError) Error() string { return string(e) }
@@ -81,7 +84,7 @@ func (c *cluster) forward(ctx context.Context, address *url.URL, port string, lo
 	copied := make(chan struct{})
 	go func() { _, _ = io.Copy(local, data); close(copied) }()
 
-	complaint, _ := io.ReadAll(io.LimitReader(complaints, 1<<10))
+	complaint, _ := io.ReadAll(io.LimitReader(complaints, maxKubeletError))
 	if len(complaint) > 0 {
 		return kubeletError(complaint)
 	}

@@ -7,24 +7,10 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-type status string
-
-const (
-	problem   status = "problem"
-	unchecked status = "unchecked"
-	warning   status = "warning"
-	healthy   status = "ok"
-)
-
-var worstFirst = []status{problem, unchecked, warning, healthy}
-
-func compareStatus(a, b status) int {
-	return cmp.Compare(slices.Index(worstFirst, a), slices.Index(worstFirst, b))
-}
-
-// A report is the JSON output, whose field names are API.
+// A report is the output of check. Its JSON form is API.
 type report struct {
 	Status  status   `json:"status"`
 	Entries []result `json:"entries"`
@@ -47,15 +33,7 @@ type result struct {
 	Endpoints []endpointResult `json:"endpoints,omitempty"`
 }
 
-type finding struct {
-	Status  status `json:"status"`
-	Cause   string `json:"cause"`
-	Problem string `json:"problem"`
-	Cure    string `json:"cure"`
-	// Endpoints are those that it is about, if it is not about the whole entry.
-	Endpoints []string `json:"endpoints,omitempty"`
-}
-
+// An endpointResult is what one endpoint served.
 type endpointResult struct {
 	Name        string       `json:"name,omitempty"`
 	Status      status       `json:"status"`
@@ -80,6 +58,10 @@ func resultOf(object selection, f finding) result {
 	return result{Object: object.String(), Findings: []finding{f}}
 }
 
+func (r *result) hasCause(cause trust.Cause) bool {
+	return slices.ContainsFunc(r.Findings, func(f finding) bool { return f.Cause == cause })
+}
+
 // note adds each sentence once.
 func (r *result) note(sentences ...string) {
 	for _, sentence := range sentences {
@@ -89,10 +71,11 @@ func (r *result) note(sentences ...string) {
 	}
 }
 
-// add merges a finding with the same one at other endpoints.
+// add adds findings, and merges each with the same one at other endpoints.
 func (r *result) add(findings ...finding) {
 	for _, f := range findings {
-		if i := slices.IndexFunc(r.Findings, func(g finding) bool { return g.Problem == f.Problem && g.Cure == f.Cure }); i >= 0 {
+		i := slices.IndexFunc(r.Findings, func(known finding) bool { return known.Problem == f.Problem && known.Cure == f.Cure })
+		if i >= 0 {
 			r.Findings[i].Endpoints = append(r.Findings[i].Endpoints, f.Endpoints...)
 		} else {
 			r.Findings = append(r.Findings, f)
@@ -111,19 +94,12 @@ func (r *result) addEndpoint(e endpointResult, findings ...finding) {
 	}
 }
 
-func worstOf(findings []finding) status {
-	if len(findings) == 0 {
-		return healthy
-	}
-	return slices.MinFunc(findings, func(a, b finding) int { return compareStatus(a.Status, b.Status) }).Status
-}
-
 // newReport puts problems first. The entries of an object keep their order.
 func newReport(results []result) report {
 	for i := range results {
 		r := &results[i]
 		r.Status = worstOf(r.Findings)
-		slices.SortStableFunc(r.Findings, func(a, b finding) int { return compareStatus(a.Status, b.Status) })
+		slices.SortStableFunc(r.Findings, compareFindings)
 	}
 	slices.SortStableFunc(results, func(a, b result) int {
 		return cmp.Or(compareStatus(a.Status, b.Status), cmp.Compare(a.Object, b.Object))

@@ -103,7 +103,7 @@ func causes(r report) []string {
 	var all []string
 	for _, entry := range r.Entries {
 		for _, f := range entry.Findings {
-			all = append(all, string(f.Status)+" "+f.Cause)
+			all = append(all, string(f.Status)+" "+string(f.Cause))
 		}
 	}
 	return all

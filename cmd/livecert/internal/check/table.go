@@ -132,6 +132,10 @@ func (f finding) write(page *command.Page) {
 	}
 	page.Wrap(indented(findingLabels[f.Status]), text)
 	page.Wrap(indented("Cure:"), f.Cure)
+	if f.Command != "" {
+		// A wrapped command could not be pasted.
+		page.WriteString(indented("Run:") + f.Command + "\n")
+	}
 }
 
 func indented(label string) string {

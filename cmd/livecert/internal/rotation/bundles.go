@@ -3,6 +3,7 @@ package rotation
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/rotation"
 )
 
@@ -25,9 +27,12 @@ var searchedKinds = []target.Kind{target.MutatingWebhook, target.ValidatingWebho
 type holder struct {
 	spec target.Spec
 	// followers are the bundles that have to follow the Secret.
-	followers []target.Slot
-	// others are the bundles that merely hold a CA which the Secret has or had.
-	others []target.Slot
+	followers []target.Bundle
+	// others hold a CA that the Secret has or had, but nothing waits for them. They
+	// are never called, or they hold an adopted CA for the sake of other servers.
+	others []target.Bundle
+	// insecure is set for an APIService that calls the server, and accepts any certificate.
+	insecure bool
 }
 
 // findHolders returns what it could find, and why that may not be all.
@@ -63,15 +68,19 @@ func (c *cluster) isNotInstalled(kind target.Kind) bool {
 func holdersIn(kind target.Kind, u *unstructured.Unstructured, state *rotation.Inspection) []holder {
 	var holders []holder
 	for _, spec := range specsOf(kind, u) {
+		object := spec.Parse(u)
 		h := holder{spec: spec}
-		for _, bundle := range spec.Parse(u).Slots {
-			if mustFollow(state, spec, bundle) {
+		for _, bundle := range object.Bundles {
+			switch {
+			case errors.Is(object.Unusable, target.ErrInsecure):
+				h.insecure = callsServer(state, bundle)
+			case bundle.IsCalled() && mustFollow(state, spec, bundle):
 				h.followers = append(h.followers, bundle)
-			} else if slices.ContainsFunc(bundle.Recovered, state.Knows) {
+			case slices.ContainsFunc(bundle.Recovered, state.Knows):
 				h.others = append(h.others, bundle)
 			}
 		}
-		if len(h.followers) > 0 || len(h.others) > 0 {
+		if len(h.followers) > 0 || len(h.others) > 0 || h.insecure {
 			holders = append(holders, h)
 		}
 	}
@@ -93,12 +102,12 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) []target.Spec {
 }
 
 // callsServer says whether a bundle belongs to an entry whose host the Secret's certificate covers.
-func callsServer(state *rotation.Inspection, bundle target.Slot) bool {
+func callsServer(state *rotation.Inspection, bundle target.Bundle) bool {
 	return bundle.Host != "" && state.Leaf != nil && state.Leaf.Cert().VerifyHostname(bundle.Host) == nil
 }
 
 // mustFollow says whether a bundle has to keep up with the Secret's CAs.
-func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Slot) bool {
+func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Bundle) bool {
 	// The host decides first, because the bundle may have been wiped.
 	if callsServer(state, bundle) {
 		return true
@@ -111,22 +120,18 @@ func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Slot
 			return true
 		}
 		// An adopted CA may sign for other servers too, so in their entries it is no evidence.
-		if bundle.Host == "" && holds(state.Published(), ca) {
+		if bundle.Host == "" && trust.Contains(state.Published(), ca) {
 			return true
 		}
 	}
 	return false
 }
 
-func holds(cas []*x509.Certificate, ca *x509.Certificate) bool {
-	return slices.ContainsFunc(cas, ca.Equal)
-}
-
 // missingCAs returns the CAs that the Secret publishes, and that a bundle of h lacks.
 func (h holder) missingCAs(state *rotation.Inspection) []*x509.Certificate {
 	var missing []*x509.Certificate
 	for _, ca := range state.Published() {
-		if slices.ContainsFunc(h.followers, func(bundle target.Slot) bool { return !holds(bundle.Trusted, ca) }) {
+		if slices.ContainsFunc(h.followers, func(bundle target.Bundle) bool { return !trust.Contains(bundle.Trusted, ca) }) {
 			missing = append(missing, ca)
 		}
 	}
@@ -138,7 +143,7 @@ func (h holder) retiredCAs(state *rotation.Inspection) []*x509.Certificate {
 	var retired []*x509.Certificate
 	for _, bundle := range h.followers {
 		for _, ca := range bundle.Recovered {
-			if state.MustGo(ca, h.spec, bundle) && !holds(retired, ca) {
+			if state.MustGo(ca, h.spec, bundle) && !trust.Contains(retired, ca) {
 				retired = append(retired, ca)
 			}
 		}
@@ -151,11 +156,7 @@ func (h holder) retiredCAs(state *rotation.Inspection) []*x509.Certificate {
 func (h holder) otherCAs(state *rotation.Inspection) []*x509.Certificate {
 	var others []*x509.Certificate
 	for _, bundle := range h.followers {
-		for _, ca := range bundle.Trusted {
-			if callsServer(state, bundle) && !state.Knows(ca) && !holds(others, ca) {
-				others = append(others, ca)
-			}
-		}
+		others = trust.Union(others, state.OtherCAs(bundle))
 	}
 	return others
 }
@@ -165,7 +166,7 @@ func objectsWith(holders []holder, ca *x509.Certificate) []string {
 	var objects []string
 	for _, h := range holders {
 		bundles := slices.Concat(h.followers, h.others)
-		if slices.ContainsFunc(bundles, func(bundle target.Slot) bool { return holds(bundle.Recovered, ca) }) {
+		if slices.ContainsFunc(bundles, func(bundle target.Bundle) bool { return trust.Contains(bundle.Recovered, ca) }) {
 			objects = append(objects, h.spec.String())
 		}
 	}

@@ -1,13 +1,16 @@
 package rotation
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/testing/testcerts"
@@ -44,4 +47,38 @@ func TestEveryOtherCAThatIsTrustedForTheServerIsNamed(t *testing.T) {
 		require.Contains(t, text, "is trusted for this server by "+s.hooks(), line)
 		require.NotContains(t, text, "unrelated-ca", line)
 	}
+}
+
+func TestAnEntryThatIsNeverCalledIsNamedAndNotWaitedFor(t *testing.T) {
+	s := newScene(t, brief, time.Hour)
+	s.replica(s.cluster.Config)
+	for name, bundle := range map[string][]byte{"empty": nil, "copy": s.secret(theSecret).Data["ca.crt"]} {
+		config := testcluster.ValidatingWebhook(s.namespace, "hooks", 443, bundle)
+		config.Name = s.namespace + "-" + name
+		config.Webhooks[0].Rules = nil
+		s.create(config)
+	}
+	text := s.start("rotate --emergency --wait --timeout 1m " + theSecret).exits(command.ExitOK)
+	require.Regexp(t, `done .* warning the old CA "livecert CA 1 .*" is still in ValidatingWebhookConfiguration/`+s.namespace+"-copy, which", text)
+	require.Equal(t, "ok", s.status().Status)
+}
+
+func TestAnAPIServiceThatAcceptsTheOldKeysIsNamed(t *testing.T) {
+	s := newScene(t, brief, time.Hour)
+	s.replica(s.cluster.Config)
+	group := s.namespace + ".livecert.test"
+	insecure := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "apiregistration.k8s.io/v1",
+		"kind":       "APIService",
+		"metadata":   map[string]any{"name": "v1." + group},
+		"spec": map[string]any{
+			"group": group, "version": "v1", "groupPriorityMinimum": int64(1), "versionPriority": int64(1),
+			"service": map[string]any{"namespace": s.namespace, "name": "hooks"}, "insecureSkipTLSVerify": true,
+		},
+	}}
+	s.create(insecure)
+	t.Cleanup(func() { require.NoError(t, s.cluster.Client.Delete(context.Background(), insecure)) })
+
+	require.Equal(t, []string{"APIService/v1." + group}, s.status().Unverified)
+	require.Contains(t, s.start("rotate --emergency --wait "+theSecret).exits(command.ExitOK), "APIService/v1."+group+" accepts any certificate")
 }

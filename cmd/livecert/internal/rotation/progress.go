@@ -49,9 +49,9 @@ func (p *progress) warn(errs ...error) {
 	}
 }
 
-func (p *progress) warnOfOtherCAs(r *report) {
-	for _, ca := range r.OtherCAs {
-		p.say("warning", ca.describe())
+func (p *progress) warnOfOtherTrust(r *report) {
+	for _, warning := range r.trustWarnings() {
+		p.say("warning", warning)
 	}
 }
 

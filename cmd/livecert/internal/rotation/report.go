@@ -35,7 +35,9 @@ type report struct {
 	Requests     []request     `json:"requests,omitempty"`
 	Targets      []targetState `json:"targets,omitempty"`
 	OtherCAs     []otherCA     `json:"otherCAs,omitempty"`
-	Events       []event       `json:"events,omitempty"`
+	// Unverified are the APIServices that call the server, and accept any certificate.
+	Unverified []string `json:"unverified,omitempty"`
+	Events     []event  `json:"events,omitempty"`
 
 	UnknownAnnotations []string `json:"unknownAnnotations,omitempty"`
 	Problems           []string `json:"problems,omitempty"`
@@ -76,11 +78,6 @@ type otherCA struct {
 	shortName string
 }
 
-func (ca otherCA) describe() string {
-	return fmt.Sprintf("another CA, %s (SHA-256 %.16s, valid until %s), is trusted for this server by %s. No rotation removes it, so remove it there unless you need it",
-		ca.shortName, ca.SHA256, ca.NotAfter.UTC().Format(time.DateOnly), strings.Join(ca.Objects, ", "))
-}
-
 func newReport(seen observation) *report {
 	r := &report{
 		Secret:             seen.secret.Namespace + "/" + seen.secret.Name,
@@ -95,7 +92,7 @@ func newReport(seen observation) *report {
 		r.addCertificates()
 		for _, h := range seen.holders {
 			r.addTarget(h)
-			r.addOtherCAs(h)
+			r.addOtherTrust(h)
 		}
 		r.addRequests()
 		r.addSteps()
@@ -159,7 +156,7 @@ func (r *report) addRole(role string, certs ...*x509.Certificate) {
 	for _, cert := range certs {
 		r.Certificates = append(r.Certificates, certificate{
 			Role:      role,
-			SHA256:    rotation.Fingerprint(cert),
+			SHA256:    trust.Fingerprint(cert),
 			Subject:   cert.Subject.String(),
 			Issuer:    cert.Issuer.String(),
 			Names:     trust.AltNames(cert),
@@ -184,11 +181,11 @@ func (r *report) addTarget(h holder) {
 	t := targetState{Object: h.spec.String()}
 	var faults []string
 	for _, ca := range h.missingCAs(r.seen.state) {
-		t.Lacks = append(t.Lacks, rotation.Fingerprint(ca))
+		t.Lacks = append(t.Lacks, trust.Fingerprint(ca))
 		faults = append(faults, "lacks "+shortName(ca))
 	}
 	for _, ca := range h.retiredCAs(r.seen.state) {
-		t.Keeps = append(t.Keeps, rotation.Fingerprint(ca))
+		t.Keeps = append(t.Keeps, trust.Fingerprint(ca))
 		faults = append(faults, "still trusts the retired "+shortName(ca))
 	}
 	if len(faults) > 0 {
@@ -198,9 +195,13 @@ func (r *report) addTarget(h holder) {
 	r.Targets = append(r.Targets, t)
 }
 
-func (r *report) addOtherCAs(h holder) {
+// addOtherTrust notes whom else h would take for the server.
+func (r *report) addOtherTrust(h holder) {
+	if h.insecure {
+		r.Unverified = append(r.Unverified, h.spec.String())
+	}
 	for _, ca := range h.otherCAs(r.seen.state) {
-		fingerprint := rotation.Fingerprint(ca)
+		fingerprint := trust.Fingerprint(ca)
 		i := slices.IndexFunc(r.OtherCAs, func(other otherCA) bool { return other.SHA256 == fingerprint })
 		if i < 0 {
 			i = len(r.OtherCAs)
@@ -208,6 +209,20 @@ func (r *report) addOtherCAs(h holder) {
 		}
 		r.OtherCAs[i].Objects = append(r.OtherCAs[i].Objects, h.spec.String())
 	}
+}
+
+// trustWarnings say where a key other than the Secret's can pose as the server.
+func (r *report) trustWarnings() []string {
+	var warnings []string
+	for _, ca := range r.OtherCAs {
+		warnings = append(warnings, fmt.Sprintf(
+			"another CA, %s (SHA-256 %.16s, valid until %s), is trusted for this server by %s. No rotation removes it, so remove it there unless you need it",
+			ca.shortName, ca.SHA256, ca.NotAfter.UTC().Format(time.DateOnly), strings.Join(ca.Objects, ", ")))
+	}
+	for _, object := range r.Unverified {
+		warnings = append(warnings, object+" accepts any certificate for this server, an old one too: replace its spec.insecureSkipTLSVerify with a caBundle")
+	}
+	return warnings
 }
 
 // behind names the targets that have not followed the Secret.

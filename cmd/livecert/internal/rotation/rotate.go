@@ -112,42 +112,47 @@ func (o *rotateOptions) run(cmd *cobra.Command, args []string) error {
 		out.warn(err)
 	} else {
 		out.warn(r.seen.listErrs...)
-		out.warnOfOtherCAs(r)
+		out.warnOfOtherTrust(r)
 	}
 	out.sayHowToFollow()
 	return nil
 }
 
-// request annotates the Secret, and returns it as it was then stored. The patch
-// names the version that was found to be the rotator's, so it changes no other.
-func (c *cluster) request(ctx context.Context, annotation string) (observation, error) {
-	var stored observation
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		seen, err := c.readSecret(ctx)
-		if err == nil {
-			err = seen.damage
-		}
-		if err != nil {
-			return fmt.Errorf("no rotation was requested: %w", err)
-		}
-		patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-			ResourceVersion: seen.secret.ResourceVersion,
-			Annotations:     map[string]string{annotation: seen.at.UTC().Format(time.RFC3339Nano)},
-		}})
-		if err != nil {
-			return err
-		}
-		opts := metav1.PatchOptions{FieldManager: fieldManager}
-		secret, err := c.typed.CoreV1().Secrets(c.secret.Namespace).Patch(ctx, c.secret.Name, types.MergePatchType, patch, opts)
-		if err != nil {
-			// An admission policy that refuses the patch may quote the Secret's keys.
-			return fmt.Errorf("annotate secret %s: %w", c.secret, inject.Reportable(err))
-		}
-		stored, err = c.inspect(secret)
-		if err != nil {
-			return err
-		}
-		return stored.damage
+// request annotates the Secret, and returns it as it was then stored.
+func (c *cluster) request(ctx context.Context, annotation string) (stored observation, err error) {
+	// The result of RetryOnConflict is of no use, since it is nil after a timeout.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		stored, err = c.annotate(ctx, annotation)
+		return err
 	})
 	return stored, err
+}
+
+// annotate patches only the version of the Secret that it found to be the rotator's.
+func (c *cluster) annotate(ctx context.Context, annotation string) (observation, error) {
+	seen, err := c.readSecret(ctx)
+	if err == nil {
+		err = seen.damage
+	}
+	if err != nil {
+		return observation{}, fmt.Errorf("no rotation was requested: %w", err)
+	}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: seen.secret.ResourceVersion,
+		Annotations:     map[string]string{annotation: seen.at.UTC().Format(time.RFC3339Nano)},
+	}})
+	if err != nil {
+		return observation{}, err
+	}
+	opts := metav1.PatchOptions{FieldManager: fieldManager}
+	secret, err := c.typed.CoreV1().Secrets(c.secret.Namespace).Patch(ctx, c.secret.Name, types.MergePatchType, patch, opts)
+	if err != nil {
+		// An admission policy that refuses the patch may quote the Secret's keys.
+		return observation{}, fmt.Errorf("annotate secret %s: %w", c.secret, inject.Reportable(err))
+	}
+	stored, err := c.inspect(secret)
+	if err != nil {
+		return observation{}, err
+	}
+	return stored, stored.damage
 }

@@ -58,7 +58,7 @@ func TestRotateWaitsUntilTheOldCAIsGone(t *testing.T) {
 			require.Contains(t, r.exits(command.ExitOK), "objects found: 2")
 			r.requirePhases("requested [staged] [promoted] steady done")
 			require.Equal(t, !strings.Contains(flags, "-A"), strings.Contains(r.text(), "other namespaces"))
-			require.NotRegexp(t, "stays in|another CA|overdue", r.text())
+			require.NotRegexp(t, "does not wait for|another CA|overdue", r.text())
 			require.NotContains(t, string(s.webhooks().Webhooks[0].ClientConfig.CABundle), string(old))
 			require.Equal(t, "ok", s.status().Status)
 		})

@@ -29,6 +29,7 @@ start of a rotation and a request that could start are overdue after a minute.
   unknownAnnotations  the livecert/ annotations that mean nothing
   targets             object, behind, and the fingerprints that it lacks or keeps
   otherCAs            sha256, subject, notAfter, objects
+  unverified          the APIServices that accept any certificate for the server
   events              the replicas' last ten: time, type, reason, message, count`
 
 // Status returns the subcommand.

@@ -159,7 +159,7 @@ func TestAnAdoptedCAThatOthersRelyOnIsNoConcern(t *testing.T) {
 	require.NotContains(t, out.exits(command.ExitOK), foreign.Name)
 	require.Contains(t, out.raw(), `"company\x1b[2J\nStatus: ok"`)
 	done := s.start("rotate --wait " + theSecret).exits(command.ExitOK)
-	require.Regexp(t, `the old CA "company.* stays in .*ValidatingWebhookConfiguration/`+foreign.Name+", "+s.configMap(), done)
+	require.Regexp(t, `the old CA "company.* is still in .*ValidatingWebhookConfiguration/`+foreign.Name+", "+s.configMap(), done)
 	require.NoError(t, s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(shared), shared))
 	require.Contains(t, shared.Data["ca.crt"], string(ca.CertPEM()))
 	require.Equal(t, "ok", s.status().Status)

@@ -121,8 +121,8 @@ func (r *report) writeVerdict(page *command.Page) {
 	for _, annotation := range r.UnknownAnnotations {
 		writeField(page, "Warning:", describeUnknownAnnotation(annotation))
 	}
-	for _, ca := range r.OtherCAs {
-		writeField(page, "Warning:", ca.describe())
+	for _, warning := range r.trustWarnings() {
+		writeField(page, "Warning:", warning)
 	}
 	for _, problem := range r.Problems {
 		writeField(page, "Problem:", problem)

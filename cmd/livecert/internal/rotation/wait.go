@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -119,22 +120,19 @@ func (w *waiter) poll(ctx context.Context) (done bool, err error) {
 	return w.search(ctx)
 }
 
+// refresh reads the Secret. If that fails or shows no change, the last report is
+// only brought forward to the present, so that its step can still become overdue.
 func (w *waiter) refresh(ctx context.Context) error {
 	seen, err := w.cluster.readSecret(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		err = seen.damage
 	}
-	if seen.damage != nil {
-		return seen.damage
-	}
-	// The last search holds for as long as the Secret stays the same.
-	if seen.secret.ResourceVersion == w.latest.seen.secret.ResourceVersion {
-		now := seen.at
+	if err != nil || seen.secret.ResourceVersion == w.latest.seen.secret.ResourceVersion {
 		seen = w.latest.seen
-		seen.at = now
+		seen.at = w.cluster.now()
 	}
 	w.update(newReport(seen))
-	return nil
+	return err
 }
 
 // update makes r the latest report, and prints its phase if that is new.
@@ -181,8 +179,12 @@ func (w *waiter) search(ctx context.Context) (done bool, err error) {
 	if ctx.Err() != nil {
 		return false, ctx.Err()
 	}
-	if err != nil || r.seen.damage != nil {
-		return false, nil //nolint:nilerr // The next poll reads the Secret again, and says what is wrong with it.
+	if err == nil {
+		err = r.seen.damage
+	}
+	if err != nil {
+		w.out.warn(err)
+		return false, nil
 	}
 	w.update(r)
 	w.searchedAt = w.cluster.now()
@@ -193,7 +195,7 @@ func (w *waiter) search(ctx context.Context) (done bool, err error) {
 			return true, nil
 		}
 		if allForbidden(listErrs) {
-			w.out.warnOfOtherCAs(r)
+			w.out.warnOfOtherTrust(r)
 			return false, fmt.Errorf("the old CA is gone from the Secret, but not every bundle can be read: %w", errors.Join(listErrs...))
 		}
 	}
@@ -288,7 +290,7 @@ func (w *waiter) oldCAs() []*x509.Certificate {
 }
 
 func (w *waiter) isOld(ca *x509.Certificate) bool {
-	return holds(w.oldCAs(), ca)
+	return trust.Contains(w.oldCAs(), ca)
 }
 
 // isPruned says whether the Secret is rid of the old CAs.
@@ -311,8 +313,7 @@ func (w *waiter) isSlow() bool {
 
 // isStuck says whether a wait with no timeout should end.
 func (w *waiter) isStuck() bool {
-	// The report may be an old one, if the Secret cannot be read.
-	if w.isTimed() && w.cluster.now().Before(w.latest.seen.state.Rotation.Overdue) {
+	if w.isTimed() && !w.latest.rotationStep().Overdue {
 		return false
 	}
 	return w.since(w.phaseSeenAt) > w.intervals.giveUp
@@ -335,11 +336,11 @@ func (w *waiter) sayDone() {
 	w.out.say("done", fmt.Sprintf("the old CA is gone from the bundles (objects found: %d)", len(w.latest.Targets)))
 	for _, ca := range w.oldCAs() {
 		if objects := objectsWith(w.latest.seen.holders, ca); len(objects) > 0 {
-			w.out.say("warning", fmt.Sprintf("the old CA %s stays in %s, where the rotation does not wait for it to go: remove it there once nobody needs it",
+			w.out.say("warning", fmt.Sprintf("the old CA %s is still in %s, which the rotation does not wait for: remove it there once nobody needs it",
 				shortName(ca), strings.Join(objects, ", ")))
 		}
 	}
-	w.out.warnOfOtherCAs(w.latest)
+	w.out.warnOfOtherTrust(w.latest)
 	if w.cluster.allNamespaces {
 		w.out.say("note", "Field targets were not searched")
 	} else {
