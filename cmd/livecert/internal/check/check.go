@@ -1,5 +1,8 @@
 // Package check is "livecert check", which says why the API server refuses a
 // webhook's certificate. It only reads, and works for any webhook.
+//
+// It lists the entries, resolves the server of each to endpoints, shakes hands
+// with those, and then judges each entry by the answers. See [cluster.check].
 package check
 
 import (

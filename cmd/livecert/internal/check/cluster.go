@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -19,13 +20,14 @@ import (
 // workers bounds the requests and handshakes that are under way.
 const workers = 32
 
+// A cluster has the clients and the settings for checking one cluster.
 type cluster struct {
 	config  *rest.Config
-	objects dynamic.Interface
+	dynamic dynamic.Interface
 	typed   kubernetes.Interface
-	dial    dialFunc
-	direct  bool
 
+	dial             dialFunc
+	direct           bool
 	handshakeTimeout time.Duration
 	// namespace, if set, limits the check to entries that call a Service there.
 	namespace string
@@ -37,70 +39,76 @@ func connect(ctx context.Context, o *options, dial dialFunc) (*cluster, error) {
 	config, err := o.connection.Config(ctx, o.timeout)
 	if errors.Is(err, command.ErrNoCluster) {
 		return nil, fmt.Errorf("%w, or check files with --cert", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-
-	c := &cluster{config: config, dial: dial, direct: o.direct, namespace: o.connection.Namespace(), handshakeTimeout: o.timeout}
 	address, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
 	}
-	c.onLoopback = trust.IsLoopback(address.Hostname())
-	if c.objects, err = dynamic.NewForConfig(config); err != nil {
+	c := &cluster{
+		config:           config,
+		dial:             dial,
+		direct:           o.direct,
+		handshakeTimeout: o.timeout,
+		namespace:        o.connection.Namespace(),
+		onLoopback:       trust.IsLoopback(address.Hostname()),
+	}
+	c.dynamic, err = dynamic.NewForConfig(config)
+	if err != nil {
 		return nil, err
 	}
 	c.typed, err = kubernetes.NewForConfig(config)
 	return c, err
 }
 
-// check finds the entries, their endpoints and the certificates there, each
-// once however many entries share it.
+// check returns a result for each entry of the selected objects. It resolves each
+// server and probes each endpoint only once, however many entries share it.
 func (c *cluster) check(ctx context.Context, selections []selection) []result {
-	var results []result
-	var entries []entry
-	for _, found := range oncePer(ctx, selections, c.list) {
-		entries, results = append(entries, found.entries...), append(results, found.results...)
+	var found listing
+	for _, listed := range oncePer(ctx, selections, c.list) {
+		found.entries = append(found.entries, listed.entries...)
+		found.results = append(found.results, listed.results...)
 	}
-	c.throughAggregator(ctx, entries)
+	c.routeThroughAggregator(ctx, found.entries)
 	if c.namespace != "" {
-		kept, empty := inNamespace(c.namespace, selections, entries)
-		entries, results = kept, append(results, empty...)
+		found = found.inNamespace(c.namespace, selections)
 	}
+
 	var servers []server
-	for _, e := range entries {
+	for _, e := range found.entries {
 		if !e.callsAPIServer() {
 			servers = append(servers, serverOf(e))
 		}
 	}
-	resolved := oncePer(ctx, servers, c.resolve)
+	resolutions := oncePer(ctx, servers, c.resolve)
+
 	var endpoints []endpoint
-	for _, r := range resolved {
-		endpoints = append(endpoints, r.endpoints...)
+	for _, resolved := range resolutions {
+		endpoints = append(endpoints, resolved.endpoints...)
 	}
 	answers := oncePer(ctx, endpoints, c.probe)
 
 	now := time.Now()
-	for _, e := range entries {
-		results = append(results, judgeEntry(e, resolved[serverOf(e)], answers, now))
+	results := found.results
+	for _, e := range found.entries {
+		results = append(results, judgeEntry(e, resolutions[serverOf(e)], answers, now))
 	}
 	return results
 }
 
 // oncePer calls do for each distinct key, a few at a time.
 func oncePer[K comparable, V any](ctx context.Context, keys []K, do func(context.Context, K) V) map[K]V {
-	var started sync.Map
+	distinct := sets.New(keys...).UnsortedList()
 	var mu sync.Mutex
 	values := map[K]V{}
-	// Every key gets its value, which after cancellation is a failure.
-	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), workers, len(keys), func(i int) {
-		if _, repeat := started.LoadOrStore(keys[i], true); repeat {
-			return
-		}
-		value := do(ctx, keys[i])
+	// The pool goes on after ctx has ended, so that every key gets a value, if only a failure.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), workers, len(distinct), func(i int) {
+		value := do(ctx, distinct[i])
 		mu.Lock()
 		defer mu.Unlock()
-		values[keys[i]] = value
+		values[distinct[i]] = value
 	})
 	return values
 }

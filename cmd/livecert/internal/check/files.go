@@ -18,81 +18,96 @@ type files struct{ cert, key, ca, host string }
 
 func (f files) check(now time.Time) result {
 	r := result{Object: f.cert, Server: f.host}
-	if host, _, err := net.SplitHostPort(f.host); err == nil && host != "" {
-		f.host = host // As the table prints a server.
-	}
-	chain := f.chain(&r)
+	chain, findings := f.readChain()
+	r.add(findings...)
+
 	var cas []*x509.Certificate
 	if f.ca != "" {
-		cas = f.cas(&r)
+		cas, findings = f.readCAs()
+		r.add(findings...)
 	} else if chain != nil {
-		// Trusting the chain's own end leaves the names, dates and usage to check.
-		r.Note = "Its issuer was not verified: give --ca for that."
+		// Trusting the chain's own end leaves the names, the dates and the usage to check.
 		cas = []*x509.Certificate{endOf(chain)}
+		r.Note = "Its issuer was not verified: give --ca for that."
 	}
 	if chain != nil && cas != nil {
-		served, findings := judgeChain("", chain, trust.Entry{Host: f.host, Bundle: trust.NewBundle(cas)}, now)
+		client := trust.Entry{Host: withoutPort(f.host), Bundle: trust.NewBundle(cas)}
+		served, findings := judgeChain("", chain, client, now)
 		r.addEndpoint(served, findings...)
 	}
 	return r
 }
 
-func (f files) chain(r *result) []*x509.Certificate {
-	cert, ok := read(f.cert, r)
-	key, keyOK := cert, true
+// withoutPort lets --host take a server as the table prints it.
+func withoutPort(server string) string {
+	host, _, err := net.SplitHostPort(server)
+	if err != nil || host == "" {
+		return server
+	}
+	return host
+}
+
+// readChain returns no chain unless the files hold a pair that can be served.
+func (f files) readChain() ([]*x509.Certificate, []finding) {
+	cert, findings := readFile(f.cert)
+	key := cert
 	if f.key != "" && f.key != f.cert {
-		key, keyOK = read(f.key, r)
+		var keyFindings []finding
+		key, keyFindings = readFile(f.key)
+		findings = append(findings, keyFindings...)
 	}
-	if !ok || !keyOK {
-		return nil
+	if len(findings) > 0 {
+		return nil, findings
 	}
+
 	pair, err := pemread.KeyPair(cert, key)
 	if err != nil {
 		bad := readerFinding(problem, "bad-pair", err)
 		if f.key == "" {
 			bad.Cure = strings.TrimSuffix("if the key is in another file, give that with --key; "+bad.Cure, "; ")
 		}
-		r.add(bad)
-		return nil
+		return nil, []finding{bad}
 	}
 	for _, err := range pair.Skipped {
-		r.add(readerFinding(warning, "pair-content", err))
+		findings = append(findings, readerFinding(warning, "pair-content", err))
 	}
-	if plain, err := tls.X509KeyPair(cert.Data, key.Data); err != nil || len(plain.Certificate) < len(pair.Chain) {
-		r.add(finding{
-			Status: warning, Cause: "pair-format", Problem: "livecert reads this pair, but a program that uses crypto/tls alone does not read all of it",
-			Cure: "put the leaf first, and " + curePlainPEM,
+	plain, err := tls.X509KeyPair(cert.Data, key.Data)
+	if err != nil || len(plain.Certificate) < len(pair.Chain) {
+		findings = append(findings, finding{
+			Status:  warning,
+			Cause:   "pair-format",
+			Problem: "livecert reads this pair, but a program that uses crypto/tls alone does not read all of it",
+			Cure:    "put the leaf first, and " + curePlainPEM,
 		})
 	}
-	return pair.Chain
+	return pair.Chain, findings
 }
 
-func (f files) cas(r *result) []*x509.Certificate {
-	ca, ok := read(f.ca, r)
-	if !ok {
-		return nil
+func (f files) readCAs() ([]*x509.Certificate, []finding) {
+	bundle, findings := readFile(f.ca)
+	if len(findings) > 0 {
+		return nil, findings
 	}
-	cas, skipped, err := pemread.Bundle(ca)
+	cas, skipped, err := pemread.Bundle(bundle)
 	if err != nil {
-		r.add(readerFinding(problem, trust.JunkBundle, err))
-		return nil
+		return nil, []finding{readerFinding(problem, trust.JunkBundle, err)}
 	}
-	r.add(bundleWarnings(ca.Name, cas, skipped, trust.ParseBundle(ca.Data))...)
-	return cas
+	return cas, bundleWarnings(bundle.Name, cas, skipped, trust.ParseBundle(bundle.Data))
 }
 
-// read takes one byte more than the largest input, so that the reader refuses it.
-func read(path string, r *result) (in pemread.Input, ok bool) {
-	in.Name = path
+// readFile reads one byte more than pemread takes, so that pemread refuses a file
+// that is too large instead of seeing a part of it.
+func readFile(path string) (pemread.Input, []finding) {
+	input := pemread.Input{Name: path}
 	file, err := os.Open(path)
 	if err == nil {
 		defer func() { _ = file.Close() }()
-		in.Data, err = io.ReadAll(io.LimitReader(file, pemread.MaxBundleSize+1))
+		input.Data, err = io.ReadAll(io.LimitReader(file, pemread.MaxBundleSize+1))
 	}
 	if err != nil {
-		r.add(finding{Status: unchecked, Cause: "unreadable", Problem: err.Error(), Cure: "check the path and its permissions"})
+		return input, []finding{{Status: unchecked, Cause: "unreadable", Problem: err.Error(), Cure: "check the path and its permissions"}}
 	}
-	return in, err == nil
+	return input, nil
 }
 
 // endOf follows the signatures from the leaf as far as chain goes.

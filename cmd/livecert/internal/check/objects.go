@@ -8,64 +8,79 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/target"
 )
 
-// A listing has results for what needs no handshake, such as a denied list.
+// A listing is what was found in the selected objects.
 type listing struct {
 	entries []entry
+	// results are for what has no entry to check, such as a list that was denied.
 	results []result
 }
 
-func (c *cluster) list(ctx context.Context, s selection) (found listing) {
-	resource := c.objects.Resource(s.kind.Resource())
-	add := func(u *unstructured.Unstructured) {
+func (c *cluster) list(ctx context.Context, s selection) listing {
+	var found listing
+	err := c.eachObject(ctx, s, func(u *unstructured.Unstructured) {
 		entries, err := entriesOf(s.kind, u)
-		found.entries = append(found.entries, entries...)
-		if err != nil && (s.name != "" || !errors.Is(err, target.ErrNoWebhook)) {
-			found.results = append(found.results, resultOf(selection{s.kind, u.GetName()}, noWebhook(err.Error())))
+		switch {
+		case err == nil:
+			found.entries = append(found.entries, entries...)
+		case errors.Is(err, target.ErrNoWebhook) && s.name == "":
+			// Most CRDs and APIServices call no server. That matters only if the user named one.
+		default:
+			found.addResult(selection{kind: s.kind, name: u.GetName()}, noWebhook(err.Error()))
 		}
-	}
-	var err error
-	if s.name == "" {
-		err = command.EachItem(ctx, resource.List, metav1.ListOptions{}, add)
-	} else {
-		var u *unstructured.Unstructured
-		if u, err = resource.Get(ctx, s.name, metav1.GetOptions{}); err == nil {
-			add(u)
-		}
-	}
-	if err != nil {
-		cure := "check that this is the right cluster, and that kubectl can reach it"
-		if apierrors.IsNotFound(err) {
-			cure = "check the name, and that kubectl can read it"
-		}
-		found.results = append(found.results, resultOf(s, notChecked(err, cure)))
+	})
+	if apierrors.IsNotFound(err) {
+		found.addResult(s, notChecked(err, "check the name, and that kubectl can read it"))
+	} else if err != nil {
+		found.addResult(s, notChecked(err, "check that this is the right cluster, and that kubectl can reach it"))
 	}
 	return found
+}
+
+func (c *cluster) eachObject(ctx context.Context, s selection, visit func(*unstructured.Unstructured)) error {
+	resource := c.dynamic.Resource(s.kind.Resource())
+	if s.name == "" {
+		return command.EachItem(ctx, resource.List, metav1.ListOptions{}, visit)
+	}
+	u, err := resource.Get(ctx, s.name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	visit(u)
+	return nil
+}
+
+func (l *listing) addResult(object selection, f finding) {
+	l.results = append(l.results, result{Object: object.String(), Findings: []finding{f}})
 }
 
 func noWebhook(why string) finding {
 	return finding{Status: unchecked, Cause: "no-webhook", Problem: why, Cure: "check that it is the right object"}
 }
 
-// inNamespace keeps the entries that call a Service there. It has a result for
-// each object that was asked for by name and has none.
-func inNamespace(namespace string, selections []selection, entries []entry) (kept []entry, results []result) {
-	lost := map[selection]bool{}
-	for _, e := range entries {
+// inNamespace keeps the entries that call a Service in namespace. An object that
+// the user named, and that loses all its entries, gets a result which says so.
+func (l *listing) inNamespace(namespace string, selections []selection) listing {
+	kept := listing{results: l.results}
+	inside := sets.New[selection]()
+	outside := sets.New[selection]()
+	for _, e := range l.entries {
 		if e.Service != nil && e.Service.Namespace == namespace {
-			kept = append(kept, e)
-		} else if slices.Contains(selections, e.object) {
-			lost[e.object] = true
+			kept.entries = append(kept.entries, e)
+			inside.Insert(e.object)
+		} else {
+			outside.Insert(e.object)
 		}
 	}
-	for object := range lost {
-		if !slices.ContainsFunc(kept, func(e entry) bool { return e.object == object }) {
-			results = append(results, resultOf(object, noWebhook("it calls no Service in the namespace "+namespace)))
+	for object := range outside.Difference(inside) {
+		if slices.Contains(selections, object) {
+			kept.addResult(object, noWebhook("it calls no Service in the namespace "+namespace))
 		}
 	}
-	return kept, results
+	return kept
 }

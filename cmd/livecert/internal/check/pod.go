@@ -23,7 +23,8 @@ type location struct {
 	note string
 }
 
-// locate only adds detail, so no verdict depends on the right to read pods.
+// locate reads an endpoint's pod. It only adds detail, so that no verdict depends
+// on the right to read pods.
 func (c *cluster) locate(ctx context.Context, e endpoint) location {
 	at := location{place: "port " + e.port}
 	if e.pod.Name == "" {
@@ -31,16 +32,19 @@ func (c *cluster) locate(ctx context.Context, e endpoint) location {
 	}
 	pod, err := c.typed.CoreV1().Pods(e.pod.Namespace).Get(ctx, e.pod.Name, metav1.GetOptions{})
 	if err != nil {
-		at.note = "A pod could not be read, so a service mesh in front of it would go unnoticed."
-	} else {
-		containers := slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers)
-		at.place += portName(containers, e.port) + " of " + ownerOf(pod)
-		if proxy := meshProxy(pod, containers); proxy != "" {
-			at.note = fmt.Sprintf("Port-forward bypasses %s, so whether the mesh lets the API server through to port %s was not seen.", proxy, e.port)
+		if !c.direct {
+			at.note = "A pod could not be read, so a service mesh in front of it would go unnoticed."
 		}
+		return at
 	}
-	if c.direct {
-		at.note = ""
+	// A native sidecar is an init container.
+	containers := slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers)
+	if name := portName(containers, e.port); name != "" {
+		at.place += " (" + name + ")"
+	}
+	at.place += " of " + ownerOf(pod)
+	if proxy := meshProxy(pod, containers); proxy != "" && !c.direct {
+		at.note = fmt.Sprintf("Port-forward bypasses %s, so whether the mesh lets the API server through to port %s was not seen.", proxy, e.port)
 	}
 	return at
 }
@@ -49,7 +53,7 @@ func portName(containers []corev1.Container, number string) string {
 	for _, container := range containers {
 		for _, port := range container.Ports {
 			if port.Name != "" && strconv.Itoa(int(port.ContainerPort)) == number {
-				return " (" + port.Name + ")"
+				return port.Name
 			}
 		}
 	}
@@ -61,16 +65,21 @@ func ownerOf(pod *corev1.Pod) string {
 	if owner == nil {
 		return "a pod with no owner"
 	}
-	// A Deployment names its ReplicaSets so, which spares a right to read them.
-	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.Kind == "ReplicaSet" {
-		return "deployment/" + name
+	// A Deployment names its ReplicaSets after itself and the pod template's hash,
+	// so finding it takes no right to read them.
+	deployment, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if hashed && owner.Kind == "ReplicaSet" {
+		return "deployment/" + deployment
 	}
 	return strings.ToLower(owner.Kind) + "/" + owner.Name
 }
 
+// meshProxy describes the proxy in front of a pod, or is empty if it has none.
 func meshProxy(pod *corev1.Pod, containers []corev1.Container) string {
-	if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return slices.Contains(meshProxies, c.Name) }); i >= 0 {
-		return "the sidecar " + containers[i].Name
+	for _, container := range containers {
+		if slices.Contains(meshProxies, container.Name) {
+			return "the sidecar " + container.Name
+		}
 	}
 	if pod.Annotations["ambient.istio.io/redirection"] == "enabled" {
 		return "Istio's ambient proxy"

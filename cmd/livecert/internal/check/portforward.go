@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 )
@@ -35,7 +36,8 @@ func (c *cluster) portForward(ctx context.Context, e endpoint) (net.Conn, error)
 	}
 	near, far := net.Pipe()
 	conn := &tunnel{Conn: near, failure: make(chan error, 1)}
-	// client-go's dialers take no context, so the caller waits on the pipe instead.
+	// client-go's dialers take no context. They run in the background, so that the
+	// caller blocks only on the pipe, which it can close.
 	go func() {
 		conn.failure <- c.forward(ctx, request.Timeout(0).URL(), e.port, far)
 		_ = far.Close()
@@ -43,56 +45,73 @@ func (c *cluster) portForward(ctx context.Context, e endpoint) (net.Conn, error)
 	return conn, nil
 }
 
-// forward copies between local and the pod, and returns why that ended.
+// forward copies between local and the pod's port, and returns why that ended.
 func (c *cluster) forward(ctx context.Context, address *url.URL, port string, local net.Conn) error {
-	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	conn, err := c.upgrade(ctx, address)
 	if err != nil {
-		return err
-	}
-	websocket, err := portforward.NewSPDYOverWebsocketDialer(address, c.config)
-	if err != nil {
-		return err
-	}
-	// Like kubectl, try a WebSocket first: some proxies pass only that, and old servers only SPDY.
-	answer := &statusRecorder{next: transport}
-	plain := spdy.NewDialer(upgrader, &http.Client{Transport: answer}, http.MethodPost, address)
-	conn, _, err := portforward.NewFallbackDialer(websocket, plain, func(error) bool { return ctx.Err() == nil }).Dial(portforward.PortForwardProtocolV1Name)
-	if err != nil && answer.code != 0 {
-		return &apierrors.StatusError{ErrStatus: metav1.Status{Code: answer.code, Message: err.Error()}}
-	} else if err != nil {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 
-	open := func(kind string) (io.ReadWriteCloser, error) {
-		headers := http.Header{}
-		headers.Set(corev1.StreamType, kind)
-		headers.Set(corev1.PortHeader, port)
-		headers.Set(corev1.PortForwardRequestIDHeader, "0")
-		return conn.CreateStream(headers)
-	}
-	complaints, err := open(corev1.StreamTypeError)
+	errorStream, err := openStream(conn, corev1.StreamTypeError, port)
 	if err != nil {
 		return err
 	}
-	_ = complaints.Close() // That closes only our half.
-	data, err := open(corev1.StreamTypeData)
+	_ = errorStream.Close() // This closes only the direction to the kubelet.
+	dataStream, err := openStream(conn, corev1.StreamTypeData, port)
 	if err != nil {
 		return err
 	}
-	go func() { _, _ = io.Copy(data, local); _ = data.Close() }()
-	copied := make(chan struct{})
-	go func() { _, _ = io.Copy(local, data); close(copied) }()
+	go func() {
+		_, _ = io.Copy(dataStream, local)
+		_ = dataStream.Close()
+	}()
+	received := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(local, dataStream)
+		close(received)
+	}()
 
-	complaint, _ := io.ReadAll(io.LimitReader(complaints, maxKubeletError))
-	if len(complaint) > 0 {
-		return kubeletError(complaint)
+	message, _ := io.ReadAll(io.LimitReader(errorStream, maxKubeletError))
+	if len(message) > 0 {
+		return kubeletError(message)
 	}
-	<-copied
+	<-received
 	return io.EOF
 }
 
-// A statusRecorder keeps the HTTP status, which newer dialers leave out of their errors.
+// upgrade opens a connection for streams. Like kubectl, it tries a WebSocket and
+// then SPDY, because some proxies pass only the first and old servers know only the second.
+func (c *cluster) upgrade(ctx context.Context, address *url.URL) (httpstream.Connection, error) {
+	overWebSocket, err := portforward.NewSPDYOverWebsocketDialer(address, c.config)
+	if err != nil {
+		return nil, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	recorder := &statusRecorder{next: transport}
+	overSPDY := spdy.NewDialer(upgrader, &http.Client{Transport: recorder}, http.MethodPost, address)
+
+	shouldFallBack := func(error) bool { return ctx.Err() == nil }
+	conn, _, err := portforward.NewFallbackDialer(overWebSocket, overSPDY, shouldFallBack).Dial(portforward.PortForwardProtocolV1Name)
+	if err != nil && recorder.code != 0 {
+		return nil, &apierrors.StatusError{ErrStatus: metav1.Status{Code: recorder.code, Message: err.Error()}}
+	}
+	return conn, err
+}
+
+func openStream(conn httpstream.Connection, streamType, port string) (httpstream.Stream, error) {
+	headers := http.Header{}
+	headers.Set(corev1.StreamType, streamType)
+	headers.Set(corev1.PortHeader, port)
+	headers.Set(corev1.PortForwardRequestIDHeader, "0")
+	return conn.CreateStream(headers)
+}
+
+// A statusRecorder keeps the HTTP status, which tells a denial from other failures.
+// Newer releases of client-go leave it out of their dialers' errors.
 type statusRecorder struct {
 	next http.RoundTripper
 	code int32

@@ -54,10 +54,6 @@ type certificate struct {
 	SHA256   string    `json:"sha256"`
 }
 
-func resultOf(object selection, f finding) result {
-	return result{Object: object.String(), Findings: []finding{f}}
-}
-
 func (r *result) hasCause(cause trust.Cause) bool {
 	return slices.ContainsFunc(r.Findings, func(f finding) bool { return f.Cause == cause })
 }
