@@ -26,7 +26,35 @@ the API server does, and shakes hands with each ready endpoint, up to 32 at once
 It judges certificates, and not the API server's route to them. It only reads.
 
 It exits with 1 for a problem, with 2 if there is none but something could not
-be checked or the usage is wrong, and otherwise with 0.`
+be checked or the usage is wrong, and otherwise with 0.
+
+-o json and -o yaml print status and entries. An entry has endpoints, with their
+certificates, perhaps a note, and findings. A finding has problem, cure, perhaps
+endpoints and a command to run, and one of these causes:
+  problem    chain   unknown-authority, host-not-covered (also for another server's),
+                     expired, not-yet-valid, wrong-usage, name-constraints, invalid-chain
+             bundle  empty-bundle, junk-bundle
+             server  no-service, no-port, no-endpoint, handshake-failed, unavailable,
+                     no-apiservice, connection-refused (while another endpoint answers)
+             files   bad-pair
+  unchecked  route   denied, unreachable, timeout, not-found, unreadable
+             entry   no-webhook, headless-service
+  warning    chain   expiring (under a tenth of its life is left), replicas-differ,
+                     not-verified (insecureSkipTLSVerify)
+             form    bundle-content, pair-content (a block was skipped),
+                     bundle-format, pair-format (only livecert reads it)
+
+Some entries are called in another way. A note says what was not seen, and does
+not change the exit code.
+  A URL or ExternalName on loopback is the control plane's. It is dialled only if
+    the kubeconfig's server is on loopback too.
+  The Service default/kubernetes is the API server itself. The verdict is that of
+    the APIService which the path names.
+  With --enable-aggregator-routing the API server refuses an ExternalName, and
+    without it a headless Service. An available APIService has proved its route.
+  Port-forward bypasses Istio, Linkerd, Kuma, Consul and App Mesh.
+  A request for a client certificate, and internalTrafficPolicy: Local, work or
+    fail by how and where the API server runs.`
 
 const example = `  livecert check                # every admission webhook, CRD conversion and APIService
   livecert check -n shop        # those that call a Service in that namespace
