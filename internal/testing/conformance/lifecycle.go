@@ -115,6 +115,7 @@ func servesExpired(t *testing.T, h Harness) {
 
 	if !h.Fixed {
 		f.renew(0, ca.Leaf(host))
+		awaitStarted(t, h, f.provider) // The expiry has hidden any other cause until now.
 		require.NoError(t, f.provider.Ready(nil))
 		assert.Empty(t, f.provider.Snapshot().Warnings)
 	}
