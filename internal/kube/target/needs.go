@@ -29,11 +29,12 @@ const (
 type Occasion int
 
 const (
-	// AtStart fails at once if it is missing, which is report enough.
+	// AtStart is for a permission whose lack shows at once, as a failed request.
 	AtStart Occasion = iota
-	// Later may be weeks away, so providers ask in advance: see [Reviewed].
+	// Later is for one that may not be used for weeks, so providers ask the API
+	// server about it in advance: see [Reviewed].
 	Later
-	// ToCreate is not needed for a Secret that the manifests ship.
+	// ToCreate is for one that is not needed if the manifests ship the Secret.
 	ToCreate
 	// ToReport is for Events, on which nothing depends.
 	ToReport
@@ -68,7 +69,8 @@ func (u Use) needs(object Permission) []Need {
 		case ToCreate:
 			need.Name = "" // RBAC cannot limit create by name.
 		case ToReport:
-			need.Resource, need.Name = corev1.Resource("events"), ""
+			need.Resource = corev1.Resource("events")
+			need.Name = ""
 		}
 		needs = append(needs, need)
 	}

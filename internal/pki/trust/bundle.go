@@ -28,7 +28,8 @@ func ParseBundle(data []byte) Bundle {
 }
 
 // StrictBlocks returns the DER of the blocks that [ParseBundle] tries to parse.
-func StrictBlocks(data []byte) (ders [][]byte) {
+func StrictBlocks(data []byte) [][]byte {
+	var ders [][]byte
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" && len(block.Headers) == 0 {
 			ders = append(ders, block.Bytes)
@@ -48,7 +49,8 @@ func NewBundle(cas []*x509.Certificate) Bundle {
 // CAs returns the certificates in b. Do not modify them.
 func (b Bundle) CAs() []*x509.Certificate { return b.cas }
 
-// NewPool never returns nil, which crypto/x509 would take for the system roots.
+// NewPool returns a pool of certs. It never returns nil,
+// which crypto/x509 would take for the system roots.
 func NewPool(certs []*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, cert := range certs {

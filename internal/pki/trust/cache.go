@@ -9,15 +9,16 @@ import (
 
 var seed = maphash.MakeSeed()
 
-// A Cache is [Verify] and [ParseBundle] for those who ask the same again and
-// again. It works in rounds, and keeps what the last one needed. The zero value
-// is ready for Begin.
+// A Cache saves the work of [Verify] and [ParseBundle] for a caller that asks the
+// same questions at every step. It keeps the answers that the last round used, and
+// forgets the rest. Call Begin before anything else; the zero value is ready for that.
 type Cache struct {
-	answers rounds[question, answer]
-	bundles rounds[string, Bundle]
+	answers generations[question, answer]
+	bundles generations[string, Bundle]
 	again   time.Time
 }
 
+// A question is the input of [Verify], but for the time.
 type question struct {
 	// chain is a digest, so that a chain which is parsed again is the same question.
 	chain uint64
@@ -26,11 +27,16 @@ type question struct {
 	junk  bool
 }
 
-// An answer holds from one time until another, which is zero for ever.
+// An answer is the output of [Verify].
 type answer struct {
-	paths       Paths
-	err         error
+	paths Paths
+	err   error
+	// It holds in the time from from to until. A zero until means for ever.
 	from, until time.Time
+}
+
+func (a answer) holdsAt(now time.Time) bool {
+	return !now.Before(a.from) && (a.until.IsZero() || now.Before(a.until))
 }
 
 // Begin starts a round.
@@ -43,40 +49,51 @@ func (c *Cache) Begin() {
 // Again returns when time alone could change an answer of this round, or zero.
 func (c *Cache) Again() time.Time { return c.again }
 
-// Bundle returns the same value for the same data, as [Cache.Verify] needs.
+// Bundle is [ParseBundle]. It returns the same value for the same data, which
+// [Cache.Verify] relies on.
 func (c *Cache) Bundle(data []byte) Bundle {
-	if b, known := c.bundles.now[string(data)]; known {
+	if b, known := c.bundles.current[string(data)]; known {
 		return b
 	}
-	b, known := c.bundles.last[string(data)]
+	b, known := c.bundles.previous[string(data)]
 	if !known {
 		b = ParseBundle(data)
 	}
-	c.bundles.now[string(data)] = b
+	c.bundles.current[string(data)] = b
 	return b
 }
 
-// Verify is [Verify], done once for as long as the answer holds. The bundle must
-// be the same value for as long as its content is.
+// Verify is [Verify], done once for as long as the answer holds. The bundle of e
+// should come from [Cache.Bundle], since bundles are told apart by identity.
 func (c *Cache) Verify(chain []*x509.Certificate, e Entry, now time.Time) (Paths, error) {
-	var digest maphash.Hash
-	digest.SetSeed(seed)
-	for _, cert := range chain {
-		_, _ = digest.Write(cert.Raw) // It never fails.
-	}
-	q := question{digest.Sum64(), e.Host, e.Bundle.pool, e.Bundle.junk}
-	a, known := c.answers.now[q]
+	q := question{chain: digest(chain), host: e.Host, roots: e.Bundle.pool, junk: e.Bundle.junk}
+	a, known := c.answers.current[q]
 	if !known {
-		a, known = c.answers.last[q]
+		a, known = c.answers.previous[q]
 	}
-	if !known || now.Before(a.from) || !a.until.IsZero() && !now.Before(a.until) {
-		a.paths, a.err = Verify(chain, e, now)
-		a.from, a.until = now, NextChange(slices.Concat(chain, e.Bundle.cas, a.paths.Anchors()), now)
+	if !known || !a.holdsAt(now) {
+		paths, err := Verify(chain, e, now)
+		until := NextChange(slices.Concat(chain, e.Bundle.cas, paths.Anchors()), now)
+		a = answer{paths: paths, err: err, from: now, until: until}
 	}
-	c.answers.now[q], c.again = a, Sooner(c.again, a.until)
+	c.answers.current[q] = a
+	c.again = Sooner(c.again, a.until)
 	return a.paths, a.err
 }
 
-type rounds[K comparable, V any] struct{ now, last map[K]V }
+func digest(chain []*x509.Certificate) uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(seed)
+	for _, cert := range chain {
+		_, _ = hash.Write(cert.Raw) // It never fails.
+	}
+	return hash.Sum64()
+}
 
-func (r *rounds[K, V]) begin() { r.now, r.last = make(map[K]V, len(r.now)), r.now }
+// generations holds what this round has used, and what the one before it did.
+type generations[K comparable, V any] struct{ current, previous map[K]V }
+
+func (g *generations[K, V]) begin() {
+	g.previous = g.current
+	g.current = make(map[K]V, len(g.previous))
+}

@@ -12,7 +12,8 @@ import (
 // terminals. It keeps as much as the longest DNS name.
 func Quote(text string) string { return fmt.Sprintf("%.253q", text) }
 
-// Name quotes the subject of cert, or else a host: cert-manager leaves subjects empty.
+// Name quotes the subject of cert. cert-manager leaves subjects empty, and then it
+// quotes the first alternative name.
 func Name(cert *x509.Certificate) string {
 	if subject := cert.Subject.String(); subject != "" {
 		return Quote(subject)
@@ -35,7 +36,7 @@ func AltNames(cert *x509.Certificate) []string {
 	return append(names, cert.EmailAddresses...)
 }
 
-// List describes the first few items.
+// List describes the first few items for a message, and counts the rest.
 func List[T any](items []T, describe func(T) string) string {
 	const limit = 4
 	if len(items) == 0 {
@@ -52,7 +53,7 @@ func List[T any](items []T, describe func(T) string) string {
 	return text
 }
 
-// Date is how messages give a time.
+// Date formats a time for a message.
 func Date(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // OutOfDate completes a sentence about cert, or is empty while it is in date.

@@ -1,6 +1,8 @@
 // Package trust answers one question: would this client, usually the API
 // server, accept this chain? Guard, the rotator and the command all ask it
-// here, so they cannot disagree. It imports only the standard library.
+// here, so they cannot disagree. The package also has what every reader of
+// certificates needs: sets, fingerprints, and safe ways to name them in a message.
+// It imports only the standard library.
 package trust
 
 import (
@@ -40,17 +42,19 @@ func (e Entry) verify(chain []*x509.Certificate, now time.Time) (Paths, error) {
 	if e.Host == "" {
 		opts.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageAny}
 	}
+	// crypto/x509 takes nil for the system roots.
 	if opts.Roots == nil && !e.usesSystemRoots() {
 		opts.Roots = x509.NewCertPool()
 	}
 	return chain[0].Verify(opts)
 }
 
+// usesSystemRoots is true of an empty caBundle, which the API server reads that way.
 func (e Entry) usesSystemRoots() bool {
 	return e.Host != "" && len(e.Bundle.cas) == 0 && !e.Bundle.junk
 }
 
-// Covers says whether leaf is meant for host. Every leaf is for an empty one.
+// Covers says whether leaf is meant for host. Every leaf covers an empty host.
 func Covers(leaf *x509.Certificate, host string) bool {
 	return host == "" || leaf.VerifyHostname(host) == nil
 }
@@ -81,30 +85,10 @@ func (p Paths) FirstToExpire() *x509.Certificate {
 	return slices.MaxFunc(firsts, byExpiry)
 }
 
-// NextChange returns when the first of certs next comes into or goes out of
-// date, which is when [Verify] may change its answer. It is zero if none will.
-func NextChange(certs []*x509.Certificate, now time.Time) time.Time {
-	var next time.Time
-	for _, cert := range certs {
-		for _, date := range [...]time.Time{cert.NotBefore, cert.NotAfter.Add(time.Nanosecond)} {
-			if date.After(now) {
-				next = Sooner(next, date)
-			}
-		}
-	}
-	return next
-}
-
-// Sooner returns the earlier of two times, where zero means never.
-func Sooner(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
 // PathsAtAnyTime is [Verify] with dates left out, for a host and the CAs of its
-// bundle. The result holds for good, and can name an expired issuer.
+// bundle. The result never changes, and may have an expired issuer in it.
+//
+// crypto/x509 has no option to ignore dates, so it is given copies that are valid now.
 func PathsAtAnyTime(chain []*x509.Certificate, host string, cas []*x509.Certificate) Paths {
 	now := time.Now()
 	originals := map[*x509.Certificate]*x509.Certificate{}
@@ -112,12 +96,15 @@ func PathsAtAnyTime(chain []*x509.Certificate, host string, cas []*x509.Certific
 		copies := make([]*x509.Certificate, len(certs))
 		for i, cert := range certs {
 			clone := *cert
-			clone.NotBefore, clone.NotAfter = now, now
-			copies[i], originals[&clone] = &clone, cert
+			clone.NotBefore = now
+			clone.NotAfter = now
+			copies[i] = &clone
+			originals[&clone] = cert
 		}
 		return copies
 	}
-	paths, _ := Entry{host, NewBundle(undated(cas))}.verify(undated(chain), now) // An error leaves no path.
+	client := Entry{Host: host, Bundle: NewBundle(undated(cas))}
+	paths, _ := client.verify(undated(chain), now) // An error leaves no path.
 	for _, path := range paths {
 		for i, cert := range path {
 			path[i] = cmp.Or(originals[cert], cert) // A system root was not copied.
