@@ -32,20 +32,14 @@ func constants(t *testing.T, path string) map[string]ast.Expr {
 }
 
 func TestTroubleshootingHasEveryReason(t *testing.T) {
-	inner := constants(t, "../internal/engine/condition.go")
 	var declared []string
 	for name, value := range constants(t, "../provider/reason.go") {
-		if ref, ok := value.(*ast.SelectorExpr); ok {
-			value = inner[ref.Sel.Name]
-			delete(inner, ref.Sel.Name)
-		}
 		require.IsType(t, &ast.BasicLit{}, value, name)
 		reason, err := strconv.Unquote(value.(*ast.BasicLit).Value)
 		require.NoError(t, err)
 		assert.Equal(t, "Reason"+reason, name)
 		declared = append(declared, reason)
 	}
-	assert.Empty(t, inner, "the engine has reasons that package provider does not list")
 
 	page, _, _ := strings.Cut(files(t, ".md")["../docs/troubleshooting.md"], "## With no condition")
 	var explained []string

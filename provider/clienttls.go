@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"net"
 	"time"
-
-	"github.com/livecert/livecert/internal/engine"
 )
 
 // ClientOptions configures [ClientConfig] and [NewDialer]. Neither starts the
@@ -89,7 +87,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	}
 	if d.opts.RootCAs != nil {
 		s := d.opts.RootCAs.Snapshot()
-		trust, err := engine.TrustOf(s)
+		trust, err := trustOf(s)
 		if err != nil {
 			return nil, err
 		}

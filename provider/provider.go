@@ -1,36 +1,17 @@
-// Package provider keeps TLS certificates current and chooses among them.
-//
-// Make a [CertificateProvider] with one of the packages file, poll, secret or
-// rotator, put it in a [tls.Config] with [ServerTLS], and run its Start method:
-//
-//	certs, err := file.New(file.Options{Pairs: []file.Pair{{Cert: "tls.crt", Key: "tls.key"}}})
-//	if err != nil {
-//		return err
-//	}
-//	go certs.Start(ctx)
-//	config := &tls.Config{}
-//	provider.ServerTLS(certs)(config)
-//
-// [Chain] falls back from one provider to another, [Select] tunes the choice
-// among several certificates, and [WithClientCAs] and [ClientConfig] add mutual
-// TLS. To read certificates from somewhere new, give a [Source] to [New].
-//
-// This package imports neither Kubernetes clients nor Prometheus.
 package provider
 
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net/http"
-
-	"github.com/livecert/livecert/internal/engine"
 )
 
 // A CertificateProvider supplies certificates that may change while it runs.
 // Its methods are safe for concurrent use.
 type CertificateProvider interface {
 	// GetCertificate is for [tls.Config.GetCertificate]. It takes no lock and
-	// does no I/O. The hello may be nil.
+	// does no I/O. A nil hello gets the newest certificate, whatever its usage.
 	GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// GetClientCertificate is for [tls.Config.GetClientCertificate].
 	GetClientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error)
@@ -50,11 +31,11 @@ type CertificateProvider interface {
 
 var (
 	// ErrNoCertificate is wrapped by errors that say there is nothing to serve.
-	ErrNoCertificate = engine.ErrNoCertificate
+	ErrNoCertificate = errors.New("no certificate to serve")
 	// ErrOverflow is wrapped by errors that say a watch lost events. The
 	// source is read again, so no change is lost with them.
-	ErrOverflow = engine.ErrOverflow
+	ErrOverflow = errors.New("watch lost events")
 	// ErrWatchClosed is wrapped by errors that say a watch ended unexpectedly.
 	// It is started again, and the source is then read again.
-	ErrWatchClosed = engine.ErrWatchClosed
+	ErrWatchClosed = errors.New("watch closed unexpectedly")
 )

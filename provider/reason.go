@@ -1,56 +1,54 @@
 package provider
 
-import "github.com/livecert/livecert/internal/engine"
-
 // A Reason names the cause of a [Condition]. The list is closed, and the rotator's
 // warning Events use the same names. docs/troubleshooting.md has the cure for each.
-type Reason = engine.Reason
+type Reason string
 
 // Why a source's latest content is not in service. These show in Snapshot.LoadErr.
 const (
-	ReasonNotReadYet      Reason = "NotReadYet"          // The API server has not answered yet.
-	ReasonNotFound        Reason = engine.NotFound       // A file or Secret does not exist.
-	ReasonReadFailed      Reason = engine.ReadFailed     // It could not be read or fetched.
-	ReasonInvalidContent  Reason = engine.InvalidContent // It is empty, does not parse, or has the wrong key.
-	ReasonBundleDamaged   Reason = engine.BundleDamaged  // A damaged block may hide a CA.
-	ReasonRenewalHeldBack Reason = engine.HeldBack       // A renewal cannot work, so its predecessor stays.
-	ReasonDroppedCAKept   Reason = engine.CAKept         // A dropped CA stays briefly, for a pair that is stuck.
-	ReasonSourceProblem   Reason = engine.SourceProblem  // The source set Content.Problem.
+	ReasonNotReadYet      Reason = "NotReadYet"      // The API server has not answered yet.
+	ReasonNotFound        Reason = "NotFound"        // A file or Secret does not exist.
+	ReasonReadFailed      Reason = "ReadFailed"      // It could not be read or fetched.
+	ReasonInvalidContent  Reason = "InvalidContent"  // It is empty, does not parse, or has the wrong key.
+	ReasonBundleDamaged   Reason = "BundleDamaged"   // A damaged block may hide a CA.
+	ReasonRenewalHeldBack Reason = "RenewalHeldBack" // A renewal cannot work, so its predecessor stays.
+	ReasonDroppedCAKept   Reason = "DroppedCAKept"   // A dropped CA stays briefly, for a pair that is stuck.
+	ReasonSourceProblem   Reason = "SourceProblem"   // The source set Content.Problem.
 )
 
 // Why changes may be noticed late. These show in Snapshot.WatchErr.
 const (
-	ReasonWatchFailed   Reason = engine.WatchFailed   // The watch cannot be set up.
-	ReasonWatchOverflow Reason = engine.WatchOverflow // See ErrOverflow.
-	ReasonWatchClosed   Reason = engine.WatchClosed   // See ErrWatchClosed.
-	ReasonNeverStarted  Reason = engine.NeverStarted  // It serves handshakes, and nothing has called Start.
+	ReasonWatchFailed   Reason = "WatchFailed"   // The watch cannot be set up.
+	ReasonWatchOverflow Reason = "WatchOverflow" // See ErrOverflow.
+	ReasonWatchClosed   Reason = "WatchClosed"   // See ErrWatchClosed.
+	ReasonNeverStarted  Reason = "NeverStarted"  // It serves handshakes, and nothing has called Start.
 )
 
 // What is in service, but deserves attention. These show in Snapshot.Warnings.
 const (
-	ReasonCertificateUnusable    Reason = engine.CertificateUnusable    // No handshake can use its key or chain.
-	ReasonCertificateNotYetValid Reason = engine.CertificateNotYetValid // Its time has not come.
-	ReasonCertificateExpiring    Reason = engine.CertificateExpiring    // It has under a tenth of its life left.
-	ReasonCertificateExpired     Reason = engine.CertificateExpired     // Its time is up.
-	ReasonIssuerNotYetValid      Reason = engine.IssuerNotYetValid      // The same three, of an intermediate or CA.
-	ReasonIssuerExpiring         Reason = engine.IssuerExpiring
-	ReasonIssuerExpired          Reason = engine.IssuerExpired
-	ReasonRenewalNarrowed        Reason = engine.RenewalNarrowed    // A renewal dropped a name or a usage.
-	ReasonUnverifiedBySource     Reason = engine.UnverifiedBySource // The source's own CAs do not verify it.
-	ReasonBlockSkipped           Reason = engine.BlockSkipped       // Part of a file was passed over.
-	ReasonNameNotCovered         Reason = engine.NameNotCovered     // A client, or DefaultName, has a name that none covers.
-	ReasonIssuerUnmatched        Reason = "IssuerUnmatched"         // An entry of PreferIssuers matches nothing.
-	ReasonSourceWarning          Reason = engine.SourceWarning      // The source set Content.Warnings.
+	ReasonCertificateUnusable    Reason = "CertificateUnusable"    // Its key, chain or usage rules out the handshakes that it gets.
+	ReasonCertificateNotYetValid Reason = "CertificateNotYetValid" // Its time has not come.
+	ReasonCertificateExpiring    Reason = "CertificateExpiring"    // It has under a tenth of its life left.
+	ReasonCertificateExpired     Reason = "CertificateExpired"     // Its time is up.
+	ReasonIssuerNotYetValid      Reason = "IssuerNotYetValid"      // The time of an intermediate or CA has not come.
+	ReasonIssuerExpiring         Reason = "IssuerExpiring"         // One has under a tenth of its life left.
+	ReasonIssuerExpired          Reason = "IssuerExpired"          // One has expired.
+	ReasonRenewalNarrowed        Reason = "RenewalNarrowed"        // A renewal dropped a name or a usage.
+	ReasonUnverifiedBySource     Reason = "UnverifiedBySource"     // The source's own CAs do not verify it.
+	ReasonBlockSkipped           Reason = "BlockSkipped"           // Part of a file was passed over.
+	ReasonNameNotCovered         Reason = "NameNotCovered"         // A client, or DefaultName, has a name that none covers.
+	ReasonIssuerUnmatched        Reason = "IssuerUnmatched"        // An entry of PreferIssuers matches nothing.
+	ReasonSourceWarning          Reason = "SourceWarning"          // The source set Content.Warnings.
 )
 
 // What is wrong with a revocation list. The first three show in Snapshot.LoadErr,
 // and the others in Snapshot.Warnings.
 const (
-	ReasonInvalidCRL     Reason = engine.InvalidCRL   // It is damaged, or cannot be applied.
-	ReasonDroppedCRLKept Reason = engine.CRLKept      // It stays in force, because what replaced it is older or unusable.
-	ReasonCAsWithheld    Reason = engine.CAsWithheld  // A bundle waits for its first usable CRL.
-	ReasonCRLStale       Reason = engine.CRLStale     // It is past its nextUpdate, and stays in force.
-	ReasonCRLUnchecked   Reason = engine.CRLUnchecked // No CA of the bundle signed it.
+	ReasonInvalidCRL     Reason = "InvalidCRL"     // It is damaged, or cannot be applied.
+	ReasonDroppedCRLKept Reason = "DroppedCRLKept" // It stays in force, because what replaced it is older or unusable.
+	ReasonCAsWithheld    Reason = "CAsWithheld"    // A bundle waits for its first usable CRL.
+	ReasonCRLStale       Reason = "CRLStale"       // It is past its nextUpdate, and stays in force.
+	ReasonCRLUnchecked   Reason = "CRLUnchecked"   // No CA of the bundle signed it.
 )
 
 // What stands between a certificate and those who verify it, for Guard, the

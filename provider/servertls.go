@@ -5,7 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider/internal/tlspeek"
 )
 
@@ -112,7 +112,7 @@ func configFor(hello *tls.ClientHelloInfo, base *tls.Config, earlier func(*tls.C
 }
 
 func setClientCAs(config, origin *tls.Config, cas *Snapshot) error {
-	trust, err := engine.TrustOf(cas)
+	trust, err := trustOf(cas)
 	config.ClientCAs = trust.Pool
 	if err != nil || trust.TooManyToList {
 		config.ClientCAs = x509.NewCertPool()
@@ -154,7 +154,7 @@ func setClientCAs(config, origin *tls.Config, cas *Snapshot) error {
 
 // refuseOnlyRevoked is for a handler that verifies clients itself. It has the
 // CAs from the snapshot, but not their CRLs.
-func refuseOnlyRevoked(config, origin *tls.Config, trust engine.Trust) {
+func refuseOnlyRevoked(config, origin *tls.Config, trust serving.Trust) {
 	check := func(certs []*x509.Certificate) error {
 		// What does not verify has no chains, and is the handler's to refuse.
 		chains, _ := verifyPeer(config, certs, trust.WithCRLs(nil), x509.VerifyOptions{KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})

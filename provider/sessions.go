@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider/internal/tlspeek"
 )
 
@@ -29,7 +29,7 @@ type trustedSessions struct {
 }
 
 type offer struct {
-	roots engine.Trust
+	roots serving.Trust
 	at    time.Time
 }
 
@@ -49,7 +49,7 @@ func resumeOnlyUnder(config *tls.Config, roots func() *Snapshot) *trustedSession
 // a laxer config, and a caller may have replaced our VerifyConnection.
 func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	session, found := s.ClientSessionCache.Get(key)
-	trust, err := engine.TrustOf(s.roots())
+	trust, err := trustOf(s.roots())
 	if !found || err != nil {
 		return nil, false
 	}
@@ -70,7 +70,7 @@ func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 
 // rootsFor returns the roots to verify a handshake with. Those of a resumed one
 // are the roots that it began under, since by now it cannot start afresh.
-func (s *trustedSessions) rootsFor(state tls.ConnectionState, current engine.Trust) engine.Trust {
+func (s *trustedSessions) rootsFor(state tls.ConnectionState, current serving.Trust) serving.Trust {
 	if s == nil || !state.DidResume {
 		return current
 	}

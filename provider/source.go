@@ -1,10 +1,6 @@
 package provider
 
-import (
-	"context"
-
-	"github.com/livecert/livecert/provider/internal/service"
-)
+import "context"
 
 // A Source says what is there and when to look again. [New] turns it into a
 // [CertificateProvider] and does the rest: parsing, comparing, retrying,
@@ -51,7 +47,7 @@ type Content struct {
 	Problem error
 	// Warnings are added to Snapshot.Warnings, with [ReasonSourceWarning].
 	Warnings []string
-	// Conditions are warnings for which this package has a more exact [Reason].
+	// Conditions are for problems and warnings that have a more exact [Reason].
 	// Their Since is filled in.
 	Conditions []Condition
 	// NotReady fails the readiness check although the pairs are served.
@@ -66,7 +62,10 @@ type Content struct {
 
 // A Pair is a certificate chain and its private key. Both may be the same blob.
 type Pair struct {
-	Cert, Key Blob
+	// Cert is the chain, in any order.
+	Cert Blob
+	// Key is the private key of its leaf.
+	Key Blob
 }
 
 // A Blob is the unparsed content of a file, a Secret key or the like.
@@ -86,17 +85,4 @@ type Blob struct {
 	Files []Blob
 	// CRLs are revocation lists that are kept beside a CA bundle, and not in it.
 	CRLs []Blob
-}
-
-func (b Blob) plain() service.Blob { return service.Blob{Name: b.Name, Data: b.Data, Err: b.Err} }
-
-func (b Blob) bundle() service.Bundle {
-	bundle := service.Bundle{Blob: b.plain()}
-	for _, file := range b.Files {
-		bundle.Files = append(bundle.Files, file.plain())
-	}
-	for _, crl := range b.CRLs {
-		bundle.CRLs = append(bundle.CRLs, crl.plain())
-	}
-	return bundle
 }

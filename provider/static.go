@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 )
 
 // Static returns a provider of fixed certificates, such as a last resort in a
@@ -15,14 +15,18 @@ func Static(certs ...tls.Certificate) (CertificateProvider, error) {
 	if len(certs) == 0 {
 		return nil, errors.New("provider: Static needs at least one certificate")
 	}
-	checked := make([]engine.Cert, len(certs))
+	var set serving.Set
 	for i, cert := range certs {
-		var err error
-		if checked[i], err = engine.CheckedCert(cert, fmt.Sprintf("static certificate %d", i+1)); err != nil {
+		checked, err := serving.CheckedCert(cert, fmt.Sprintf("static certificate %d", i+1))
+		if err != nil {
 			return nil, fmt.Errorf("provider: %w", err)
 		}
+		set.Certs = append(set.Certs, checked)
 	}
-	return engine.New(engine.Config{Step: func([]*engine.Result, time.Time) (engine.Result, time.Time) {
-		return engine.Result{Certs: checked}, time.Time{}
-	}}), nil
+	decide := func(_ []*result, now time.Time) (result, time.Time) {
+		r := &report{now: now}
+		r.addDates(set.Certs, nil)
+		return result{Set: set, conditions: r.conditions}, r.recheck
+	}
+	return newEngine(engineConfig{decide: decide}), nil
 }

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/revocation"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
@@ -34,7 +34,7 @@ func verifyInCallback(config *tls.Config, verify peerVerifier) {
 }
 
 // verifyPeer makes the checks of crypto/tls, and that for revocation.
-func verifyPeer(config *tls.Config, certs []*x509.Certificate, roots engine.Trust, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
+func verifyPeer(config *tls.Config, certs []*x509.Certificate, roots serving.Trust, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
 	if len(certs) == 0 {
 		return nil, errors.New("the peer sent no certificate")
 	}

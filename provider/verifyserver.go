@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 )
 
 // A serverVerifier stands in for crypto/tls in the config of [ClientConfig].
@@ -38,7 +38,7 @@ func verifyServers(config *tls.Config, roots CertificateProvider) {
 }
 
 func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certificate) error {
-	trust, err := engine.TrustOf(v.roots.Snapshot())
+	trust, err := trustOf(v.roots.Snapshot())
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 	if name == "" {
 		return errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
 	}
-	trust, err := engine.TrustOf(v.roots.Snapshot())
+	trust, err := trustOf(v.roots.Snapshot())
 	if err != nil {
 		return err
 	}
@@ -98,13 +98,13 @@ func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 // A verification says by which chains some roots vouched for a server's certs.
 type verification struct {
 	certs  []*x509.Certificate
-	roots  engine.Trust
+	roots  serving.Trust
 	chains [][]*x509.Certificate
 }
 
 // holds reports whether verifying again would give the same chains. v may be
 // nil, or left over from another handshake.
-func (v *verification) holds(roots engine.Trust, name string, now time.Time) bool {
+func (v *verification) holds(roots serving.Trust, name string, now time.Time) bool {
 	outOfDate := func(cert *x509.Certificate) bool { return now.Before(cert.NotBefore) || now.After(cert.NotAfter) }
 	return v != nil && v.roots.Same(roots) && v.certs[0].VerifyHostname(name) == nil &&
 		!slices.ContainsFunc(slices.Concat(v.chains...), outOfDate)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/livecert/livecert/internal/engine"
 )
 
 // WaitReady blocks until the readiness check of p passes. If ctx ends first, the
@@ -24,19 +22,18 @@ func WaitReady(ctx context.Context, p CertificateProvider) error {
 		return err
 	}
 	for {
-		var changed <-chan struct{}
-		if s := p.Snapshot(); s != nil {
-			changed = s.Changed()
-		}
-		switch err := p.Ready(request); {
-		case err == nil:
+		// Taking the channel first means that no change after the check is missed.
+		changed := p.Snapshot().Changed()
+		err := p.Ready(request)
+		if err == nil {
 			return nil
-		case ctx.Err() != nil:
+		}
+		if ctx.Err() != nil {
 			return fmt.Errorf("stopped waiting for certificates (%w): %w", ctx.Err(), err)
 		}
 		select {
 		case <-changed:
-		case <-time.After(engine.ForeignInterval):
+		case <-time.After(foreignInterval):
 		case <-ctx.Done():
 		}
 	}

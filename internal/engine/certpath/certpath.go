@@ -28,22 +28,22 @@ type Path struct {
 	Issuers []*x509.Certificate
 	// CA verifies the chain, dates aside. It is the leaf if that is trusted as it is.
 	CA *x509.Certificate
-	// Flaw says why no handshake can use the chain, whatever the date.
-	Flaw  error
-	Dates selector.Validity
+	// Defect says why no handshake can use the chain, whatever the date.
+	Defect error
+	Dates  selector.Validity
 	// Usages are those that the leaf and all its issuers permit.
 	Usages selector.Usage
 
 	chain []*x509.Certificate
-	// holder names the bundle that has CA, unless that is the source's own.
-	holder string
+	// bundleName names the bundle that has CA, unless that is the source's own.
+	bundleName string
 	// cas are all that CA was looked for among, and relevant those that could be it.
 	cas, relevant []*x509.Certificate
 }
 
 // New returns the path of a chain whose CA is not known.
 func New(chain []*x509.Certificate) *Path {
-	p := &Path{chain: chain, Flaw: flawOf(chain)}
+	p := &Path{chain: chain, Defect: defectOf(chain)}
 	p.find()
 	return p
 }
@@ -55,7 +55,9 @@ func (p *Path) To(cas []*x509.Certificate) *Path {
 		return p
 	}
 	next := *p
-	next.cas, next.relevant, next.holder = cas, nil, ""
+	next.cas = cas
+	next.relevant = nil
+	next.bundleName = ""
 	for _, ca := range cas {
 		issued := func(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, ca.RawSubject) }
 		if ca.Equal(p.chain[0]) || slices.ContainsFunc(p.chain, issued) {
@@ -69,31 +71,33 @@ func (p *Path) To(cas []*x509.Certificate) *Path {
 }
 
 func (p *Path) find() {
-	var ways trust.Paths
+	var paths trust.Paths
 	if len(p.relevant) > 0 {
-		ways = trust.PathsAtAnyTime(p.chain, "", p.relevant)
+		paths = trust.PathsAtAnyTime(p.chain, "", p.relevant)
 	}
-	p.take(ways)
+	p.take(paths)
 }
 
-// Along returns the path by ways, which verify the chain under the bundle of holder.
-func (p *Path) Along(ways trust.Paths, holder string) *Path {
-	next := &Path{Flaw: p.Flaw, chain: p.chain, holder: holder}
-	next.take(ways)
-	next.cas, next.relevant = []*x509.Certificate{next.CA}, []*x509.Certificate{next.CA}
+// Along returns the best of paths, by which the bundle called bundleName verifies the chain.
+func (p *Path) Along(paths trust.Paths, bundleName string) *Path {
+	next := &Path{Defect: p.Defect, chain: p.chain, bundleName: bundleName}
+	next.take(paths)
+	next.cas = []*x509.Certificate{next.CA}
+	next.relevant = next.cas
 	return next
 }
 
-// take chooses the way whose issuers last longest, so that an expired
+// take chooses the path whose issuers last longest, so that an expired
 // cross-certificate counts for nothing where the CAs do not need it.
-func (p *Path) take(ways trust.Paths) {
-	verified := len(ways) > 0
+func (p *Path) take(paths trust.Paths) {
+	verified := len(paths) > 0
 	if !verified {
-		ways = trust.Paths{slices.Concat(p.chain[:1], withoutSuperseded(p.chain[1:]))}
+		paths = trust.Paths{slices.Concat(p.chain[:1], withoutSuperseded(p.chain[1:]))}
 	}
-	issuersEnd := func(way []*x509.Certificate) time.Time { return periodOf(way[min(1, len(way)-1):]).NotAfter }
-	best := slices.MaxFunc(ways, func(a, b []*x509.Certificate) int { return issuersEnd(a).Compare(issuersEnd(b)) })
-	if p.Issuers, p.CA = best[1:], nil; verified {
+	best := slices.MaxFunc(paths, func(a, b []*x509.Certificate) int { return issuersEnd(a).Compare(issuersEnd(b)) })
+	p.Issuers = best[1:]
+	p.CA = nil
+	if verified {
 		p.CA = best[len(best)-1]
 	}
 	p.Usages = selector.UsagesOf(best[0])
@@ -102,23 +106,31 @@ func (p *Path) take(ways trust.Paths) {
 	}
 	p.Dates = selector.Validity{Leaf: periodOf(best[:1]), Chain: periodOf(best)}
 	// A renewed CA may be published ahead of its time, beside the present one.
-	for _, way := range ways {
-		if from := periodOf(way).NotBefore; from.Before(p.Dates.Chain.NotBefore) {
+	for _, path := range paths {
+		if from := periodOf(path).NotBefore; from.Before(p.Dates.Chain.NotBefore) {
 			p.Dates.Chain.NotBefore = from
 		}
 	}
 }
 
-// Validity is Dates, unless there is a Flaw.
+// issuersEnd returns when the first issuer of path expires, or the leaf if it has none.
+func issuersEnd(path []*x509.Certificate) time.Time {
+	if len(path) == 1 {
+		return path[0].NotAfter
+	}
+	return periodOf(path[1:]).NotAfter
+}
+
+// Validity is Dates, unless there is a Defect.
 func (p *Path) Validity() selector.Validity {
-	if p.Flaw != nil {
+	if p.Defect != nil {
 		return selector.Validity{}
 	}
 	return p.Dates
 }
 
-// Fitness says how likely a peer is to accept the chain at now.
-func (p *Path) Fitness(now time.Time) selector.Fitness {
+// StatusAt says how likely a peer is to accept the chain at now.
+func (p *Path) StatusAt(now time.Time) selector.Status {
 	validity := p.Validity()
 	return validity.At(now)
 }
@@ -127,11 +139,11 @@ func (p *Path) Fitness(now time.Time) selector.Fitness {
 // may be a cross-certificate. That is so if the leaf and its own issuer are in
 // date, and no known CA shows that the rest of the chain is needed.
 func (p *Path) MayOnlyLackCrossCertificate(now time.Time) bool {
-	if p.CA != nil || p.Fitness(now) == selector.Unfit {
+	if p.CA != nil || p.StatusAt(now) == selector.Unusable {
 		return false
 	}
 	return slices.ContainsFunc(p.Issuers, func(issuer *x509.Certificate) bool {
-		return inDate(issuer, now) && signed(issuer, p.chain[0])
+		return InDate(issuer, now) && signed(issuer, p.chain[0])
 	})
 }
 
@@ -152,7 +164,7 @@ func (p *Path) MissingIntermediate(previous *Path, now time.Time) *x509.Certific
 		needed = slices.DeleteFunc(slices.Clone(previous.Issuers), previous.CA.Equal)
 	}
 	for _, intermediate := range needed {
-		if !isRoot(intermediate) && inDate(intermediate, now) && p.lacksIssuerNamed(intermediate.RawSubject) {
+		if !isRoot(intermediate) && InDate(intermediate, now) && p.lacksIssuerNamed(intermediate.RawSubject) {
 			return intermediate
 		}
 	}
@@ -176,13 +188,14 @@ func signed(issuer, cert *x509.Certificate) bool {
 		issuer.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
 }
 
-func inDate(cert *x509.Certificate, now time.Time) bool {
+// InDate says whether cert is valid at now, going by its dates alone.
+func InDate(cert *x509.Certificate, now time.Time) bool {
 	return !now.Before(cert.NotBefore) && !now.After(cert.NotAfter)
 }
 
 func isRoot(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, cert.RawSubject) }
 
-func flawOf(chain []*x509.Certificate) error {
+func defectOf(chain []*x509.Certificate) error {
 	switch key := chain[0].PublicKey.(type) {
 	case *rsa.PublicKey:
 		if bits := key.N.BitLen(); bits < minRSABits || bits > maxRSABits {
@@ -193,7 +206,8 @@ func flawOf(chain []*x509.Certificate) error {
 			return fmt.Errorf("its key is on %s, and Go takes P-256, P-384 and P-521", key.Params().Name)
 		}
 	}
-	size := 4 // the framing of TLS 1.3, as below
+	// TLS 1.3 frames the message in 4 bytes, and each certificate in 5.
+	size := 4
 	for _, cert := range chain {
 		size += 5 + len(cert.Raw)
 	}

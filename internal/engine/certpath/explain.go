@@ -9,11 +9,11 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// Problem completes a sentence on why the leaf is not fit. It is empty if it is.
+// Problem completes a sentence on why the leaf is not valid. It is empty if it is.
 func (p *Path) Problem(now time.Time) string {
 	switch {
-	case p.Flaw != nil:
-		return "cannot complete a handshake: " + p.Flaw.Error()
+	case p.Defect != nil:
+		return "cannot complete a handshake: " + p.Defect.Error()
 	case !p.Dates.Leaf.Contains(now):
 		return trust.OutOfDate(p.chain[0], now)
 	case p.Dates.Chain.Contains(now):
@@ -25,10 +25,12 @@ func (p *Path) Problem(now time.Time) string {
 
 // DependsOn turns what is said of an issuer into something said of the leaf.
 func (p *Path) DependsOn(issuer *x509.Certificate, predicate string) string {
-	role, where := "intermediate", ""
+	role := "intermediate"
+	where := ""
 	if issuer == p.CA {
-		if role = "CA"; p.holder != "" {
-			where = " in " + p.holder
+		role = "CA"
+		if p.bundleName != "" {
+			where = " in " + p.bundleName
 		}
 	}
 	return fmt.Sprintf("depends on the %s %s%s, which %s", role, trust.Name(issuer), where, predicate)

@@ -25,8 +25,10 @@ type Candidate struct {
 // Priority is what a certificate's source, Chain and Select have decided about
 // it. It travels with the certificate, so those decisions survive nesting.
 type Priority struct {
-	// Preference ranks the issuer and Order the source. Lower is better.
-	Preference, Order int
+	// Preference ranks its issuer. Lower is better.
+	Preference int
+	// Order ranks its source among those of a Chain. Lower is better.
+	Order int
 	// SkipUnknownName and SkipNoName keep it from clients that asked for a
 	// name that no certificate covers, or for no name.
 	SkipUnknownName, SkipNoName bool
@@ -48,28 +50,28 @@ type Period struct{ NotBefore, NotAfter time.Time }
 // Contains says whether t is in the period.
 func (p Period) Contains(t time.Time) bool { return !t.Before(p.NotBefore) && !t.After(p.NotAfter) }
 
-// Fitness is how likely a peer is to accept a certificate. Higher is better.
-type Fitness int8
+// Status is how likely a peer is to accept a certificate. Higher is better.
+type Status int8
 
 const (
-	// Unfit is out of date, or cannot complete a handshake.
-	Unfit Fitness = iota
-	// Doubtful has an issuer that is out of date. That may be a
+	// Unusable is out of date, or cannot complete a handshake.
+	Unusable Status = iota
+	// IssuerOutOfDate has an issuer that is out of date. That may be a
 	// cross-certificate which its peers never need.
-	Doubtful
-	// Fit is in date throughout.
-	Fit
+	IssuerOutOfDate
+	// Valid is in date throughout.
+	Valid
 )
 
-// At returns the certificate's fitness at t.
-func (v *Validity) At(t time.Time) Fitness {
+// At returns the certificate's status at t.
+func (v *Validity) At(t time.Time) Status {
 	switch {
 	case v.Chain.Contains(t):
-		return Fit
+		return Valid
 	case v.Leaf.Contains(t):
-		return Doubtful
+		return IssuerOutOfDate
 	default:
-		return Unfit
+		return Unusable
 	}
 }
 

@@ -17,14 +17,17 @@ type Index struct {
 	// wildcard is keyed by what follows "*.".
 	wildcard map[string]*ranking
 	ips      map[netip.Addr]*ranking
-	// The rankings for a hello that matches nothing; nil refuses it.
+	// unknownName and noName are for a hello that matches nothing. Nil refuses it.
 	unknownName, noName *ranking
-	all                 *ranking
+	// all has every candidate that a server may send.
+	all *ranking
 	// newest answers a nil hello. It leaves out the replaced candidates, and is
 	// the index itself if there are none.
 	newest *Index
 
-	clients      []*entry
+	// clients are the candidates that a client may send, in order of priority.
+	clients []*entry
+	// mixedClients is set if their key types differ.
 	mixedClients bool
 	clock        clock.PassiveClock
 }
@@ -117,10 +120,12 @@ func (x *Index) ForClientHello(hello *tls.ClientHelloInfo) (cert *tls.Certificat
 	case hello.ServerName == "":
 		r = cmp.Or(x.forLocalAddress(hello.Conn), x.noName)
 	default:
-		if r = x.exact[hello.ServerName]; r == nil {
+		r = x.exact[hello.ServerName]
+		if r == nil {
 			r = x.forInexactName(hello.ServerName)
 		}
-		if uncovered = r == nil; uncovered {
+		if r == nil {
+			uncovered = true
 			r = x.unknownName
 		}
 	}
@@ -138,7 +143,8 @@ func (x *Index) ForClientHello(hello *tls.ClientHelloInfo) (cert *tls.Certificat
 // under a wildcard.
 func (x *Index) forInexactName(name string) *ranking {
 	name = strings.TrimSuffix(name, ".")
-	var buf [253]byte // the longest DNS name; on the stack, unlike strings.ToLower's result
+	// This holds the longest DNS name. It is on the stack, where strings.ToLower would allocate.
+	var buf [253]byte
 	if len(name) > len(buf) {
 		return nil
 	}
@@ -153,7 +159,8 @@ func (x *Index) forInexactName(name string) *ranking {
 	if r := x.exact[string(lower)]; r != nil {
 		return r
 	}
-	return x.wildcard[string(lower[len(name)-len(parentDomain(name)):])]
+	parent := lower[len(name)-len(parentDomain(name)):]
+	return x.wildcard[string(parent)]
 }
 
 func (x *Index) forLocalAddress(conn net.Conn) *ranking {

@@ -15,7 +15,7 @@ type score struct {
 	*entry
 	// supported is set if the peer can use its key.
 	supported bool
-	fitness   Fitness
+	status    Status
 	// accepted is set if a server listed one of its issuers.
 	accepted bool
 	wildcard bool
@@ -28,8 +28,8 @@ func (s score) beats(other score) bool {
 		return true
 	case s.supported != other.supported:
 		return s.supported
-	case s.fitness != other.fitness:
-		return s.fitness > other.fitness
+	case s.status != other.status:
+		return s.status > other.status
 	case s.accepted != other.accepted:
 		return s.accepted
 	case s.Priority.Preference != other.Priority.Preference:
@@ -44,7 +44,7 @@ func (s score) beats(other score) bool {
 }
 
 // byPriority is the order of beats without the peer and the time. An index keeps
-// its entries in it, so that a handshake can stop at the first that is fit.
+// its entries in it, so that a handshake can stop at the first that is valid.
 func byPriority(a, b *entry) int {
 	switch x, y := (score{entry: a}), (score{entry: b}); {
 	case x.beats(y):
@@ -85,16 +85,18 @@ func keyTypeOf(cert *tls.Certificate) keyType {
 	return t
 }
 
-// A group holds entries of one key type, in order of standing.
+// A group holds entries of one key type, in order of priority.
 type group []*entry
 
-func (g group) fittest(now time.Time) score {
+// best returns the first entry of those with the highest status.
+func (g group) best(now time.Time) score {
 	best := score{entry: g[0]}
 	for _, e := range g {
-		if fitness := e.Validity.At(now); fitness > best.fitness {
-			best.entry, best.fitness = e, fitness
+		if status := e.Validity.At(now); status > best.status {
+			best.entry = e
+			best.status = status
 		}
-		if best.fitness == Fit {
+		if best.status == Valid {
 			break
 		}
 	}
@@ -139,15 +141,20 @@ func (r *ranking) addWildcards(wildcards *ranking) {
 // mixed says whether key types differ. Only then is crypto/tls asked which
 // ones the peer supports, which allocates.
 func (r *ranking) mixed() bool {
-	return len(r.groups) > 1 || len(r.wildcards) > 1 || len(r.wildcards) == 1 && r.wildcards[0][0].key != r.groups[0][0].key
+	if len(r.groups) > 1 || len(r.wildcards) > 1 {
+		return true
+	}
+	return len(r.wildcards) == 1 && r.wildcards[0][0].key != r.groups[0][0].key
 }
 
 func (r *ranking) best(hello *tls.ClientHelloInfo, now time.Time) *tls.Certificate {
 	var best score
 	for i, groups := range [...][]group{r.groups, r.wildcards} {
 		for _, g := range groups {
-			s := g.fittest(now)
-			s.wildcard, s.supported = i == 1, true
+			s := g.best(now)
+			s.wildcard = i == 1
+			// Asking crypto/tls is costly, so only a candidate that could win is checked.
+			s.supported = true
 			if s.beats(best) && hello != nil && r.mixed() {
 				s.supported = supportsKey(*hello, s.TLS)
 			}
@@ -178,13 +185,14 @@ func (x *Index) ForCertificateRequest(request *tls.CertificateRequestInfo) *tls.
 	now := x.clock.Now()
 	var best score
 	for _, e := range x.clients {
-		s := score{entry: e, supported: true, fitness: e.Validity.At(now), accepted: e.issuedByAny(request.AcceptableCAs)}
-		if e.Priority.Strict && !s.accepted || !s.beats(best) {
+		s := score{entry: e, supported: true, status: e.Validity.At(now), accepted: e.issuedByAny(request.AcceptableCAs)}
+		refused := e.Priority.Strict && !s.accepted
+		if refused || !s.beats(best) {
 			continue
 		}
 		s.supported = !x.mixedClients || keys.SupportsCertificate(e.TLS) == nil
-		if s.supported && s.fitness == Fit && s.accepted {
-			return e.TLS // The rest of the order is that of x.clients.
+		if s.supported && s.status == Valid && s.accepted {
+			return e.TLS // No later entry can beat it, since they are in order of priority.
 		}
 		if s.beats(best) {
 			best = s

@@ -40,7 +40,8 @@ func (q *Queue) Pause() {
 func (q *Queue) Resume() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.running = len(q.pending) > 0; q.running {
+	q.running = len(q.pending) > 0
+	if q.running {
 		go q.drain()
 	}
 }

@@ -1,4 +1,4 @@
-package engine
+package serving
 
 import (
 	"cmp"
@@ -13,22 +13,22 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// A Cert is a certificate, with all that steps have decided about it. It travels
-// from child to parent by value, so those decisions survive nesting.
+// A Cert is a certificate, with all that providers have decided about it. It
+// passes from child to parent by value, so those decisions survive nesting.
 type Cert struct {
-	TLS    *tls.Certificate
+	TLS *tls.Certificate
+	// Source says where it came from, such as a path or a Secret's key.
 	Source string
 	// Chain is TLS.Certificate, parsed.
-	Chain    []*x509.Certificate
+	Chain []*x509.Certificate
+	// Path is the way from the leaf to its CA, as far as that is known.
 	Path     *certpath.Path
 	Priority selector.Priority
 	// KeptFor is zero unless its source has replaced it. It then has the usages
 	// that its successor lacks, for which alone it stays in service.
 	KeptFor selector.Usage
-	// SelfRenewing is set if its source has a schedule of its own, and reports on that.
-	SelfRenewing bool
-	// CAUnlisted is set if its source vouches for its issuer, but a Chain lists
-	// the CAs of another source.
+	// CAUnlisted is set if its source lists its CA, but a Chain lists the CAs of
+	// another source.
 	CAUnlisted bool
 }
 
@@ -47,10 +47,11 @@ func CheckedCert(cert tls.Certificate, source string) (Cert, error) {
 	chain := make([]*x509.Certificate, len(cert.Certificate))
 	for i := range chain {
 		cert.Certificate[i] = slices.Clone(cert.Certificate[i])
-		var err error
-		if chain[i], err = x509.ParseCertificate(cert.Certificate[i]); err != nil {
+		parsed, err := x509.ParseCertificate(cert.Certificate[i])
+		if err != nil {
 			return Cert{}, fmt.Errorf("%s: element %d of the chain is not a DER certificate: %w", source, i+1, err)
 		}
+		chain[i] = parsed
 	}
 	cert.Leaf = chain[0]
 
@@ -76,56 +77,83 @@ func (c *Cert) Usages() selector.Usage {
 	return c.Path.Usages
 }
 
-// About makes a sentence about c, with what it takes to recognise it.
+// Candidate returns c as the selector takes it.
+func (c *Cert) Candidate() selector.Candidate {
+	return selector.Candidate{
+		TLS:      c.TLS,
+		Chain:    c.Chain,
+		Validity: c.Path.Validity(),
+		Priority: c.Priority,
+		Usages:   c.Usages(),
+		Replaced: c.Replaced(),
+	}
+}
+
+// About makes a sentence with c as its subject, and adds what it takes to recognise c.
 func (c *Cert) About(predicate string) string {
 	return c.sentence(predicate, "; expiry: "+trust.Date(c.Chain[0].NotAfter))
 }
 
-// HeldBack is the condition of a renewal that waits behind its predecessor.
-func (c *Cert) HeldBack(why string, predecessor *Cert) Condition {
-	return Failure(HeldBack, c.Source, fmt.Errorf("%s; its predecessor stays in service, until %s at the latest",
-		c.About("is held back, because it "+why), trust.Date(predecessor.Chain[0].NotAfter)))
+// AboutIssuer makes a sentence that says that c depends on issuer, of which predicate holds.
+func (c *Cert) AboutIssuer(issuer *x509.Certificate, predicate string) string {
+	return c.sentence(c.Path.DependsOn(issuer, predicate), "")
 }
 
-func (c *Cert) sentence(predicate, more string) string {
+func (c *Cert) sentence(predicate, moreDetails string) string {
 	leaf := c.Chain[0]
+	names := trust.List(trust.AltNames(leaf), trust.Quote)
 	return fmt.Sprintf("%s: certificate %s %s (names: %s; issuer: %s%s)",
-		c.Source, trust.Name(leaf), predicate, trust.List(trust.AltNames(leaf), trust.Quote), trust.Quote(leaf.Issuer.String()), more)
+		c.Source, trust.Name(leaf), predicate, names, trust.Quote(leaf.Issuer.String()), moreDetails)
 }
 
-// Retier folds the ranks that certs have among themselves into tiers from first
-// on, and returns the next free tier. A child's issuer preference thus orders
-// its own certificates, and leaves Preference free for its parent.
-func Retier(certs []Cert, first int) ([]Cert, int) {
-	type rank struct{ preference, tier int }
-	compare := func(a, b rank) int { return cmp.Or(a.preference-b.preference, a.tier-b.tier) }
-	ranks := make([]rank, len(certs))
+// Chains returns the chain of each of certs.
+func Chains(certs []Cert) [][]*x509.Certificate {
+	chains := make([][]*x509.Certificate, len(certs))
 	for i, cert := range certs {
-		ranks[i] = rank{cert.Priority.Preference, cert.Priority.Order}
+		chains[i] = cert.Chain
+	}
+	return chains
+}
+
+// Renumber returns a copy of certs that ranks them as before, but by Order alone,
+// counting from first. It also returns the next free Order. A child's issuer
+// preference thus orders its own certificates, and leaves Preference to its parent.
+func Renumber(certs []Cert, first int) ([]Cert, int) {
+	compare := func(a, b selector.Priority) int {
+		return cmp.Or(cmp.Compare(a.Preference, b.Preference), cmp.Compare(a.Order, b.Order))
+	}
+	ranks := make([]selector.Priority, len(certs))
+	for i, cert := range certs {
+		ranks[i] = cert.Priority
 	}
 	slices.SortFunc(ranks, compare)
-	ranks = slices.Compact(ranks)
+	ranks = slices.CompactFunc(ranks, func(a, b selector.Priority) bool { return compare(a, b) == 0 })
 
-	certs = slices.Clone(certs)
-	for i := range certs {
-		s := &certs[i].Priority
-		position, _ := slices.BinarySearchFunc(ranks, rank{s.Preference, s.Order}, compare)
-		s.Preference, s.Order = 0, first+position
+	renumbered := slices.Clone(certs)
+	for i := range renumbered {
+		priority := &renumbered[i].Priority
+		position, _ := slices.BinarySearchFunc(ranks, *priority, compare)
+		priority.Preference = 0
+		priority.Order = first + position
 	}
-	return certs, first + len(ranks)
+	return renumbered, first + len(ranks)
 }
 
 // UniqueNames counts the uses of each name within one list.
 type UniqueNames map[string]int
 
-// Take returns name, made unique. An empty one is made of kind and position.
+// Take returns name, with a number if it is in use. In place of an empty name it
+// takes kind and position.
 func (u UniqueNames) Take(name, kind string, position int) string {
 	if name == "" {
 		name = fmt.Sprintf("%s %d", kind, position+1)
 	}
-	// A numbered name may be in use too.
-	for u[name]++; u[name] > 1; u[name]++ {
+	// The numbered name may be in use too.
+	for {
+		u[name]++
+		if u[name] == 1 {
+			return name
+		}
 		name = fmt.Sprintf("%s (%d)", name, u[name])
 	}
-	return name
 }

@@ -1,4 +1,4 @@
-package service
+package provider
 
 import (
 	"bytes"
@@ -7,22 +7,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/revocation"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// A Bundle is a provider.Blob of CAs.
-type Bundle struct {
-	Blob
-	// Files takes the place of the Blob's data if the bundle is a directory.
-	Files []Blob
-	// CRLs are the revocation lists that are kept beside the bundle.
-	CRLs []Blob
-}
-
-// A parsedBundle is a [Bundle] after parsing. It is not modified once built.
+// A parsedBundle is a [Blob] of CAs after parsing. It is not modified once built.
 type parsedBundle struct {
 	// trustFile is the bundle's own file, or all files of its directory as one.
 	*trustFile
@@ -32,7 +23,7 @@ type parsedBundle struct {
 
 // next returns the version of b that has the content raw. That is b itself if
 // nothing has changed.
-func (b *parsedBundle) next(name string, raw Bundle) *parsedBundle {
+func (b *parsedBundle) next(name string, raw Blob) *parsedBundle {
 	next := *b
 	if isDirectory := len(raw.Files) > 0 && raw.Err == nil; isDirectory {
 		next.dirFiles = nextFiles(b.dirFiles, raw.Files, roleDirectoryEntry)
@@ -40,7 +31,7 @@ func (b *parsedBundle) next(name string, raw Bundle) *parsedBundle {
 			next.trustFile = b.join(name, next.dirFiles)
 		}
 	} else {
-		next.trustFile = b.trustFile.next(name, raw.Blob, roleBundle)
+		next.trustFile = b.trustFile.next(name, raw, roleBundle)
 		if len(next.failures) == 0 {
 			next.dirFiles = nil
 		}
@@ -81,10 +72,10 @@ type trustFile struct {
 	lists []*revocation.List
 	// unreadable are the CRLs that are missing from lists, and crlFailures say why.
 	unreadable  []revocation.Unreadable
-	crlFailures []engine.Condition
+	crlFailures []Condition
 	// failures say why anything else did not load.
-	failures []engine.Condition
-	warnings []engine.Condition
+	failures []Condition
+	warnings []Condition
 
 	// newlyFailed is set if it fails, and did not with the same content before.
 	newlyFailed bool
@@ -109,8 +100,8 @@ const (
 
 func nextFiles(before []*trustFile, blobs []Blob, r fileRole) []*trustFile {
 	files := make([]*trustFile, len(blobs))
-	names := make(engine.UniqueNames, len(blobs))
-	previous := finder(before, func(f *trustFile) string { return f.name }, &trustFile{})
+	names := make(serving.UniqueNames, len(blobs))
+	previous := findByName(before, func(f *trustFile) string { return f.name }, &trustFile{})
 	for i, raw := range blobs {
 		name := names.Take(raw.Name, "file", i)
 		files[i] = previous(i, name).next(name, raw, r)
@@ -126,9 +117,9 @@ func (f *trustFile) next(name string, raw Blob, r fileRole) *trustFile {
 	}
 	next := &trustFile{name: name, raw: raw}
 	if raw.Err != nil {
-		next.fail(f, r, engine.ReadFailed, raw.Err)
+		next.fail(f, r, ReasonReadFailed, raw.Err)
 	} else if err := next.parse(r); err != nil {
-		next.fail(f, r, engine.InvalidContent, err)
+		next.fail(f, r, ReasonInvalidContent, err)
 	} else {
 		next.keepWhatIsHidden(f)
 	}
@@ -163,10 +154,10 @@ func (f *trustFile) parse(r fileRole) error {
 		f.unreadable = append(f.unreadable, revocation.Unreadable{Source: f.name, RawIssuer: bad.RawIssuer})
 	}
 	if len(read.BadCRLs) > 0 {
-		f.crlFailures = []engine.Condition{engine.Failure(engine.InvalidCRL, f.name, read.BadCRLs[0].Err)}
+		f.crlFailures = []Condition{loadError(ReasonInvalidCRL, f.name, read.BadCRLs[0].Err)}
 	}
 	for _, skipped := range read.Skipped {
-		f.warnings = append(f.warnings, engine.Warning(engine.BlockSkipped, f.name, skipped.Error()))
+		f.warnings = append(f.warnings, warning(ReasonBlockSkipped, f.name, skipped.Error()))
 		if errors.Is(skipped, pemread.ErrDamaged) {
 			f.damage = append(f.damage, skipped)
 		}
@@ -175,9 +166,9 @@ func (f *trustFile) parse(r fileRole) error {
 }
 
 // fail records that f as a whole did not load, so that old stands in for it.
-func (f *trustFile) fail(old *trustFile, r fileRole, reason engine.Reason, err error) {
+func (f *trustFile) fail(old *trustFile, r fileRole, reason Reason, err error) {
 	if r == roleDirectoryEntry && f.isStray(old, err) {
-		f.warnings = []engine.Condition{engine.Warning(engine.BlockSkipped, f.name, err.Error())}
+		f.warnings = []Condition{warning(ReasonBlockSkipped, f.name, err.Error())}
 		return
 	}
 	f.cas = old.cas
@@ -188,9 +179,9 @@ func (f *trustFile) fail(old *trustFile, r fileRole, reason engine.Reason, err e
 	onlyCRLs := r == roleCRLs || (r == roleDirectoryEntry && len(f.cas) == 0)
 	if onlyCRLs {
 		f.unreadable = []revocation.Unreadable{{Source: f.name}}
-		f.crlFailures = []engine.Condition{engine.Failure(engine.InvalidCRL, f.name, err)}
+		f.crlFailures = []Condition{loadError(ReasonInvalidCRL, f.name, err)}
 	} else {
-		f.failures = []engine.Condition{engine.Failure(reason, f.name, err)}
+		f.failures = []Condition{loadError(reason, f.name, err)}
 	}
 }
 
@@ -202,22 +193,22 @@ func (f *trustFile) keepWhatIsHidden(old *trustFile) {
 	all := trust.Union(f.cas, old.cas)
 	goneCRLs := revocation.Gone(old.lists, f.lists)
 
-	var failure engine.Condition
+	var failure Condition
 	switch {
 	case newDamage && len(all) > len(f.cas):
 		err := fmt.Errorf("%s: CA %s stays trusted until the bundle reads cleanly, because a damaged block may hide it: %w",
 			f.name, trust.Name(all[len(f.cas)]), f.damage[0])
-		failure = engine.Failure(engine.BundleDamaged, f.name, err)
+		failure = loadError(ReasonBundleDamaged, f.name, err)
 	case len(f.cas) == 0 && len(old.cas) > 0:
-		failure = engine.Failure(engine.InvalidContent, f.name, errOnlyCRLs(f.name))
+		failure = loadError(ReasonInvalidContent, f.name, errOnlyCRLs(f.name))
 	case newDamage && len(goneCRLs) > 0:
 		err := fmt.Errorf("%s stays in force, because a damaged block may be its successor: %w", goneCRLs[0], f.damage[0])
-		failure = engine.Failure(engine.CRLKept, f.name, err)
+		failure = loadError(ReasonDroppedCRLKept, f.name, err)
 	default:
 		f.harmlessDamage = len(f.damage)
 		return
 	}
-	f.failures = []engine.Condition{failure}
+	f.failures = []Condition{failure}
 	f.cas = all
 	f.harmlessDamage = old.harmlessDamage
 	f.keepCRLsOf(old)

@@ -1,11 +1,11 @@
-package service
+package provider
 
 import (
 	"crypto/x509"
 	"fmt"
 	"slices"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/revocation"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
@@ -23,21 +23,21 @@ type parsedTrust struct {
 	crls    *revocation.Set
 	// latest are the CRLs in force that have no newer version, so their dates matter.
 	latest             []*revocation.List
-	failures, warnings []engine.Condition
+	failures, warnings []Condition
 }
 
 // parseBundles sets p.trust to the version of before that has the content raws. It
 // also notes in p any sign that a writer is still at work.
-func (p *Parsed) parseBundles(before *parsedTrust, raws []Bundle) {
+func (p *parsedContent) parseBundles(before *parsedTrust, raws []Blob) {
 	bundles := make([]*parsedBundle, len(raws))
-	names := make(engine.UniqueNames, len(raws))
-	previous := finder(before.bundles, func(b *parsedBundle) string { return b.name }, &parsedBundle{trustFile: &trustFile{}})
+	names := make(serving.UniqueNames, len(raws))
+	previous := findByName(before.bundles, func(b *parsedBundle) string { return b.name }, &parsedBundle{trustFile: &trustFile{}})
 	for i, raw := range raws {
 		name := names.Take(raw.Name, "CA bundle", i)
 		old := previous(i, name)
 		bundles[i] = old.next(name, raw)
 		if bundles[i] != old && bundles[i].newlyFails(old) {
-			p.NewlyFailed = true
+			p.newlyFailed = true
 		}
 	}
 	if slices.Equal(bundles, before.bundles) {
@@ -46,7 +46,7 @@ func (p *Parsed) parseBundles(before *parsedTrust, raws []Bundle) {
 	}
 	p.trust = before.next(bundles)
 	if p.trust.lacksPartOf(before) {
-		p.Shrank = true
+		p.shrank = true
 	}
 }
 
@@ -72,8 +72,8 @@ func (t *parsedTrust) next(bundles []*parsedBundle) parsedTrust {
 		offers[i] = next.addBundle(b)
 	}
 	crls, reports := t.crls.Next(offers)
-	for _, report := range reports {
-		next.addReport(report)
+	for _, crlReport := range reports {
+		next.addReport(crlReport)
 	}
 	next.crls = crls
 	next.latest = crls.Latest()
@@ -98,7 +98,7 @@ func (t *parsedTrust) addBundle(b *parsedBundle) revocation.Bundle {
 		offer.CAs = t.listed
 	}
 	if len(t.listed) == 0 && !b.fails() {
-		t.failures = append(t.failures, engine.Failure(engine.InvalidContent, b.name, errOnlyCRLs(b.name)))
+		t.failures = append(t.failures, loadError(ReasonInvalidContent, b.name, errOnlyCRLs(b.name)))
 	}
 	return offer
 }
@@ -106,26 +106,27 @@ func (t *parsedTrust) addBundle(b *parsedBundle) revocation.Bundle {
 func (t *parsedTrust) addReport(r revocation.Report) {
 	switch r.Kind {
 	case revocation.Invalid:
-		t.failures = append(t.failures, engine.Failure(engine.InvalidCRL, r.Source, r.Err))
+		t.failures = append(t.failures, loadError(ReasonInvalidCRL, r.Source, r.Err))
 	case revocation.Kept:
-		t.failures = append(t.failures, engine.Failure(engine.CRLKept, r.Source, r.Err))
+		t.failures = append(t.failures, loadError(ReasonDroppedCRLKept, r.Source, r.Err))
 	case revocation.Withheld:
-		t.failures = append(t.failures, engine.Failure(engine.CAsWithheld, r.Source, r.Err))
+		t.failures = append(t.failures, loadError(ReasonCAsWithheld, r.Source, r.Err))
 	case revocation.Unchecked:
-		t.warnings = append(t.warnings, engine.Warning(engine.CRLUnchecked, r.Source, r.Err.Error()))
+		t.warnings = append(t.warnings, warning(ReasonCRLUnchecked, r.Source, r.Err.Error()))
 	}
 }
 
 // warn adds the warnings about the bundles to r, those that depend on the time included.
-func (t *parsedTrust) warn(certs []engine.Cert, selfRenewing bool, r *engine.Review) {
-	r.Add(t.warnings...)
+func (t *parsedTrust) warn(certs []serving.Cert, r *report) {
+	r.add(t.warnings...)
 	for _, b := range t.bundles {
-		r.Bundle(b.name, b.cas, certs, selfRenewing)
+		r.addBundleDates(b.name, b.cas, certs)
 	}
 	for _, l := range t.latest {
 		due := l.NextUpdate()
-		if !due.IsZero() && r.Passed(due) {
-			r.Warn(engine.CRLStale, l.Source, fmt.Sprintf("%s was due for replacement at %s; it stays in force, but whoever was revoked since gets in: "+
+		r.recheckAt(due)
+		if !due.IsZero() && !r.now.Before(due) {
+			r.warn(ReasonCRLStale, l.Source, fmt.Sprintf("%s was due for replacement at %s; it stays in force, but whoever was revoked since gets in: "+
 				"supply the CA's current CRL", l, trust.Date(due)))
 		}
 	}
@@ -133,7 +134,7 @@ func (t *parsedTrust) warn(certs []engine.Cert, selfRenewing bool, r *engine.Rev
 
 // A caSet is whom a source trusts, prepared for handshakes.
 type caSet struct {
-	engine.Trust
+	serving.Trust
 	// bundles and dropped are what Trust was made from.
 	bundles []*parsedBundle
 	dropped []*x509.Certificate
@@ -156,7 +157,7 @@ func (s *caSet) set(t *parsedTrust, dropped []*x509.Certificate) {
 	}
 	sameCAs := len(cas) == len(s.CAs) && len(trust.Union(cas, s.CAs)) == len(cas)
 	if !sameCAs {
-		s.Trust = engine.NewTrust(cas).WithCRLs(crls)
+		s.Trust = serving.NewTrust(cas).WithCRLs(crls)
 	} else if !crls.Equal(s.CRLs) {
 		s.Trust = s.WithCRLs(crls)
 	}

@@ -1,4 +1,4 @@
-package service
+package provider
 
 import (
 	"errors"
@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"regexp"
 
-	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
@@ -44,7 +43,7 @@ func (f *trustFile) join(name string, files []*trustFile) *trustFile {
 	}
 	next.cas = trust.Union(next.cas)
 	if more := len(next.warnings) - maxDirectoryWarnings; more > 0 {
-		summary := engine.Warning(engine.BlockSkipped, name, fmt.Sprintf("%s: and %d more", name, more))
+		summary := warning(ReasonBlockSkipped, name, fmt.Sprintf("%s: and %d more", name, more))
 		next.warnings = append(next.warnings[:maxDirectoryWarnings], summary)
 	}
 	if len(next.cas) > 0 {
@@ -53,11 +52,11 @@ func (f *trustFile) join(name string, files []*trustFile) *trustFile {
 
 	// The warnings now explain the error, and the last good content stays.
 	errs := []error{fmt.Errorf("%s: is a directory with no CA certificate", name)}
-	for _, warning := range next.warnings {
-		errs = append(errs, errors.New(warning.Message))
+	for _, skipped := range next.warnings {
+		errs = append(errs, errors.New(skipped.Message))
 	}
 	next.warnings = nil
-	next.failures = []engine.Condition{engine.Failure(engine.InvalidContent, name, errors.Join(errs...))}
+	next.failures = []Condition{loadError(ReasonInvalidContent, name, errors.Join(errs...))}
 	next.cas = f.cas
 	next.keepCRLsOf(f)
 	return next
