@@ -126,5 +126,5 @@ func Guard(cfg *rest.Config, p provider.CertificateProvider, opts GuardOptions) 
 	if err != nil {
 		return nil, fmt.Errorf("cabundle: %w", err)
 	}
-	return g.engine, nil
+	return g.engine.CertificateProvider, nil
 }

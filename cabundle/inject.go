@@ -13,8 +13,8 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
-	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/engine/logging"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -72,7 +72,7 @@ func newInjector(client *target.Client, targets *target.Set, specs []target.Spec
 	return in
 }
 
-func (in *injector) wake() { engine.Signal(in.woken) }
+func (in *injector) wake() { serving.Signal(in.woken) }
 
 // offer takes the outcome of each of Guard's steps, which has the targets as they are now.
 func (in *injector) offer(outcome choice.Outcome) {

@@ -10,6 +10,7 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -65,7 +66,7 @@ func (r *report) status() *choice.InjectStatus {
 		conditions = append(conditions, engine.Failure(provider.ReasonPermissionMissing, denial.Object, errors.New(denial.Message)))
 	}
 	if r.lacksCA {
-		conditions = append(conditions, engine.Failure(provider.ReasonNoCAToInject, engine.WholeSource, errNoCA))
+		conditions = append(conditions, engine.Failure(provider.ReasonNoCAToInject, serving.WholeSource, errNoCA))
 	}
 	return &choice.InjectStatus{
 		WriteErrs:      r.writeErrs,

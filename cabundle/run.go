@@ -10,6 +10,7 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -49,19 +50,19 @@ func newGuard(cfg *rest.Config, source provider.CertificateProvider, specs []tar
 		g.injector = newInjector(client, g.targets, specs, opts)
 	}
 	g.engine = engine.New(engine.Config{
-		Step:     g.step,
-		Run:      g.run,
-		Children: []engine.Child{{Provider: source}},
-		Logger:   opts.Logger,
-		OnError:  opts.OnError,
+		Step:    g.step,
+		Run:     g.run,
+		Source:  source,
+		Logger:  opts.Logger,
+		OnError: opts.OnError,
 	})
 	return g, nil
 }
 
 // step is called by the engine when the source changes, when run asks for it, and
 // at the time that it last returned.
-func (g *guard) step(children []*engine.Result, now time.Time) (engine.Result, time.Time) {
-	view := choice.View{Source: children[0]}
+func (g *guard) step(source *serving.Set, now time.Time) (engine.Result, time.Time) {
+	view := choice.View{Source: source}
 	for _, m := range g.targets.Members() {
 		if m.Object == nil {
 			m.Object = target.Of(m)
@@ -102,7 +103,7 @@ func (g *guard) run(ctx context.Context, running *sync.WaitGroup) {
 }
 
 // Changed asks for a step.
-func (g *guard) Changed() { engine.Signal(g.changed) }
+func (g *guard) Changed() { serving.Signal(g.changed) }
 
 // Watching is called when all the watches work.
 func (g *guard) Watching() { g.engine.Watched(nil) }

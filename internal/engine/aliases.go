@@ -5,10 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/livecert/livecert/internal/engine/serving"
-	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -48,21 +46,4 @@ func SameCondition(a, b provider.Condition) bool {
 func SameRotation(a, b provider.Rotation) bool {
 	return a.Secret == b.Secret && a.Phase == b.Phase && a.Overdue == b.Overdue &&
 		a.CANotAfter.Equal(b.CANotAfter) && slices.Equal(a.Targets, b.Targets)
-}
-
-type Review struct {
-	Now, Again time.Time
-	Conditions []provider.Condition
-}
-
-func (r *Review) Passed(t time.Time) bool {
-	if !t.After(r.Now) {
-		return true
-	}
-	r.Again = trust.Sooner(r.Again, t)
-	return false
-}
-
-func (r *Review) Warn(reason provider.Reason, subject, message string) {
-	r.Conditions = append(r.Conditions, Warning(reason, subject, message))
 }

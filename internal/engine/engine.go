@@ -16,30 +16,22 @@ import (
 
 // A Step decides what is in service at now. It also returns when it must be
 // asked again although nothing has changed, or zero. Calls do not overlap.
-type Step func(children []*Result, now time.Time) (result Result, recheck time.Time)
+type Step func(source *serving.Set, now time.Time) (result Result, recheck time.Time)
 
 // A Result is what a [Step] has decided. It is not modified afterwards.
 type Result struct {
-	// Certs, Trust, CAOnly and NotReady are as in [serving.Set].
-	Certs    []serving.Cert
-	Trust    serving.Trust
-	CAOnly   bool
-	NotReady error
-
-	// Conditions and Verdicts are the step's own. The engine adds the child's.
+	serving.Set
+	// Conditions and Verdicts are the step's own. The engine adds the source's.
 	Conditions []provider.Condition
 	Verdicts   []provider.Verdict
 }
 
-// A Child is the provider that is wrapped.
-type Child struct{ Provider provider.CertificateProvider }
-
 // Config describes a provider that wraps another.
 type Config struct {
-	Step Step
-	// Children has one element.
-	Children []Child
-	// Run is what Start does besides running the child. It must return when
+	// Source is the provider that is wrapped. The engine starts and follows it.
+	Source provider.CertificateProvider
+	Step   Step
+	// Run is what Start does besides running the source. It must return when
 	// ctx ends, but may leave goroutines in running.
 	Run func(ctx context.Context, running *sync.WaitGroup)
 
@@ -68,15 +60,13 @@ type wrapFunc = func(
 func New(config Config) *Engine {
 	wrap := serving.Wrap.(wrapFunc)
 	opts := provider.Options{Logger: config.Logger, OnError: config.OnError}
-	p, notifier := wrap(config.Children[0].Provider, opts, config.Step.decide, config.Run)
+	p, notifier := wrap(config.Source, opts, config.Step.decide, config.Run)
 	return &Engine{CertificateProvider: p, notifier: notifier}
 }
 
 func (step Step) decide(source serving.Set, now time.Time) (serving.Set, []provider.Condition, []provider.Verdict, time.Time) {
-	child := &Result{Certs: source.Certs, Trust: source.Trust, CAOnly: source.CAOnly, NotReady: source.NotReady}
-	next, recheck := step([]*Result{child}, now)
-	set := serving.Set{Certs: next.Certs, Trust: next.Trust, CAOnly: next.CAOnly, NotReady: next.NotReady}
-	return set, next.Conditions, next.Verdicts, recheck
+	next, recheck := step(&source, now)
+	return next.Set, next.Conditions, next.Verdicts, recheck
 }
 
 // Refresh takes a step, and publishes the result if it has changed.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
@@ -76,7 +77,7 @@ func (r *reader) addData(content *provider.Content, data map[string][]byte) {
 // after a grace, in which it can be created again. The last CAs never go, since
 // that would refuse every peer.
 func (r *reader) addAbsence(content *provider.Content, othersHaveCAs bool, now time.Time) {
-	err := engine.Because(provider.ReasonNotFound, fmt.Errorf("%s does not exist", r.description))
+	err := serving.Because(provider.ReasonNotFound, fmt.Errorf("%s does not exist", r.description))
 	if !othersHaveCAs {
 		r.dropAt = time.Time{}
 		r.addError(content, err)
@@ -137,9 +138,9 @@ func (r *reader) blob(data map[string][]byte, key string) provider.Blob {
 	value, exists := data[key]
 	switch {
 	case !exists:
-		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s has no key %q (%s)", r.description, key, listKeys(data)))
+		blob.Err = serving.Because(provider.ReasonInvalidContent, fmt.Errorf("%s has no key %q (%s)", r.description, key, listKeys(data)))
 	case len(bytes.TrimSpace(value)) == 0:
-		blob.Err = engine.Because(provider.ReasonInvalidContent, fmt.Errorf("%s is empty", blob.Name))
+		blob.Err = serving.Because(provider.ReasonInvalidContent, fmt.Errorf("%s is empty", blob.Name))
 	default:
 		blob.Data = value
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
@@ -22,7 +23,7 @@ type Guard struct {
 	Settle   time.Duration
 	Verifier Verifier
 
-	predecessors engine.Predecessors
+	predecessors serving.Predecessors
 	inService    map[*tls.Certificate]bool
 	arrivals     arrivals
 	// coveredHosts are those that the source has ever had a certificate for. A
@@ -45,7 +46,7 @@ type Verifier interface {
 
 // A View is what a replica has read.
 type View struct {
-	Source  *engine.Result
+	Source  *serving.Set
 	Objects []*target.Object
 	// Inject is nil without Inject.
 	Inject *InjectStatus
@@ -109,15 +110,15 @@ func (g *Guard) Step(v View, now time.Time) (engine.Result, Outcome, time.Time) 
 	s := g.begin(v, now)
 	picks := s.pickAll(v.Source.Certs)
 
-	result := engine.Result{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}
-	outcome := Outcome{Targets: s.targets, CAs: sourceCAs(v.Source), Chains: engine.Chains(v.Source.Certs)}
+	result := engine.Result{Set: serving.Set{Trust: v.Source.Trust, CAOnly: v.Source.CAOnly, NotReady: v.Source.NotReady}}
+	outcome := Outcome{Targets: s.targets, CAs: sourceCAs(v.Source), Chains: serving.Chains(v.Source.Certs)}
 	for i := range picks {
 		result.Certs = append(result.Certs, picks[i].cert)
 		if issuer := picks[i].issuer; issuer != nil && !trust.Contains(outcome.ServedCAs, issuer) {
 			outcome.ServedCAs = append(outcome.ServedCAs, issuer)
 		}
 	}
-	outcome.Served = engine.Chains(result.Certs)
+	outcome.Served = serving.Chains(result.Certs)
 
 	picks = byPriority(picks)
 	result.Verdicts = s.verdicts(picks)
@@ -164,8 +165,8 @@ func (g *Guard) begin(v View, now time.Time) *step {
 }
 
 // coverage returns the function that says whether a host is this server's.
-func (g *Guard) coverage(source *engine.Result) func(host string) bool {
-	chains := append(engine.Chains(source.Certs), g.predecessors.Chains()...)
+func (g *Guard) coverage(source *serving.Set) func(host string) bool {
+	chains := append(serving.Chains(source.Certs), g.predecessors.Chains()...)
 	if len(chains) == 0 {
 		// With no certificate, nothing shows that an entry is another server's.
 		return func(string) bool { return true }
@@ -188,7 +189,7 @@ func (s *step) recheckAt(t time.Time) { s.recheck = trust.Sooner(s.recheck, t) }
 // sourceCAs returns what Inject injects. That includes the issuers which the
 // source does not list although it serves their certificates: self-signed ones,
 // and those of a Chain's later providers.
-func sourceCAs(source *engine.Result) []*x509.Certificate {
+func sourceCAs(source *serving.Set) []*x509.Certificate {
 	var unlisted []*x509.Certificate
 	for i := range source.Certs {
 		cert := &source.Certs[i]
@@ -206,7 +207,7 @@ func sourceCAs(source *engine.Result) []*x509.Certificate {
 }
 
 // issuerOf returns the CA that Inject would inject for cert, or nil.
-func issuerOf(cert *engine.Cert) *x509.Certificate {
+func issuerOf(cert *serving.Cert) *x509.Certificate {
 	if leaf := cert.Chain[0]; cert.Path.CA == nil && isSelfSigned(leaf) {
 		return leaf
 	}

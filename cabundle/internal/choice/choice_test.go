@@ -13,6 +13,7 @@ import (
 
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/testing/testcerts"
@@ -68,14 +69,14 @@ func (r *replica) wait(d time.Duration) {
 	r.now = end
 }
 
-func sourceOf(ca cert, leaves ...cert) *engine.Result {
-	var source engine.Result
+func sourceOf(ca cert, leaves ...cert) *serving.Set {
+	var source serving.Set
 	if ca != nil {
-		source.Trust = engine.NewTrust([]*x509.Certificate{ca.X509})
+		source.Trust = serving.NewTrust([]*x509.Certificate{ca.X509})
 	}
 	for i, leaf := range leaves {
 		pair := leaf.TLS()
-		c := engine.NewCert(&pair, leaf.Chain, fmt.Sprint("pair ", i))
+		c := serving.NewCert(&pair, leaf.Chain, fmt.Sprint("pair ", i))
 		c.Path = c.Path.To(source.Trust.CAs)
 		source.Certs = append(source.Certs, c)
 	}

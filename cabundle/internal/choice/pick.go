@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
 // A pick is the version of one of the source's certificates that is served.
 type pick struct {
-	cert engine.Cert
+	cert serving.Cert
 	// issuer is the source's CA for cert, if that is known.
 	issuer *x509.Certificate
 	score  score
@@ -21,10 +22,10 @@ type pick struct {
 }
 
 // pickAll chooses a version of each certificate, and warns of those that wait.
-func (s *step) pickAll(certs []engine.Cert) []pick {
+func (s *step) pickAll(certs []serving.Cert) []pick {
 	var picks []pick
 	inService := map[*tls.Certificate]bool{}
-	s.predecessors.Choose(certs, s.now, func(versions []engine.Cert) (served int, forget bool) {
+	s.predecessors.Choose(certs, s.now, func(versions []serving.Cert) (served int, forget bool) {
 		p := s.pick(versions)
 		picks = append(picks, p)
 		inService[p.cert.TLS] = true
@@ -42,7 +43,7 @@ func (s *step) pickAll(certs []engine.Cert) []pick {
 
 // pick takes the versions of one certificate, newest first, and chooses the one
 // that scores best.
-func (s *step) pick(versions []engine.Cert) pick {
+func (s *step) pick(versions []serving.Cert) pick {
 	jury := s.juryFor(versions)
 	newest := s.score(&versions[0], jury)
 	best := pick{score: newest}
@@ -83,15 +84,15 @@ type juror struct {
 
 // juryFor leaves out the callers whose host none of versions covers. They are
 // left to the source's other certificates.
-func (s *step) juryFor(versions []engine.Cert) []juror {
+func (s *step) juryFor(versions []serving.Cert) []juror {
 	jury := make([]juror, 0, len(s.callers))
 	anyAccepts := false
 	for _, c := range s.callers {
-		covers := func(cert engine.Cert) bool { return trust.Covers(cert.Chain[0], c.client.Host) }
+		covers := func(cert serving.Cert) bool { return trust.Covers(cert.Chain[0], c.client.Host) }
 		if !slices.ContainsFunc(versions, covers) {
 			continue
 		}
-		accepts := slices.ContainsFunc(versions, func(cert engine.Cert) bool { return s.verifies(cert.Chain, c.client) })
+		accepts := slices.ContainsFunc(versions, func(cert serving.Cert) bool { return s.verifies(cert.Chain, c.client) })
 		anyAccepts = anyAccepts || accepts
 		jury = append(jury, juror{caller: c, abstains: !accepts})
 	}
@@ -124,7 +125,7 @@ func (s *step) yieldsToFallback(p *pick, picks []pick) bool {
 }
 
 // warnHeldBack is silent if Inject and time will let the certificate in.
-func (s *step) warnHeldBack(newest *engine.Cert, sc score) {
+func (s *step) warnHeldBack(newest *serving.Cert, sc score) {
 	if s.injecting && !sc.needsHelp {
 		return
 	}

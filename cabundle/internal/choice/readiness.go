@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
@@ -24,7 +25,7 @@ func (s *step) holdReadiness(result *engine.Result, picks served) {
 		// The lack of a certificate keeps the pod unready, and the source says why.
 		// What is wrong with the targets themselves can be told already.
 		acceptsAll := func(*target.Assessment, *target.Bundle) error { return nil }
-		result.NotReady = engine.Join(result.NotReady, s.targets.NotReady(acceptsAll))
+		result.NotReady = serving.Join(result.NotReady, s.targets.NotReady(acceptsAll))
 		_, _ = s.gate.Update(provider.ErrNoCertificate, s.now.Sub(s.firstStep), 0)
 		return
 	}
@@ -38,7 +39,7 @@ func (s *step) holdReadiness(result *engine.Result, picks served) {
 	if notReady == nil {
 		return
 	}
-	result.NotReady = engine.Join(result.NotReady, notReady)
+	result.NotReady = serving.Join(result.NotReady, notReady)
 	for i := range result.Certs {
 		result.Certs[i].Priority.Unready = true
 	}
@@ -52,17 +53,17 @@ func (s *step) holdReadiness(result *engine.Result, picks served) {
 
 // obstacle returns what stands in the way of the first readiness, or nil.
 func (s *step) obstacle(picks served) error {
-	obstacle := engine.Join(s.targets.NotReady(s.refusalOf(picks)), s.lostHosts(picks))
+	obstacle := serving.Join(s.targets.NotReady(s.refusalOf(picks)), s.lostHosts(picks))
 	if slices.ContainsFunc(picks, s.isAboutToLoseItsCA) {
-		obstacle = engine.Join(obstacle, errPendingRemoval)
+		obstacle = serving.Join(obstacle, errPendingRemoval)
 	}
 	switch {
 	case obstacle == nil:
 		return nil
 	case s.injectErr != nil:
-		return engine.Join(obstacle, s.injectErr)
+		return serving.Join(obstacle, s.injectErr)
 	case !s.injecting && slices.ContainsFunc(s.callers, isUnfilled):
-		return engine.Join(obstacle, errUnfilled)
+		return serving.Join(obstacle, errUnfilled)
 	default:
 		return obstacle
 	}
@@ -91,7 +92,7 @@ func (s *step) lostHosts(picks served) error {
 			}
 		}
 	}
-	return engine.Join(lost...)
+	return serving.Join(lost...)
 }
 
 // howToLeaveOut tells a user how to say that an entry is another server's.

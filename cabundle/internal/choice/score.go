@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -61,7 +61,7 @@ func (sc score) beats(other score) bool {
 }
 
 // score asks each juror about cert, and asks for a step when its grade may improve.
-func (s *step) score(cert *engine.Cert, jury []juror) score {
+func (s *step) score(cert *serving.Cert, jury []juror) score {
 	var sc score
 	var lastRefusing *target.Assessment
 	for _, j := range jury {
@@ -85,7 +85,7 @@ func (s *step) score(cert *engine.Cert, jury []juror) score {
 }
 
 // scoreAcceptance adds to sc that c accepts cert by paths.
-func (s *step) scoreAcceptance(sc *score, cert *engine.Cert, c caller, paths trust.Paths) {
+func (s *step) scoreAcceptance(sc *score, cert *serving.Cert, c caller, paths trust.Paths) {
 	anchors := paths.Anchors()
 	sc.anchors = append(sc.anchors, trust.Without(anchors, sc.anchors)...)
 	if sc.firstToExpire == nil || paths.FirstToExpire().NotAfter.Before(sc.firstToExpire.FirstToExpire().NotAfter) {

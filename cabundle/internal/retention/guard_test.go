@@ -12,6 +12,7 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/choice"
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -114,18 +115,18 @@ type answer struct {
 }
 
 var (
-	results  memo[string, *engine.Result]
+	results  memo[string, *serving.Set]
 	contents memo[string, *content]
 	parsed   memo[string, trust.Bundle]
 	answers  memo[question, answer]
 )
 
 // resultOf returns what a provider publishes for v.
-func resultOf(v *version) *engine.Result {
-	return results.get(string(v.leaf.cert.X509.Signature)+namesOf(v.cas), func() *engine.Result {
+func resultOf(v *version) *serving.Set {
+	return results.get(string(v.leaf.cert.X509.Signature)+namesOf(v.cas), func() *serving.Set {
 		cert := v.leaf.served
 		cert.Path = cert.Path.To(v.cas)
-		return &engine.Result{Certs: []engine.Cert{cert}, Trust: engine.NewTrust(v.cas)}
+		return &serving.Set{Certs: []serving.Cert{cert}, Trust: serving.NewTrust(v.cas)}
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
@@ -33,7 +33,7 @@ type leaf struct {
 	name    string
 	cert    *testcerts.Cert
 	anchors []*x509.Certificate
-	served  engine.Cert
+	served  serving.Cert
 }
 
 func (l *leaf) chains() [][]*x509.Certificate { return [][]*x509.Certificate{l.cert.Chain} }
@@ -92,7 +92,7 @@ var certs = sync.OnceValue(func() *pki {
 				anchors, p.names[cert.X509] = cert.Chain, name+"@"+host
 			}
 			pair := cert.TLS()
-			l := &leaf{name, cert, anchors, engine.NewCert(&pair, cert.Chain, "tls.crt")}
+			l := &leaf{name, cert, anchors, serving.NewCert(&pair, cert.Chain, "tls.crt")}
 			p.leaves[server][name], p.byCert[cert.X509] = l, l
 		}
 		for _, letter := range "abcd" {
