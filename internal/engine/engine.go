@@ -5,11 +5,13 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 
+	"github.com/livecert/livecert/internal/engine/selector"
 	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider"
 )
@@ -64,8 +66,23 @@ func New(config Config) *Engine {
 	return &Engine{CertificateProvider: p, notifier: notifier}
 }
 
+// decide shows the step only the source's newest certificates. A step judges what
+// servers send, and remembers their predecessors itself. A certificate that is
+// kept for clients is passed on unjudged, or its CA would seem to be still needed.
 func (step Step) decide(source serving.Set, now time.Time) (serving.Set, []provider.Condition, []provider.Verdict, time.Time) {
+	var newest, forClients []serving.Cert
+	for _, cert := range source.Certs {
+		switch {
+		case !cert.Replaced():
+			newest = append(newest, cert)
+		case cert.KeptFor.Has(selector.ClientAuth):
+			cert.KeptFor = selector.ClientAuth
+			forClients = append(forClients, cert)
+		}
+	}
+	source.Certs = newest
 	next, recheck := step(&source, now)
+	next.Certs = slices.Concat(next.Certs, forClients)
 	return next.Set, next.Conditions, next.Verdicts, recheck
 }
 
