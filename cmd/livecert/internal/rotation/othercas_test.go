@@ -82,3 +82,16 @@ func TestAnAPIServiceThatAcceptsTheOldKeysIsNamed(t *testing.T) {
 	require.Equal(t, []string{"APIService/v1." + group}, s.status().Unverified)
 	require.Contains(t, s.start("rotate --emergency --wait "+theSecret).exits(command.ExitOK), "APIService/v1."+group+" accepts any certificate")
 }
+
+func TestAfterAnEmergencyCertgensCAIsGone(t *testing.T) {
+	s := newScene(t, brief, time.Hour)
+	ca := testcerts.NewCA("certgen")
+	leaf := ca.Leaf("hooks." + s.namespace + ".svc")
+	s.create(&corev1.Secret{ObjectMeta: s.meta(theSecret), Data: map[string][]byte{"ca": ca.CertPEM(), "cert": leaf.CertPEM(), "key": leaf.KeyPEM()}})
+	s.setBundle(ca.CertPEM())
+	s.replica(s.cluster.Config)
+
+	text := s.start("rotate --emergency --wait " + theSecret).exits(command.ExitOK)
+	require.NotContains(t, string(s.webhooks().Webhooks[0].ClientConfig.CABundle), string(ca.CertPEM()))
+	require.NotContains(t, text, "another CA")
+}
