@@ -32,6 +32,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/testing/fixture"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
 )
@@ -122,7 +123,8 @@ func kubeconfig(t testing.TB, config *rest.Config, current string) string {
 	return path
 }
 
-// A scene is a namespace with the Service "hooks", and a webhook that calls it.
+// A scene is the fixture's namespace and webhook. Its Service "hooks" has Pod
+// objects and an EndpointSlice, which check reads and the fixture's pods lack.
 // Its objects go when the test ends.
 type scene struct {
 	*testcluster.Cluster
@@ -142,9 +144,7 @@ type scene struct {
 
 func newScene(t testing.TB) *scene {
 	t.Helper()
-	namespace, err := suite.Cluster(t).Namespace(t.Context())
-	require.NoError(t, err)
-	return sceneIn(t, namespace)
+	return sceneIn(t, fixture.New(t, suite.Cluster(t), "hooks").Name)
 }
 
 func sceneIn(t testing.TB, namespace string) *scene {
@@ -161,7 +161,8 @@ func sceneIn(t testing.TB, namespace string) *scene {
 
 // sceneOn makes no node, so it is enough only for --direct.
 func sceneOn(t testing.TB, cluster *testcluster.Cluster, namespace string) *scene {
-	s := &scene{Cluster: cluster, t: t, namespace: namespace, host: "hooks." + namespace + ".svc", ca: testcerts.NewCA("shop-ca")}
+	shared := fixture.Existing(t, cluster, namespace, "hooks")
+	s := &scene{Cluster: cluster, t: t, namespace: namespace, host: shared.Host(), ca: testcerts.NewCA("shop-ca")}
 	s.pod.Spec = corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "hooks", Image: "none"}}}
 	meta := metav1.ObjectMeta{Namespace: namespace, Name: "hooks", Labels: map[string]string{discoveryv1.LabelServiceName: "hooks"}}
 	s.service = &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "shop"}, Ports: []corev1.ServicePort{
@@ -170,7 +171,7 @@ func sceneOn(t testing.TB, cluster *testcluster.Cluster, namespace string) *scen
 	s.slice = &discoveryv1.EndpointSlice{ObjectMeta: *meta.DeepCopy(), AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{
 		{Name: ptr.To("metrics"), Port: ptr.To[int32](8080)}, {Name: ptr.To("https"), Port: ptr.To[int32](9443)},
 	}}
-	s.webhook = testcluster.ValidatingWebhook(namespace, "hooks", 443, s.ca.CertPEM())
+	s.webhook = shared.NewWebhooks(443, s.ca.CertPEM())
 	return s
 }
 
@@ -251,7 +252,7 @@ func (s *scene) admit() error {
 	s.t.Helper()
 	var errs []error
 	for range max(1, len(s.ready)) {
-		require.NoError(s.t, testcluster.Await(s.t.Context(), func(ctx context.Context) error {
+		fixture.Await(s.t, func(ctx context.Context) error {
 			err := s.Admit(ctx, s.namespace)
 			// The API server's caches may lag behind install.
 			if errors.Is(err, testcluster.ErrWebhookSkipped) || s.service != nil && err != nil && strings.Contains(err.Error(), "not found") {
@@ -259,7 +260,7 @@ func (s *scene) admit() error {
 			}
 			errs = append(errs, err)
 			return nil
-		}))
+		})
 	}
 	return errors.Join(errs...)
 }
