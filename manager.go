@@ -33,8 +33,9 @@ type options struct {
 	named       bool
 	registry    prometheus.Registerer
 	noReadiness bool
-	// webhookTLS is nil unless the webhook server is to serve the provider.
-	webhookTLS *[]provider.ServerOption
+	// serveWebhooks is set if the webhook server is to serve the provider, with webhookTLS.
+	serveWebhooks bool
+	webhookTLS    []provider.ServerOption
 }
 
 // WithName names the provider in logs, in the "provider" label of its metrics,
@@ -45,7 +46,10 @@ type options struct {
 // If the registry has the name already, from another manager perhaps, the label
 // gets such a number too.
 func WithName(name string) Option {
-	return func(o *options) { o.name, o.named = name, true }
+	return func(o *options) {
+		o.name = name
+		o.named = true
+	}
 }
 
 // WithRegistry puts the metrics on reg instead of controller-runtime's registry.
@@ -63,7 +67,10 @@ func WithoutReadiness() Option {
 // if its TLSOpts ended with [provider.ServerTLS] and these options. Like
 // registering a webhook, it makes the manager run that server.
 func WithWebhookServer(opts ...provider.ServerOption) Option {
-	return func(o *options) { o.webhookTLS = &opts }
+	return func(o *options) {
+		o.serveWebhooks = true
+		o.webhookTLS = opts
+	}
 }
 
 // AddToManager has mgr run p, adds p's readiness check, and exports its metrics
@@ -96,27 +103,30 @@ func AddToManager(mgr manager.Manager, p provider.CertificateProvider, opts ...O
 }
 
 func add(mgr manager.Manager, p provider.CertificateProvider, o options) error {
-	if o.webhookTLS == nil {
-		return run(mgr, p, o)
+	if !o.serveWebhooks {
+		return addRunnable(mgr, p, o)
 	}
 	server, ok := mgr.GetWebhookServer().(*webhook.DefaultServer)
 	if !ok {
 		return errors.New("WithWebhookServer needs a server from webhook.NewServer: put provider.ServerTLS in the TLSOpts of your own")
 	}
-	if err := run(mgr, p, o); err != nil {
+	if err := addRunnable(mgr, p, o); err != nil {
 		return err
 	}
-	// kubebuilder's scaffold shares this slice with the metrics server.
-	server.Options.TLSOpts = append(slices.Clip(server.Options.TLSOpts), provider.ServerTLS(p, *o.webhookTLS...))
+	// Clip makes append copy the slice, which kubebuilder's scaffold shares with the metrics server.
+	server.Options.TLSOpts = append(slices.Clip(server.Options.TLSOpts), provider.ServerTLS(p, o.webhookTLS...))
 	return nil
 }
 
-func run(mgr manager.Manager, p provider.CertificateProvider, o options) error {
+// addRunnable gives p a name, exports its metrics, adds its readiness check, and has mgr run it.
+func addRunnable(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 	name, freeName, err := claimName(mgr, o)
 	if err != nil {
 		return err
 	}
-	unregister, label, err := registry.Register(o.registry, name, func(label string) prometheus.Collector { return metrics.NewCollector(label, p) })
+	unregister, label, err := registry.Register(o.registry, name, func(label string) prometheus.Collector {
+		return metrics.NewCollector(label, p)
+	})
 	if err != nil {
 		freeName()
 		return err
@@ -136,6 +146,7 @@ func run(mgr manager.Manager, p provider.CertificateProvider, o options) error {
 		release()
 		return fmt.Errorf("add the provider to the manager: %w", err)
 	}
-	registry.Supersede(p.Snapshot()) // A certwatcher has exported itself so far.
+	// A certwatcher exports its own metrics, which would now be there twice.
+	registry.Supersede(p.Snapshot())
 	return nil
 }

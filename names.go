@@ -15,7 +15,7 @@ import (
 var claims sync.Map
 
 type claim struct {
-	// manager is the Elected channel, which is the same through any wrapper.
+	// manager is its Elected channel, which identifies it through any wrapper.
 	manager <-chan struct{}
 	name    string
 }

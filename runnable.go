@@ -16,7 +16,8 @@ import (
 type earlyRunnable struct {
 	provider provider.CertificateProvider
 	log      logr.Logger
-	release  func()
+	// release frees its name and removes its metrics.
+	release func()
 }
 
 var _ webhook.Server = (*earlyRunnable)(nil)
@@ -32,7 +33,7 @@ func (r *earlyRunnable) Start(ctx context.Context) error {
 
 func (*earlyRunnable) NeedLeaderElection() bool { return false }
 
-// The manager never calls the rest: they only complete the shape.
+// The manager never calls the methods below. They only make this a webhook.Server.
 
 func (r *earlyRunnable) StartedChecker() healthz.Checker { return r.provider.Ready }
 

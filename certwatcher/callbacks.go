@@ -17,11 +17,14 @@ type callbacks struct {
 type registration struct {
 	callback func(tls.Certificate)
 	// newest is the last certificate delivered or queued.
-	newest   *tls.Certificate
-	queue    serial.Queue
+	newest *tls.Certificate
+	queue  serial.Queue
+	// replaced is set once another callback is registered, so that queued calls are dropped.
 	replaced atomic.Bool
 }
 
+// register replaces the callback, and calls it with the current certificate. It
+// holds no lock during that call, so the callback may use the watcher.
 func (c *callbacks) register(callback func(tls.Certificate), current func() *tls.Certificate) {
 	c.mu.Lock()
 	if c.active != nil {
@@ -32,9 +35,10 @@ func (c *callbacks) register(callback func(tls.Certificate), current func() *tls
 		c.mu.Unlock()
 		return
 	}
-	// Reading under the lock means that any later certificate is offered to r.
+	// Reading under the lock means that notify finds r for any later certificate.
 	first := current()
 	r := &registration{callback: callback, newest: first}
+	// Later certificates wait until the first call has returned.
 	r.queue.Pause()
 	defer r.queue.Resume()
 	c.active = r
@@ -43,8 +47,8 @@ func (c *callbacks) register(callback func(tls.Certificate), current func() *tls
 	callback(*first)
 }
 
-// offer queues the current certificate, unless the callback got that one last.
-func (c *callbacks) offer(current func() *tls.Certificate) {
+// notify queues the current certificate, unless the callback got that one last.
+func (c *callbacks) notify(current func() *tls.Certificate) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := c.active

@@ -1,11 +1,3 @@
-// Package certwatcher is a drop-in replacement for controller-runtime's
-// pkg/certwatcher. Changing the import path is the whole migration:
-//
-//	import "github.com/livecert/livecert/certwatcher"
-//
-// It serves a renewed certificate within moments however the files are
-// replaced, keeps the last good one when they are broken, and reports every
-// failure. For more options, use the package provider/file that it is built on.
 package certwatcher
 
 import (
@@ -13,22 +5,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
-	"github.com/prometheus/client_golang/prometheus"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
-	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/livecert/livecert/certwatcher/metrics"
-	"github.com/livecert/livecert/internal/engine/registry"
-	livemetrics "github.com/livecert/livecert/metrics"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/file"
 )
+
+var errEmptyPath = errors.New("certwatcher: the certificate path and the key path must both be set")
 
 // A CertWatcher serves the certificate in a pair of files and follows its
 // changes. It is also a [provider.CertificateProvider].
@@ -36,10 +23,10 @@ type CertWatcher struct {
 	// RWMutex is here for source compatibility. The watcher never takes it.
 	sync.RWMutex
 
-	files     *file.Provider
-	callbacks callbacks
-	// unregister removes its metrics.
-	unregister func()
+	// files does the work: it watches, reads and serves.
+	files             *file.Provider
+	callbacks         callbacks
+	unregisterMetrics func()
 
 	started atomic.Bool
 	stopped chan struct{}
@@ -56,8 +43,7 @@ func New(certPath, keyPath string) (*CertWatcher, error) {
 	}
 	log := logf.Log.WithName("controller-runtime").WithName("certwatcher").WithValues("cert", certPath, "key", keyPath)
 	cw := &CertWatcher{stopped: make(chan struct{})}
-	var err error
-	cw.files, err = file.New(file.Options{
+	files, err := file.New(file.Options{
 		Pairs:  []file.Pair{{Cert: certPath, Key: keyPath}},
 		Logger: log,
 		OnRead: cw.onRead,
@@ -65,51 +51,21 @@ func New(certPath, keyPath string) (*CertWatcher, error) {
 	if err != nil {
 		return nil, err
 	}
+	cw.files = files
 	if err := cw.registerMetrics(certPath); err != nil {
 		log.Error(err, "Could not register certificate metrics")
 	}
 	return cw, nil
 }
 
-var errEmptyPath = errors.New("certwatcher: the certificate path and the key path must both be set")
-
-func (cw *CertWatcher) registerMetrics(name string) error {
-	ref := weakWatcher{watcher: weak.Make(cw)}
-	unregister, _, err := registry.Register(ctrlmetrics.Registry, name, func(name string) prometheus.Collector {
-		return livemetrics.NewCollector(name, ref)
-	})
-	cw.unregister = registry.Provisional(ref.Snapshot, unregister)
-	runtime.AddCleanup(cw, func(unregister func()) { unregister() }, cw.unregister)
-	return err
-}
-
-// weakWatcher is as much of a provider as a collector needs. With it, the global
-// registry does not keep a watcher that was never started from being collected.
-type weakWatcher struct {
-	provider.CertificateProvider
-	watcher weak.Pointer[CertWatcher]
-}
-
-func (w weakWatcher) Snapshot() *provider.Snapshot {
-	if cw := w.watcher.Value(); cw != nil {
-		return cw.Snapshot()
-	}
-	return nil
-}
-
+// onRead runs after every read of the files, whether or not they have changed.
 func (cw *CertWatcher) onRead(err error) {
 	countRead(err)
-	cw.callbacks.offer(cw.current)
+	cw.callbacks.notify(cw.current)
 }
 
-func countRead(err error) {
-	metrics.ReadCertificateTotal.Inc()
-	if err != nil {
-		metrics.ReadCertificateErrors.Inc()
-	}
-}
-
-// current relies on New having loaded the pair, which then never leaves service.
+// current returns the newest certificate in service. New has loaded one, and a
+// pair never leaves service.
 func (cw *CertWatcher) current() *tls.Certificate { return cw.Snapshot().Certificates[0].TLS }
 
 // WithWatchInterval sets how often the files are checked without an event, and
@@ -127,7 +83,8 @@ func (cw *CertWatcher) RegisterCallback(callback func(tls.Certificate)) {
 	cw.callbacks.register(callback, cw.current)
 }
 
-// GetCertificate returns the current certificate. The hello may be nil.
+// GetCertificate returns the current certificate. The hello may be nil, which
+// gets the newest one even if that is only for clients.
 func (cw *CertWatcher) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return cw.files.GetCertificate(hello)
 }
@@ -144,18 +101,20 @@ func (cw *CertWatcher) Start(ctx context.Context) error {
 		return errors.New("certwatcher: watcher was already started")
 	}
 	defer close(cw.stopped)
-	defer cw.unregister()
-	var following sync.WaitGroup
-	defer following.Wait()
-	following.Go(func() { cw.follow(ctx) })
+	defer cw.unregisterMetrics()
+
+	var notifying sync.WaitGroup
+	defer notifying.Wait()
+	notifying.Go(func() { cw.notifyOnChange(ctx) })
 	return cw.files.Start(ctx)
 }
 
-// follow is for a renewal that was held back, which enters with no read.
-func (cw *CertWatcher) follow(ctx context.Context) {
+// notifyOnChange tells the callback whenever the certificate in service changes.
+// onRead alone would miss a renewal that was not valid yet, which enters on a timer.
+func (cw *CertWatcher) notifyOnChange(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := cw.Snapshot().Changed()
-		cw.callbacks.offer(cw.current)
+		cw.callbacks.notify(cw.current)
 		select {
 		case <-changed:
 		case <-ctx.Done():

@@ -30,8 +30,9 @@ type collector struct {
 // handshakes pay nothing for it. It does not start p.
 func NewCollector(name string, p provider.CertificateProvider) prometheus.Collector {
 	if p == nil || name == "" {
-		// Registering it returns the error.
-		return &collector{all: []*prometheus.Desc{prometheus.NewInvalidDesc(errors.New("metrics: NewCollector needs a name and a provider"))}}
+		// Registering a collector with an invalid description returns its error.
+		invalid := prometheus.NewInvalidDesc(errors.New("metrics: NewCollector needs a name and a provider"))
+		return &collector{all: []*prometheus.Desc{invalid}}
 	}
 	c := &collector{provider: p}
 	describe := func(metric, help string, labels ...string) *prometheus.Desc {
@@ -88,6 +89,19 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	out := output(metrics)
+	c.collectCertificates(out, s)
+	c.collectHealth(out, s)
+	targets := labelSet{}
+	for _, verdict := range s.Verdicts {
+		out.flag(c.accepts, verdict.Accepts, targets.add(verdict.Target), strconv.FormatBool(verdict.Optional))
+	}
+	secrets := labelSet{}
+	for _, rotation := range s.Rotations {
+		c.collectRotation(out, secrets.add(rotation.Secret), rotation)
+	}
+}
+
+func (c *collector) collectCertificates(out output, s *provider.Snapshot) {
 	out.gauge(c.certificates, float64(len(s.Certificates)))
 	out.flag(c.caOnly, s.CAOnly)
 	sources := labelSet{}
@@ -101,6 +115,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 	out.timestamp(c.caExpiry, s.CANotAfter)
+}
+
+func (c *collector) collectHealth(out output, s *provider.Snapshot) {
 	out.counter(c.reloads, s.Counts.Reloads, "success")
 	out.counter(c.reloads, s.Counts.LoadErrors, "error")
 	out.flag(c.loadHealthy, s.LoadErr == nil)
@@ -117,15 +134,6 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	out.gauge(c.warnings, float64(len(s.Warnings)))
 	out.counter(c.uncoveredNames, s.Counts.UncoveredNames)
-
-	targets := labelSet{}
-	for _, verdict := range s.Verdicts {
-		out.flag(c.accepts, verdict.Accepts, targets.add(verdict.Target), strconv.FormatBool(verdict.Optional))
-	}
-	secrets := labelSet{}
-	for _, rotation := range s.Rotations {
-		c.collectRotation(out, secrets.add(rotation.Secret), rotation)
-	}
 }
 
 func (c *collector) collectRotation(out output, secret string, rotation provider.Rotation) {
@@ -145,6 +153,7 @@ func (c *collector) collectRotation(out output, secret string, rotation provider
 	}
 }
 
+// output has the shorthands for sending a series.
 type output chan<- prometheus.Metric
 
 func (o output) gauge(desc *prometheus.Desc, value float64, labels ...string) {

@@ -26,7 +26,8 @@ type api map[name]types.Object
 
 func loadAPI(dir string) (api, error) {
 	list := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}}\t{{.Export}}\t{{if not .DepOnly}}{{.Name}}{{end}}", "./...")
-	list.Dir, list.Stderr = dir, os.Stderr
+	list.Dir = dir
+	list.Stderr = os.Stderr
 	output, err := list.Output()
 	if err != nil {
 		return nil, fmt.Errorf("compiling %s: %w", dir, err)
@@ -37,11 +38,15 @@ func loadAPI(dir string) (api, error) {
 		fields := strings.Split(strings.TrimRight(string(line), "\r\n"), "\t")
 		importPath, export, pkgName := fields[0], fields[1], fields[2]
 		exports[importPath] = export
-		if export != "" && pkgName != "" && pkgName != "main" && !slices.Contains(strings.Split(importPath, "/"), "internal") {
+		isOurLibrary := export != "" && pkgName != "" && pkgName != "main"
+		isInternal := slices.Contains(strings.Split(importPath, "/"), "internal")
+		if isOurLibrary && !isInternal {
 			public = append(public, importPath)
 		}
 	}
-	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(importPath string) (io.ReadCloser, error) { return os.Open(exports[importPath]) })
+	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(importPath string) (io.ReadCloser, error) {
+		return os.Open(exports[importPath])
+	})
 	a := api{}
 	for _, importPath := range public {
 		pkg, err := packages.Import(importPath)
@@ -64,7 +69,11 @@ func (a api) facts(other api) map[name][]string {
 	for n, object := range a {
 		_, isType := object.(*types.TypeName)
 		named, isNamed := types.Unalias(object.Type()).(*types.Named)
-		if isType && isNamed && other[n] != nil && (names[named] == "" || n.String() < names[named]) {
+		if !isType || !isNamed || other[n] == nil {
+			continue
+		}
+		// Of several names for one type, both sides must pick the same.
+		if names[named] == "" || n.String() < names[named] {
 			names[named] = n.String()
 		}
 	}
@@ -100,7 +109,7 @@ func (names typeNames) addType(facts map[name][]string, n name, t types.Type) {
 			add(field.Name(), "a field of type "+names.spell(field.Type()))
 		}
 	} else {
-		add("", names.spell(t.Underlying())) // So an interface cannot gain a method.
+		add("", names.spell(t.Underlying())) // An interface that gains a method is thus a break.
 	}
 	if types.Comparable(t) {
 		add("", "comparable")
@@ -117,7 +126,8 @@ func (names typeNames) addType(facts map[name][]string, n name, t types.Type) {
 func fields(t types.Type) (all []*types.Var) {
 	if s, isStruct := t.Underlying().(*types.Struct); isStruct {
 		for field := range s.Fields() {
-			if all = append(all, field); field.Embedded() {
+			all = append(all, field)
+			if field.Embedded() {
 				all = append(all, fields(field.Type())...)
 			}
 		}

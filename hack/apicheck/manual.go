@@ -42,7 +42,8 @@ func upgradeSteps(releasedDir, currentDir string) (string, error) {
 	var found []string
 	heading := ""
 	for _, entry := range entryStart.Split(current, -1) {
-		if entry = strings.TrimSpace(entry); strings.HasPrefix(entry, "#") {
+		entry = strings.TrimSpace(entry)
+		if strings.HasPrefix(entry, "#") {
 			heading = entry
 		}
 		if upgrade.MatchString(heading+" "+entry) && !strings.Contains(released, entry) {

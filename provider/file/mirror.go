@@ -27,14 +27,19 @@ const mirrorCheck = 5 * time.Second
 // code and sidecars that want paths. It does not start p. It blocks until ctx
 // ends, then returns nil and leaves the files.
 //
-// The files change together, as in a kubelet volume, and the key has mode 0600
-// unless [MirrorWith] says otherwise. The pair is the one for a client that sends
-// no name, and ca.crt is there only while p has CAs. Nothing is written while p
-// has nothing to serve.
+// The files change together by one rename, as in a kubelet volume, so a crash
+// leaves the old ones or the new ones. The key has mode 0600 unless [MirrorWith]
+// says otherwise. An emptyDir with medium Memory keeps it off the disk.
+//
+// The pair is the one that a server sends to a client with no name, and ca.crt is
+// there only while p has CAs. Nothing is written while p has nothing to serve, so a
+// reader that needs the files at its start must wait for them.
 //
 // Mirror replaces and removes only what it wrote. If its first write fails, as
 // when dir has a tls.crt of another's, it returns the error. Later failures go
-// to ctx's logger and are retried. Only one Mirror may use a directory.
+// to ctx's logger, once, and are retried every 5 seconds, which is also how soon
+// altered files are repaired. Only one Mirror may use a directory. It does not
+// work on Windows.
 func Mirror(ctx context.Context, p provider.CertificateProvider, dir string) error {
 	return MirrorWith(ctx, p, dir, MirrorOptions{})
 }
@@ -50,10 +55,12 @@ type MirrorOptions struct {
 // MirrorWith is [Mirror] with options.
 func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string, opts MirrorOptions) error {
 	keyMode := cmp.Or(opts.KeyMode, 0o600)
+	tooOpen := keyMode&^0o644 != 0
+	ownerReads := keyMode&0o400 != 0
 	switch {
 	case p == nil || dir == "":
 		return errors.New("file: Mirror needs a provider and a directory")
-	case keyMode&^0o644 != 0 || keyMode&0o400 == 0:
+	case tooOpen || !ownerReads:
 		return fmt.Errorf("file: KeyMode %#o must let the owner read, and allow no more than 0o644 does: give it in octal, such as 0o640", uint32(keyMode))
 	}
 	log := logging.Default(logr.FromContextOrDiscard(ctx)).WithValues("dir", dir)
@@ -63,7 +70,7 @@ func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string,
 		files, err := mirrorFiles(p, s, keyMode)
 		select {
 		case <-s.Changed():
-			continue // The pair may be newer than the CAs.
+			continue // GetCertificate may have given a pair that is newer than the CAs of s.
 		default:
 		}
 		if len(files) > 0 {
@@ -89,18 +96,22 @@ func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string,
 }
 
 // mirrorFiles returns nothing while there is nothing to serve.
-func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot, keyMode fs.FileMode) (files []volume.File, err error) {
-	cert, err := p.GetCertificate(nil)
+func mirrorFiles(p provider.CertificateProvider, s *provider.Snapshot, keyMode fs.FileMode) ([]volume.File, error) {
+	var files []volume.File
 	if len(s.CAs) > 0 {
-		files = []volume.File{{Name: "ca.crt", Data: pemread.EncodeCertificates(s.CAs...), Mode: 0o644}}
+		files = append(files, volume.File{Name: "ca.crt", Data: pemread.EncodeCertificates(s.CAs...), Mode: 0o644})
 	}
-	switch {
-	case s.CAOnly:
+	if s.CAOnly {
 		return files, nil
-	case len(s.Certificates) == 0:
+	}
+	if len(s.Certificates) == 0 {
 		return nil, nil
-	case err != nil || cert == nil:
-		cert = s.Certificates[0].TLS // p insists on a name.
+	}
+
+	cert, err := p.GetCertificate(nil)
+	if err != nil || cert == nil {
+		// A provider of the program's own may refuse a hello with no name.
+		cert = s.Certificates[0].TLS
 	}
 	cert = forServers(cert, s)
 	signer, _ := cert.PrivateKey.(crypto.Signer)

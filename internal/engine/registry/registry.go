@@ -22,7 +22,8 @@ func Register(reg prometheus.Registerer, name string, collector func(name string
 	for n := 1; n <= maxSuffix; n++ {
 		taken = Numbered(name, n)
 		c := collector(taken)
-		if err = reg.Register(c); err == nil {
+		err = reg.Register(c)
+		if err == nil {
 			// A second call would remove whoever has the name by then.
 			return sync.OnceFunc(func() { reg.Unregister(c) }), taken, nil
 		}

@@ -92,7 +92,10 @@ type Hooks struct {
 // Run runs every case that applies to h, each as a subtest.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
-	changes, several, given := !h.Fixed, !h.OnePair, !h.SelfRenewing
+	changes := !h.Fixed
+	several := !h.OnePair
+	// given is set if the provider serves whatever the test has written.
+	given := !h.SelfRenewing
 	for _, c := range []struct {
 		name    string
 		applies bool

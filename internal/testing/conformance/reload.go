@@ -15,7 +15,8 @@ func servesRenewals(t *testing.T, h Harness) {
 	ca := testcerts.NewCA("root")
 	f := running(t, h, ca.Leaf(host))
 	for range 3 {
-		before, cert := f.provider.Snapshot(), ca.Leaf(host)
+		before := f.provider.Snapshot()
+		cert := ca.Leaf(host)
 		f.renew(0, cert)
 		f.requireServes(host, cert, ca)
 
@@ -29,7 +30,8 @@ func servesRenewals(t *testing.T, h Harness) {
 
 func watchesBeforeReading(t *testing.T, h Harness) {
 	ca := testcerts.NewCA("root")
-	f, second := store(t, h, ca.Leaf(host)), ca.Leaf(host)
+	f := store(t, h, ca.Leaf(host))
+	second := ca.Leaf(host)
 	var changed atomic.Bool
 	f.open(func() {
 		if changed.CompareAndSwap(false, true) {
@@ -148,7 +150,8 @@ func surfaces(t *testing.T, h Harness, want error, fault func(Subject) func(func
 	for range 2 {
 		// A renewal shows that the watch works, at first and after the fault.
 		f.renew(0, ca.Leaf(host))
-		before, unseen := f.awaitHealth(), ca.Leaf(host)
+		before := f.awaitHealth()
+		unseen := ca.Leaf(host)
 		fault(f.Subject)(func() { f.write(0, unseen) })
 
 		failed := Await(t, f.provider, want.Error(), func(s *provider.Snapshot) bool { return count(s.Counts) > count(before.Counts) })

@@ -49,7 +49,8 @@ func rsa512Key(t *testing.T) crypto.Signer {
 			key.N.Mul(key.N, prime)
 			totient.Mul(totient, new(big.Int).Sub(prime, big.NewInt(1)))
 		}
-		if key.D = new(big.Int).ModInverse(big.NewInt(int64(key.E)), totient); key.D != nil {
+		key.D = new(big.Int).ModInverse(big.NewInt(int64(key.E)), totient)
+		if key.D != nil {
 			return key
 		}
 	}
@@ -121,7 +122,8 @@ func admitsWhenValid(t *testing.T, h Harness) {
 
 func admitsAtExpiry(t *testing.T, h Harness) {
 	ca := testcerts.NewCA("root")
-	brief, doubtful := ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: soon()}), underExpiredIntermediate(ca)
+	brief := ca.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: soon()})
+	doubtful := underExpiredIntermediate(ca)
 	f := running(t, h, brief)
 	f.write(0, doubtful)
 	entered := AwaitInService(t, f.provider, doubtful)
