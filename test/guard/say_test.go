@@ -73,6 +73,27 @@ func TestAnOptionalTargetThatCannotBeWrittenHoldsNothingUp(t *testing.T) {
 	s.awaitNames("b", s.bundle)
 }
 
+func TestAnOptionalWebhookThatMayNotBePatchedHoldsNothingUp(t *testing.T) {
+	s := injectScene(t)
+	forbidden := s.newWebhooks(s.Name+"-forbidden", "webhook")
+	s.create(forbidden)
+	rights := s.rights("get", "list", "watch", "patch")
+	readOnly := s.rights("get", "list", "watch").ClusterRules[0]
+	readOnly.ResourceNames = []string{forbidden.Name}
+	rights.ClusterRules = append(rights.ClusterRules, readOnly)
+	user, err := s.Cluster.User(t.Context(), rights)
+	require.NoError(t, err)
+	s.config = user.Config
+	s.opts.Targets = append(s.opts.Targets, cabundle.ValidatingWebhook(forbidden.Name).Optional())
+	_, first := s.issue("a")
+	_, renewed := s.issue("b")
+
+	r := s.start(first).awaitReady()
+	r.awaitCondition(provider.ReasonPermissionMissing, forbidden.Name)
+	r.mount(renewed)
+	s.awaitNames("b", s.bundle)
+}
+
 func TestACRDWithOneVersionHasNoSayUntilItGetsASecond(t *testing.T) {
 	s := newScene(t)
 	twoVersions := fmt.Appendf(nil, conversionCRD, s.Name, "webhook")

@@ -10,16 +10,16 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-const (
-	beginMarker      = "-----BEGIN "
-	beginCertificate = beginMarker + "CERTIFICATE-----"
-	endCertificate   = "-----END CERTIFICATE-----"
+var (
+	// certificateMarker matches a BEGIN or an END marker. Text that was copied from
+	// a web page may have a no-break space in it, which livecert's own reader accepts.
+	certificateMarker = regexp.MustCompile(`-----(BEGIN|END)[ \x{a0}]CERTIFICATE-----`)
+	// restOfLine matches white space up to and including the end of a line.
+	restOfLine  = regexp.MustCompile(`^[ \t\r]*(\n|$)`)
+	beginMarker = []byte("-----BEGIN")
 )
 
-// restOfLine matches white space up to and including the end of a line.
-var restOfLine = regexp.MustCompile(`^[ \t\r]*(\n|$)`)
-
-func hasPEM(data []byte) bool { return bytes.Contains(data, []byte(beginMarker)) }
+func hasPEM(data []byte) bool { return bytes.Contains(data, beginMarker) }
 
 // Merge returns the changes after which each bundle holds all of want, and no
 // other CA for which isObsolete is true. A bundle that needs neither is left
@@ -64,30 +64,32 @@ func edit(text []byte, want, obsolete []*x509.Certificate) []byte {
 // indented or joined to its neighbour.
 func cutOut(text []byte, cas []*x509.Certificate) []byte {
 	var kept []byte
-	for {
-		end := bytes.Index(text, []byte(endCertificate))
-		if end < 0 {
-			return append(kept, text...)
-		}
-		end += len(endCertificate)
-		begin := bytes.LastIndex(text[:end], []byte(beginCertificate))
-		if begin < 0 || !holdsAny(text[begin:end], cas) {
-			kept = append(kept, text[:end]...)
-			text = text[end:]
+	copied := 0 // This much of text has been kept or cut.
+	begin := -1
+	for _, marker := range certificateMarker.FindAllIndex(text, -1) {
+		if bytes.HasPrefix(text[marker[0]:], beginMarker) {
+			begin = marker[0]
 			continue
 		}
-		kept = append(kept, text[:begin]...)
-		text = text[end:]
-
-		// A block that had its lines to itself takes them along. Otherwise the line
-		// end must stay, or what stood before the block would hide the next one.
-		unindented := bytes.TrimRight(kept, " \t")
-		beginsLine := len(unindented) == 0 || bytes.HasSuffix(unindented, []byte("\n"))
-		if tail := restOfLine.FindIndex(text); beginsLine && tail != nil {
-			kept = unindented
-			text = text[tail[1]:]
+		if end := marker[1]; begin >= 0 && holdsAny(text[begin:end], cas) {
+			from, to := withItsLines(text, begin, end)
+			kept = append(kept, text[copied:from]...)
+			copied = to
 		}
+		begin = -1
 	}
+	return append(kept, text[copied:]...)
+}
+
+// withItsLines widens a block to the lines that it has to itself. If it shares a
+// line, the line end must stay, or the text before it would hide the next block.
+func withItsLines(text []byte, begin, end int) (from, to int) {
+	before := bytes.TrimRight(text[:begin], " \t")
+	beginsLine := len(before) == 0 || bytes.HasSuffix(before, []byte("\n"))
+	if rest := restOfLine.FindIndex(text[end:]); beginsLine && rest != nil {
+		return len(before), end + rest[1]
+	}
+	return begin, end
 }
 
 func holdsAny(block []byte, cas []*x509.Certificate) bool {

@@ -66,7 +66,7 @@ func TestMergeEditsTheText(t *testing.T) {
 func TestOneMergeIsEnoughAndCostsNobodyTheirCA(t *testing.T) {
 	pieces := []string{"# note\n", "# ", byteOrderMark, "\n", unparsable, theirs[:200], retired[200:]}
 	for _, pem := range []string{wanted, retired, theirs} {
-		pieces = append(pieces, pem, unterminated(pem), indented(pem), withCRLF(pem), strings.ReplaceAll(pem, "\n", `\n`))
+		pieces = append(pieces, pem, unterminated(pem), indented(pem), withCRLF(pem), strings.ReplaceAll(pem, " ", "\u00a0"), strings.ReplaceAll(pem, "\n", `\n`))
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 400 {
