@@ -22,7 +22,8 @@ const (
 	defaultInterval = time.Minute
 	defaultTimeout  = 30 * time.Second
 	defaultJitter   = 0.1
-	// maxRunning bounds the goroutines that a fetch which ignores its context can pin.
+	// maxRunning bounds the goroutines that are left behind by a fetch function
+	// which ignores its context.
 	maxRunning = 4
 )
 
@@ -34,7 +35,9 @@ type FetchFunc func(ctx context.Context) (provider.Content, error)
 type Options struct {
 	// Interval is the time between fetches. A failed fetch is retried within
 	// 10 seconds while there is nothing good to serve, and otherwise after pauses
-	// that double from 10 seconds up to Interval. Zero means one minute.
+	// that double from 10 seconds up to Interval, since a fetch may issue a
+	// certificate each time. Those pauses shorten as the expiry nears. Zero means
+	// one minute.
 	Interval time.Duration
 	// Timeout limits one fetch. Zero means 30 seconds.
 	Timeout time.Duration
@@ -43,10 +46,13 @@ type Options struct {
 	// value none.
 	Jitter float64
 
-	// Logger, OnError and Clock are as in [provider.Options].
-	Logger  logr.Logger
+	// Logger gets each change, and each condition when it appears and when it
+	// clears. If it is unset, the logger in Start's context is used, or else slog's default.
+	Logger logr.Logger
+	// OnError, if set, gets every load error, in order. It cannot delay a reload.
 	OnError func(error)
-	Clock   clock.Clock
+	// Clock decides what is in date, and times the intervals. Nil means real time.
+	Clock clock.Clock
 }
 
 // New returns a provider that calls fetch when it starts and at every interval.
@@ -65,27 +71,36 @@ func New(fetch FetchFunc, opts Options) (provider.CertificateProvider, error) {
 		opts.Clock = clock.RealClock{}
 	}
 	interval := cmp.Or(opts.Interval, defaultInterval)
-	reloader, err := provider.New(&fetchSource{
+	source := &fetchSource{
 		fetch:    fetch,
 		interval: interval,
 		timeout:  cmp.Or(opts.Timeout, defaultTimeout),
 		jitter:   max(0, cmp.Or(opts.Jitter, defaultJitter)),
 		clock:    opts.Clock,
-	}, provider.Options{Logger: opts.Logger, OnError: opts.OnError, MaxRetry: interval, Clock: opts.Clock})
+	}
+	reloader, err := provider.New(source, provider.Options{
+		Logger:   opts.Logger,
+		OnError:  opts.OnError,
+		MaxRetry: interval,
+		Clock:    opts.Clock,
+	})
 	if err != nil {
 		return nil, err
 	}
 	return reloader, nil
 }
 
+// fetchSource is the [provider.Source] of [New].
 type fetchSource struct {
 	fetch             FetchFunc
 	interval, timeout time.Duration
 	jitter            float64
 	clock             clock.Clock
-	running           atomic.Int32
+	// running counts the fetches that have not returned.
+	running atomic.Int32
 }
 
+// Load calls fetch on another goroutine, so that the timeout holds even if fetch ignores it.
 func (s *fetchSource) Load(ctx context.Context) (provider.Content, error) {
 	if s.running.Load() >= maxRunning {
 		return provider.Content{}, fmt.Errorf("%d earlier fetches have not returned: the fetch function must return when its context ends", maxRunning)
@@ -110,7 +125,8 @@ func (s *fetchSource) Load(ctx context.Context) (provider.Content, error) {
 		if r.err == nil {
 			return r.content, nil
 		}
-		// A fetch that honours its deadline races with it. That is one cause, not two.
+		// A fetch that honours its deadline may return just before ctx.Done is seen.
+		// Both orders must give the same error, so that one is left to the end.
 		if ctx.Err() == nil {
 			return provider.Content{}, fmt.Errorf("fetch failed: %w", r.err)
 		}
@@ -119,6 +135,7 @@ func (s *fetchSource) Load(ctx context.Context) (provider.Content, error) {
 	return provider.Content{}, fmt.Errorf("fetch did not finish within its timeout of %s: %w", s.timeout, ctx.Err())
 }
 
+// Watch asks for a read at every interval, since nothing announces a change.
 func (s *fetchSource) Watch(ctx context.Context, n provider.Notifier) error {
 	timer := s.clock.NewTimer(s.nextInterval())
 	defer timer.Stop()
@@ -135,5 +152,6 @@ func (s *fetchSource) Watch(ctx context.Context, n provider.Notifier) error {
 }
 
 func (s *fetchSource) nextInterval() time.Duration {
-	return s.interval - time.Duration(rand.Float64()*s.jitter*float64(s.interval))
+	fraction := rand.Float64() * s.jitter
+	return s.interval - time.Duration(fraction*float64(s.interval))
 }

@@ -1,7 +1,6 @@
 package fileset
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +13,7 @@ import (
 )
 
 const (
-	// These stop a wrong path from having a whole data directory read.
+	// These limits stop a wrong path from having a whole data directory read.
 	maxCAFiles       = 4096
 	maxDirectorySize = 64 << 20
 	// dataLink leads to the current generation of a kubelet volume.
@@ -26,17 +25,17 @@ const (
 
 var errNoCAs = errors.New("is a directory with no CA certificate")
 
-// A caSource is a CA bundle, or a directory of them.
-type caSource struct {
+// caFiles are a CA bundle with its CRL, or a directory of bundles.
+type caFiles struct {
 	file
 	// crlFiles are the places where the bundle's CRL may be, in order of preference.
 	crlFiles []file
 }
 
-// newCASource expects a ca.crl beside a bundle that is named ca.crt, since that is
+// newCAFiles expects a ca.crl beside a bundle that is named ca.crt, since that is
 // how the keys of a Secret appear when it is mounted.
-func newCASource(bundle file) *caSource {
-	c := &caSource{file: bundle}
+func newCAFiles(bundle file) *caFiles {
+	c := &caFiles{file: bundle}
 	dir, base := filepath.Split(bundle.path)
 	if base != caName {
 		return c
@@ -51,7 +50,7 @@ func newCASource(bundle file) *caSource {
 }
 
 // files returns every file that a read may look at.
-func (c *caSource) files(walk *pathwalk.Walk) []file {
+func (c *caFiles) files(walk *pathwalk.Walk) []file {
 	if dir, isDir := c.directory(walk); isDir {
 		files, _ := c.list(walk, dir) // The read reports the error.
 		return files
@@ -60,7 +59,7 @@ func (c *caSource) files(walk *pathwalk.Walk) []file {
 }
 
 // readBundle reads a bundle that is one file, with its CRL if there is one.
-func (c *caSource) readBundle(walk *pathwalk.Walk) provider.Blob {
+func (c *caFiles) readBundle(walk *pathwalk.Walk) provider.Blob {
 	bundle := c.file.read(walk)
 	for _, f := range c.crlFiles {
 		crl := f.read(walk)
@@ -78,50 +77,62 @@ func (c *caSource) readBundle(walk *pathwalk.Walk) provider.Blob {
 
 // directory returns where the bundles are, if c is a directory. For a kubelet
 // volume that is one generation, since the visible links change one by one.
-func (c *caSource) directory(walk *pathwalk.Walk) (dir string, isDir bool) {
+func (c *caFiles) directory(walk *pathwalk.Walk) (dir string, isDir bool) {
 	dir, err := walk.Resolve(c.path)
 	if err != nil || !walk.IsDir(dir) {
 		return "", false
 	}
-	if generation, err := walk.Resolve(filepath.Join(dir, dataLink)); err == nil && walk.IsDir(generation) {
+	generation, err := walk.Resolve(filepath.Join(dir, dataLink))
+	if err == nil && walk.IsDir(generation) {
 		return generation, true
 	}
 	return dir, true
 }
 
-func (c *caSource) list(walk *pathwalk.Walk, dir string) (files []file, err error) {
+// list returns the files in dir that may be bundles.
+func (c *caFiles) list(walk *pathwalk.Walk, dir string) (files []file, err error) {
 	names, err := walk.List(dir)
 	if len(names) > maxCAFiles {
 		return nil, fmt.Errorf("is a directory of more than %d entries", maxCAFiles)
 	}
 	for _, name := range names {
-		f := file{name: filepath.Join(c.name, name), path: filepath.Join(dir, name), limit: c.limit}
 		if strings.HasSuffix(name, "~") {
 			continue // An editor's backup would keep a CA that was just taken out.
 		}
-		if path, _ := walk.Resolve(f.path); !walk.IsDir(path) {
+		f := file{name: filepath.Join(c.name, name), path: filepath.Join(dir, name), limit: c.limit}
+		resolved, _ := walk.Resolve(f.path) // The read reports the error.
+		if !walk.IsDir(resolved) {
 			files = append(files, f)
 		}
 	}
 	return files, err
 }
 
-func (c *caSource) read(walk *pathwalk.Walk) provider.Blob {
-	dir, isDir := c.directory(walk)
-	if !isDir {
-		return c.readBundle(walk)
+// read returns the bundle or the directory as one blob.
+func (c *caFiles) read(walk *pathwalk.Walk) provider.Blob {
+	if dir, isDir := c.directory(walk); isDir {
+		return c.readDirectory(walk, dir)
 	}
+	return c.readBundle(walk)
+}
+
+func (c *caFiles) readDirectory(walk *pathwalk.Walk, dir string) provider.Blob {
 	files, err := c.list(walk, dir)
-	if err != nil || len(files) == 0 {
-		return c.failed(cmp.Or(err, errNoCAs))
+	if err != nil {
+		return c.failed(err)
 	}
-	blob, size := provider.Blob{Name: c.name}, 0
+	if len(files) == 0 {
+		return c.failed(errNoCAs)
+	}
+	directory := provider.Blob{Name: c.name}
+	size := 0
 	for _, f := range files {
-		read := f.read(walk)
-		if size += len(read.Data); size > maxDirectorySize {
+		blob := f.read(walk)
+		size += len(blob.Data)
+		if size > maxDirectorySize {
 			return c.failed(fmt.Errorf("is a directory of more than %d MiB", maxDirectorySize>>20))
 		}
-		blob.Files = append(blob.Files, read)
+		directory.Files = append(directory.Files, blob)
 	}
-	return blob
+	return directory
 }

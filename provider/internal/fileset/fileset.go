@@ -1,4 +1,7 @@
 // Package fileset reads and polls certificate files, for the packages file and poll.
+//
+// A [Set] is divided into parts that can be read on their own: one for each pair,
+// and a last one for the CAs. Parts are known by their index.
 package fileset
 
 import (
@@ -16,61 +19,72 @@ import (
 
 const (
 	defaultWriteGrace = 250 * time.Millisecond
-	// maxAttempts bounds the rereads when a volume is swapped during every one.
+	// maxAttempts bounds the reads when a volume is swapped during every one.
 	maxAttempts = 8
 )
 
-// A Set is the files of one provider, in parts that can be read apart: one for
-// each pair, and a last one for the CAs.
+// A Set is the files of one provider. Its reads must not overlap.
 type Set struct {
-	pairs [][2]file
-	ca    *caSource
-	// last has what each part gave when it was last read.
-	last []part
+	pairs []pairFiles
+	// ca is nil if the provider has no CAs.
+	ca *caFiles
 	marks
-}
 
-type part struct {
+	// content is what each part held when it was last read.
 	content provider.Content
-	// links are those that its paths led through.
-	links []pathwalk.Step
+	// links has, for each part, the symbolic links that this read went through.
+	links [][]pathwalk.Step
 }
 
-type file struct {
-	// name is the path as the user gave it.
-	name, path string
-	limit      int64
-}
+// pairFiles are the files of one certificate. Both may have the same path.
+type pairFiles struct{ cert, key file }
 
-// A Pair is the paths of a certificate chain and its key.
-type Pair struct{ Cert, Key string }
-
-// New checks the names, but does not look at the files.
-func New(pairs []Pair, ca string) (*Set, error) {
+// New checks the paths, but does not look at the files. P is the Pair of package
+// file or of package poll.
+func New[P ~struct{ Cert, Key string }](pairs []P, ca string) (*Set, error) {
 	if len(pairs) == 0 && ca == "" {
 		return nil, errors.New("set Pairs, CA or both")
 	}
 	s := &Set{}
-	var errs []error
-	add := func(name string, limit int64) file {
-		path, err := pathwalk.Anchor(name)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("cannot make %s absolute: %w", name, err))
-		}
-		return file{name: name, path: path, limit: limit}
-	}
 	for i, p := range pairs {
-		pair := struct{ Cert, Key string }(p)
-		if pair.Cert == "" {
+		paths := struct{ Cert, Key string }(p)
+		if paths.Cert == "" {
 			return nil, fmt.Errorf("Pairs[%d].Cert is empty", i) //nolint:staticcheck // It starts with a field's name.
 		}
-		s.pairs = append(s.pairs, [2]file{add(pair.Cert, pemread.MaxPairSize), add(cmp.Or(pair.Key, pair.Cert), pemread.MaxPairSize)})
+		cert, err := newFile(paths.Cert, pemread.MaxPairSize)
+		if err != nil {
+			return nil, err
+		}
+		key, err := newFile(cmp.Or(paths.Key, paths.Cert), pemread.MaxPairSize)
+		if err != nil {
+			return nil, err
+		}
+		s.pairs = append(s.pairs, pairFiles{cert: cert, key: key})
 	}
+	s.content.Pairs = make([]provider.Pair, len(s.pairs))
 	if ca != "" {
-		s.ca = newCASource(add(ca, pemread.MaxBundleSize))
+		bundle, err := newFile(ca, pemread.MaxBundleSize)
+		if err != nil {
+			return nil, err
+		}
+		s.ca = newCAFiles(bundle)
 	}
-	s.last = make([]part, s.Parts())
-	return s, cmp.Or(errs...)
+	s.links = make([][]pathwalk.Step, s.Parts())
+	return s, nil
+}
+
+// NewProvider makes the provider for a source that reads a Set, and does the first
+// read. In opts, a zero WriteGrace means the default, and a negative one none.
+func NewProvider(source provider.Source, allowMissing bool, opts provider.Options) (*provider.Reloader, error) {
+	opts.WriteGrace = max(0, cmp.Or(opts.WriteGrace, defaultWriteGrace))
+	reloader, err := provider.New(source, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := reloader.Reload(context.Background()); err != nil && !allowMissing {
+		return nil, err
+	}
+	return reloader, nil
 }
 
 // Parts returns the number of parts.
@@ -81,92 +95,82 @@ func (s *Set) Parts() int {
 	return len(s.pairs)
 }
 
-// Trace takes walk along every path that part i is read through. Where one
-// stops is among the steps, and the read reports why.
-func (s *Set) Trace(walk *pathwalk.Walk, i int) {
-	for _, f := range s.files(walk, i) {
+// Trace takes walk along every path that a part is read through, so that a
+// watcher learns where a change could affect that part.
+func (s *Set) Trace(walk *pathwalk.Walk, part int) {
+	for _, f := range s.files(walk, part) {
+		// The name at which a path fails is among the steps, and the read reports why.
 		_, _ = walk.Resolve(f.path)
 	}
 }
 
-func (s *Set) files(walk *pathwalk.Walk, i int) []file {
-	if i < len(s.pairs) {
-		return s.pairs[i][:]
+func (s *Set) files(walk *pathwalk.Walk, part int) []file {
+	if part < len(s.pairs) {
+		return []file{s.pairs[part].cert, s.pairs[part].key}
 	}
 	return s.ca.files(walk)
 }
 
-// Load reads all files.
-func (s *Set) Load(context.Context) (provider.Content, error) { return s.load(nil), nil }
+// ReadAll reads every file.
+func (s *Set) ReadAll() provider.Content { return s.read(nil) }
 
-// LoadMarked reads only the parts that [Set.Mark] calls for.
-func (s *Set) LoadMarked() provider.Content { return s.load(s.take()) }
+// ReadMarked reads the parts that [Set.Mark] has named, and takes the others from
+// the last read.
+func (s *Set) ReadMarked() provider.Content { return s.read(s.takeMarks()) }
 
-// load reads the given parts, or all for nil, following each link only once.
-func (s *Set) load(parts map[int]bool) provider.Content {
-	for attempt := 1; ; attempt++ {
+// read reads the given parts, or all if parts is nil. One walk follows each link
+// only once, so all files of a kubelet volume come from one generation.
+func (s *Set) read(parts map[int]bool) provider.Content {
+	for range maxAttempts {
 		var walk pathwalk.Walk
-		for i := range s.last {
-			if parts == nil || parts[i] {
-				s.read(&walk, i)
+		for part := range s.Parts() {
+			if parts == nil || parts[part] {
+				s.readPart(&walk, part)
 			}
 		}
-		// Parts that share a volume must not be of different generations.
-		for i := 0; parts != nil && i < len(s.last); i++ {
-			if slices.ContainsFunc(s.last[i].links, walk.Contradicts) {
-				parts[i] = true
-				s.read(&walk, i)
-			}
+		if parts != nil {
+			s.readOutdatedParts(&walk, parts)
 		}
-		// What a link led to before may have been deleted since, as the kubelet
-		// does at once, or reused for files that are not meant to be served yet.
-		if attempt == maxAttempts || !walk.LinksMoved() {
-			return s.content()
+		// If a link has moved meanwhile, what it led to may have been deleted, as the
+		// kubelet does at once, or reused for files that are not meant to be served yet.
+		if !walk.LinksMoved() {
+			break
+		}
+	}
+	return provider.Content{Pairs: slices.Clone(s.content.Pairs), CAs: s.content.CAs}
+}
+
+// readOutdatedParts reads the parts whose links walk has found to point elsewhere,
+// and adds them to parts. Their event may be yet to come, and without this the
+// parts of one volume would be of different generations until then.
+func (s *Set) readOutdatedParts(walk *pathwalk.Walk, parts map[int]bool) {
+	for part, links := range s.links {
+		if slices.ContainsFunc(links, walk.Contradicts) {
+			parts[part] = true
+			s.readPart(walk, part)
 		}
 	}
 }
 
-func (s *Set) read(walk *pathwalk.Walk, i int) {
-	var next part
+func (s *Set) readPart(walk *pathwalk.Walk, part int) {
+	s.links[part] = nil
 	walk.OnStep = func(step pathwalk.Step) {
 		if step.IsLink() {
-			next.links = append(next.links, pathwalk.Step{Path: step.Path, Target: step.Target})
+			s.links[part] = append(s.links[part], pathwalk.Step{Path: step.Path, Target: step.Target})
 		}
 	}
-	if i < len(s.pairs) {
-		cert, key := s.pairs[i][0], s.pairs[i][1]
-		pair := provider.Pair{Cert: cert.read(walk)}
-		if pair.Key = pair.Cert; key.path != cert.path {
-			pair.Key = key.read(walk)
-		}
-		next.content.Pairs = []provider.Pair{pair}
+	if part < len(s.pairs) {
+		s.content.Pairs[part] = s.pairs[part].read(walk)
 	} else {
-		next.content.CAs = []provider.Blob{s.ca.read(walk)}
+		s.content.CAs = []provider.Blob{s.ca.read(walk)}
 	}
-	s.last[i] = next
 }
 
-func (s *Set) content() (content provider.Content) {
-	if s.ca != nil {
-		content = s.last[len(s.pairs)].content
+// read reads a file that holds both halves only once, so that they are of one version.
+func (p pairFiles) read(walk *pathwalk.Walk) provider.Pair {
+	cert := p.cert.read(walk)
+	if p.key.path == p.cert.path {
+		return provider.Pair{Cert: cert, Key: cert}
 	}
-	content.Pairs = make([]provider.Pair, len(s.pairs))
-	for i := range s.pairs {
-		content.Pairs[i] = s.last[i].content.Pairs[0]
-	}
-	return content
-}
-
-// Open makes the provider for source, which reads a Set, and does the first
-// read. Here a zero WriteGrace means the default, and a negative one none.
-func Open(source provider.Source, opts provider.Options, allowMissing bool) (*provider.Reloader, error) {
-	opts.WriteGrace = max(0, cmp.Or(opts.WriteGrace, defaultWriteGrace))
-	reloader, err := provider.New(source, opts)
-	if err != nil {
-		return nil, err
-	}
-	if err := reloader.Reload(context.Background()); err != nil && !allowMissing {
-		return nil, err
-	}
-	return reloader, nil
+	return provider.Pair{Cert: cert, Key: p.key.read(walk)}
 }

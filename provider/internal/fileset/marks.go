@@ -2,25 +2,25 @@ package fileset
 
 import "sync"
 
-// marks say which parts the next read must look at.
+// marks say which parts the next read must look at. They are safe for concurrent use.
 type marks struct {
 	mu sync.Mutex
-	// parts and all are the marks since the last read.
-	parts map[int]bool
-	all   bool
-	// previous is the parts of that read, if it had marks of its own.
-	previous map[int]bool
+	// marked and allMarked are the marks since the last read.
+	marked    map[int]bool
+	allMarked bool
+	// lastRead is the parts of that read. It is nil unless that had marks for single parts.
+	lastRead map[int]bool
 }
 
 // Mark says that parts may have changed.
 func (m *marks) Mark(parts []int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.parts == nil {
-		m.parts = make(map[int]bool, len(parts))
+	if m.marked == nil {
+		m.marked = make(map[int]bool, len(parts))
 	}
-	for _, i := range parts {
-		m.parts[i] = true
+	for _, part := range parts {
+		m.marked[part] = true
 	}
 }
 
@@ -28,23 +28,27 @@ func (m *marks) Mark(parts []int) {
 func (m *marks) MarkAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.all = true
+	m.allMarked = true
 }
 
-// take returns the parts to read, or nil for all. A read without marks is a
-// second look at the same change, as after the write grace. Any further one is
-// a retry, which trusts nothing.
-func (m *marks) take() (parts map[int]bool) {
+// takeMarks returns the parts to read, or nil for all, and clears the marks.
+func (m *marks) takeMarks() map[int]bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	var parts map[int]bool
 	switch {
-	case m.all:
-		m.previous = nil
-	case m.parts != nil:
-		parts, m.previous = m.parts, m.parts
+	case m.allMarked:
+		m.lastRead = nil
+	case m.marked != nil:
+		parts = m.marked
+		m.lastRead = m.marked
 	default:
-		parts, m.previous = m.previous, nil
+		// A read without marks is a second look at the last change, as after the
+		// write grace. Any further one is a retry after a failure, and reads all.
+		parts = m.lastRead
+		m.lastRead = nil
 	}
-	m.parts, m.all = nil, false
+	m.marked = nil
+	m.allMarked = false
 	return parts
 }

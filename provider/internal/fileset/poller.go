@@ -18,22 +18,26 @@ import (
 
 const (
 	defaultInterval = 10 * time.Second
-	// ticksPerRecheck is for the rare mount that leads to the same files as before.
-	ticksPerRecheck = 30
+	// ticksPerRead is how often all files are read, whatever Stat says. A rewrite
+	// can keep a file's size, time and inode.
+	ticksPerRead = 2
+	// ticksPerRefresh is how often all watches are checked, whatever Stat says. A
+	// new mount can lead to the same files as before, by other directories.
+	ticksPerRefresh = 30
 )
 
-// A Poller looks at a Set by the clock. Stat is only a hint, since a rewrite
-// can keep size, time and inode, so every second tick asks for a read anyway.
+// A Poller checks a Set for changes at regular intervals.
 type Poller struct {
 	set      *Set
 	clock    clock.Clock
 	interval atomic.Int64
-	retime   chan struct{}
+	// intervalChanged wakes Run from a wait for the old interval.
+	intervalChanged chan struct{}
 }
 
-// NewPoller returns a poller for s. See [Poller.SetInterval] for the interval.
-func (s *Set) NewPoller(interval time.Duration, clk clock.Clock) *Poller {
-	p := &Poller{set: s, clock: clk, retime: make(chan struct{}, 1)}
+// NewPoller returns a poller for set. See [Poller.SetInterval] for the interval.
+func NewPoller(set *Set, interval time.Duration, clk clock.Clock) *Poller {
+	p := &Poller{set: set, clock: clk, intervalChanged: make(chan struct{}, 1)}
 	p.interval.Store(int64(interval))
 	return p
 }
@@ -42,62 +46,63 @@ func (s *Set) NewPoller(interval time.Duration, clk clock.Clock) *Poller {
 // interval stops the poll.
 func (p *Poller) SetInterval(interval time.Duration) {
 	p.interval.Store(int64(interval))
-	select {
-	case p.retime <- struct{}{}:
-	default:
-	}
+	signal(p.intervalChanged)
 }
 
-// Run polls until ctx ends. It calls recheck with the parts whose paths may
-// lead elsewhere, or with nil for all.
-func (p *Poller) Run(ctx context.Context, n provider.Notifier, recheck func(parts []int)) {
-	// Stat has its own goroutine, so that when it hangs on a dead mount the
-	// forced reads go on, and are reported as stalled.
-	look := make(chan struct{}, 1)
-	var looking sync.WaitGroup
-	defer looking.Wait()
-	defer close(look)
-	looking.Go(func() {
-		// The first tick has nothing to compare with, so it reads.
-		last := make([][]fs.FileInfo, p.set.Parts())
-		for range look {
-			var changed []int
-			for i := range last {
-				now := p.set.stat(i)
-				if !slices.EqualFunc(last[i], now, looksSame) {
-					changed = append(changed, i)
-				}
-				last[i] = now
-			}
-			if len(changed) > 0 {
-				recheck(changed)
-				p.set.Mark(changed)
-				n.Changed()
-			}
-		}
-	})
+// Run polls until ctx ends, and tells n of changes. It calls refresh with the parts
+// whose paths may now lead elsewhere, or with nil for all.
+func (p *Poller) Run(ctx context.Context, n provider.Notifier, refresh func(parts []int)) {
+	// Stat has a goroutine of its own. When it hangs on a dead mount, the regular
+	// reads go on, and those are reported as stalled.
+	statRequests := make(chan struct{}, 1)
+	var comparing sync.WaitGroup
+	comparing.Go(func() { p.compareStats(statRequests, n, refresh) })
+
 	for tick := 1; p.awaitTick(ctx); tick++ {
-		if tick%ticksPerRecheck == 0 {
-			recheck(nil)
+		if tick%ticksPerRefresh == 0 {
+			refresh(nil)
 		}
-		if tick%2 == 0 {
+		if tick%ticksPerRead == 0 {
 			p.set.MarkAll()
 			n.Changed()
 		}
-		select {
-		case look <- struct{}{}:
-		default:
+		signal(statRequests)
+	}
+	close(statRequests)
+	comparing.Wait()
+}
+
+// compareStats reports, for each request, the parts that Stat shows to have changed.
+// The first request has nothing to compare with, so it reports all.
+func (p *Poller) compareStats(requests <-chan struct{}, n provider.Notifier, refresh func(parts []int)) {
+	last := make([][]fs.FileInfo, p.set.Parts())
+	for range requests {
+		var changed []int
+		for part := range last {
+			current := p.set.stat(part)
+			if !slices.EqualFunc(last[part], current, looksSame) {
+				changed = append(changed, part)
+			}
+			last[part] = current
+		}
+		if len(changed) > 0 {
+			refresh(changed)
+			p.set.Mark(changed)
+			n.Changed()
 		}
 	}
 }
 
+// awaitTick waits until a whole interval has passed, and returns false if ctx ends
+// first. A new interval starts the wait afresh.
 func (p *Poller) awaitTick(ctx context.Context) bool {
 	for ctx.Err() == nil {
 		select {
-		case <-p.retime: // The interval is about to be loaded anyway.
+		case <-p.intervalChanged: // The new interval is about to be loaded anyway.
 		default:
 		}
-		if p.awaitInterval(ctx, cmp.Or(time.Duration(p.interval.Load()), defaultInterval)) {
+		interval := cmp.Or(time.Duration(p.interval.Load()), defaultInterval)
+		if p.awaitInterval(ctx, interval) {
 			return true
 		}
 	}
@@ -105,7 +110,7 @@ func (p *Poller) awaitTick(ctx context.Context) bool {
 }
 
 func (p *Poller) awaitInterval(ctx context.Context, interval time.Duration) (elapsed bool) {
-	var tick <-chan time.Time
+	var tick <-chan time.Time // It stays nil while the poll is off.
 	if interval > 0 {
 		timer := p.clock.NewTimer(interval)
 		defer timer.Stop()
@@ -114,18 +119,27 @@ func (p *Poller) awaitInterval(ctx context.Context, interval time.Duration) (ela
 	select {
 	case <-tick:
 		return true
-	case <-p.retime:
+	case <-p.intervalChanged:
+		return false
 	case <-ctx.Done():
+		return false
 	}
-	return false
 }
 
-// stat has nil for each file of a part that cannot be examined.
-func (s *Set) stat(i int) []fs.FileInfo {
-	files := s.files(&pathwalk.Walk{}, i)
+// signal wakes the receiver of a channel with a buffer of one, and never waits.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// stat returns an entry for each file of a part, which is nil if Stat fails.
+func (s *Set) stat(part int) []fs.FileInfo {
+	files := s.files(&pathwalk.Walk{}, part)
 	infos := make([]fs.FileInfo, len(files))
-	for j, f := range files {
-		infos[j], _ = os.Stat(f.path)
+	for i, f := range files {
+		infos[i], _ = os.Stat(f.path)
 	}
 	return infos
 }

@@ -13,6 +13,23 @@ import (
 	"github.com/livecert/livecert/provider/internal/pathwalk"
 )
 
+// A file is one path of a Set.
+type file struct {
+	// name is the path as the user gave it, and path is its absolute form.
+	name, path string
+	// limit is the largest size that is read, in bytes.
+	limit int64
+}
+
+func newFile(name string, limit int64) (file, error) {
+	path, err := pathwalk.Anchor(name)
+	if err != nil {
+		return file{}, fmt.Errorf("cannot make %s absolute: %w", name, err)
+	}
+	return file{name: name, path: path, limit: limit}, nil
+}
+
+// read returns the content of f, or a blob with the error.
 func (f file) read(walk *pathwalk.Walk) provider.Blob {
 	path, err := walk.Resolve(f.path)
 	if err != nil {
@@ -25,35 +42,41 @@ func (f file) read(walk *pathwalk.Walk) provider.Blob {
 	return provider.Blob{Name: f.name, Data: data}
 }
 
-// failed names the user's path. The resolved one changes with every generation.
+// failed returns the blob for err. The error names the user's path, because the
+// resolved one changes with every generation of a volume.
 func (f file) failed(err error) provider.Blob {
-	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+	var inner *fs.PathError
+	if errors.As(err, &inner) {
 		err = inner.Err
 	}
 	return provider.Blob{Name: f.name, Err: &fs.PathError{Op: "read", Path: f.name, Err: err}}
 }
 
+// readRegular is os.ReadFile for a path that may be anything, and of any size.
 func readRegular(path string, limit int64) ([]byte, error) {
 	// Look before opening, because opening a device can have effects.
 	info, err := os.Stat(path)
-	if err == nil {
-		err = checkReadable(info, limit)
-	}
 	if err != nil {
 		return nil, err
 	}
-	// It may have become a FIFO since, and opening one blocks.
+	if err := checkReadable(info, limit); err != nil {
+		return nil, err
+	}
+
+	// The path may have become a FIFO since, and opening one would block.
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	if info, err = f.Stat(); err == nil {
-		err = checkReadable(info, limit)
-	}
+	info, err = f.Stat()
 	if err != nil {
 		return nil, err
 	}
+	if err := checkReadable(info, limit); err != nil {
+		return nil, err
+	}
+
 	var data bytes.Buffer
 	data.Grow(int(info.Size()) + bytes.MinRead)
 	if _, err := data.ReadFrom(io.LimitReader(f, limit+1)); err != nil {

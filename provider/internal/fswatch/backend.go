@@ -32,7 +32,8 @@ type fsnotifyBackend struct{ *fsnotify.Watcher }
 
 func (b fsnotifyBackend) Channels() (<-chan fsnotify.Event, <-chan error) { return b.Events, b.Errors }
 
-// explainLimit adds the cure to errors whose own text points the wrong way.
+// explainLimit adds the cure to the errors for inotify's limits. Their own texts,
+// "too many open files" and "no space left on device", point the wrong way.
 func explainLimit(err error) error {
 	switch {
 	case runtime.GOOS != "linux":

@@ -10,6 +10,7 @@ import (
 // An identity tells a file from another that took its name.
 type identity struct{ device, inode uint64 }
 
+// An owner is compared because a new one can make a file readable or unreadable.
 type owner struct{ user, group uint32 }
 
 func identify(info fs.FileInfo) (identity, owner) {
@@ -17,5 +18,6 @@ func identify(info fs.FileInfo) (identity, owner) {
 	if !ok {
 		return identity{}, owner{}
 	}
-	return identity{uint64(stat.Dev), stat.Ino}, owner{stat.Uid, stat.Gid} //nolint:unconvert // Dev's type varies by platform.
+	device := uint64(stat.Dev) //nolint:unconvert // Dev's type varies by platform.
+	return identity{device: device, inode: stat.Ino}, owner{user: stat.Uid, group: stat.Gid}
 }

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// An index finds the entries that an event's name concerns. The tree writes it,
-// and the listener reads it.
+// An index finds the entries that an event's name concerns. It has a lock because
+// the tree writes it, while the listener reads it on another goroutine.
 type index struct {
 	mu      sync.Mutex
 	entries map[string][]*entry
@@ -30,7 +30,8 @@ func (x *index) remove(e *entry) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, name := range e.names {
-		if x.entries[name] = without(x.entries[name], e); len(x.entries[name]) == 0 {
+		x.entries[name] = without(x.entries[name], e)
+		if len(x.entries[name]) == 0 {
 			delete(x.entries, name)
 		}
 	}

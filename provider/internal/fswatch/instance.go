@@ -13,59 +13,77 @@ const maxPasses = 4
 // An instance is everything that lasts as long as one backend.
 type instance struct {
 	set      *fileset.Set
-	inbox    *inbox
+	queue    *queue
 	tree     *tree
 	watches  *watches
 	listener *listener
 }
 
-func newInstance(backend Backend, set *fileset.Set, inbox *inbox) *instance {
+func newInstance(backend Backend, set *fileset.Set, queue *queue) *instance {
 	t := newTree(set.Parts())
-	return &instance{set: set, inbox: inbox, tree: t, watches: newWatches(backend), listener: listen(backend, t.byName, inbox)}
+	return &instance{
+		set:      set,
+		queue:    queue,
+		tree:     t,
+		watches:  newWatches(backend),
+		listener: listen(backend, t.byName, queue),
+	}
 }
 
 func (in *instance) close() {
 	_ = in.watches.backend.Close() // Nothing more can be done with it either way.
 	in.listener.stop()
-	in.inbox.take() // Closing its channels was our doing.
+	// The listener has just reported the closed channels, which is no failure here.
+	in.queue.take()
 }
 
-// follow moves the watches to where the paths lead after n, and returns the
-// parts that may have changed. The error is about the parts that it looked at.
-func (in *instance) follow(n news) (changed []int, err error) {
-	for e, what := range n.events {
-		if what&busy != 0 && in.watches.rest(e, in.tree.children(e)) {
-			what |= resolve // Events that were queued for it are lost.
-		}
-		if e.pending |= what & (reread | resolve); what&replaced != 0 {
-			in.tree.drop(e)
+// apply moves the watches to where the paths lead after b, and returns the parts
+// that may have changed. The error is only about the parts that it has resolved.
+func (in *instance) apply(b batch) (changed []int, err error) {
+	for e, what := range b.events {
+		in.applyEvent(e, what)
+	}
+	changed, toResolve := in.tree.takePending()
+	toResolve = append(toResolve, b.resolveParts...)
+	if b.resolveAll {
+		for part := range in.set.Parts() {
+			toResolve = append(toResolve, part)
 		}
 	}
-	changed, parts := in.tree.takePending()
-	parts = append(parts, n.parts...)
-	for part := 0; n.all && part < len(in.tree.routes); part++ {
-		parts = append(parts, part)
-	}
-	// A change between resolving and watching sends no event, so whatever is new
-	// in one pass is resolved again in the next.
-	for pass := 1; len(parts) > 0; pass++ {
-		if pass > maxPasses {
-			in.inbox.post(func(n *news) { n.parts = append(n.parts, parts...) })
-			break
-		}
-		slices.Sort(parts)
-		if passErr := in.update(slices.Compact(parts), pass); err == nil {
+
+	// A change between resolving a path and watching it sends no event. So whatever
+	// is new in one pass is resolved again in the next, until nothing is.
+	for pass := 1; pass <= maxPasses && len(toResolve) > 0; pass++ {
+		slices.Sort(toResolve)
+		passErr := in.resolveAndWatch(slices.Compact(toResolve), pass == maxPasses)
+		if err == nil {
 			err = passErr
 		}
-		var more []int
-		more, parts = in.tree.takePending()
-		changed = append(changed, more...)
+		var toRead []int
+		toRead, toResolve = in.tree.takePending()
+		changed = append(changed, toRead...)
+	}
+	if len(toResolve) > 0 {
+		// The paths are still changing. Let a read happen before going on.
+		in.queue.add(func(b *batch) { b.resolveParts = append(b.resolveParts, toResolve...) })
 	}
 	return changed, err
 }
 
-// update resolves parts, and makes the watches match.
-func (in *instance) update(parts []int, pass int) error {
+func (in *instance) applyEvent(e *entry, what effect) {
+	if what.has(busy) && in.watches.canSuspend(e, in.tree.children(e)) {
+		in.watches.suspend(e)
+		// The events that were queued for this watch have gone with it.
+		what |= resolve
+	}
+	e.pending |= what & (reread | resolve)
+	if what.has(replaced) {
+		in.tree.drop(e)
+	}
+}
+
+// resolveAndWatch resolves the paths of parts, and makes the watches match.
+func (in *instance) resolveAndWatch(parts []int, isLastPass bool) error {
 	var steps []pathwalk.Step
 	var entries []*entry
 	walk := pathwalk.Walk{OnStep: func(step pathwalk.Step) { steps = append(steps, step) }}
@@ -77,7 +95,8 @@ func (in *instance) update(parts []int, pass int) error {
 	added, err := in.watches.move(in.tree.takeDropped(), entries)
 	for _, e := range added {
 		e.pending |= reread
-		if pass < maxPasses { // A watch that is lost each time must not keep us busy.
+		// A watch that is lost as soon as it is added must not cause passes for ever.
+		if !isLastPass {
 			e.pending |= resolve
 		}
 	}

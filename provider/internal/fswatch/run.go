@@ -15,83 +15,104 @@ const (
 	firstRetry = 100 * time.Millisecond
 	maxRetry   = 2 * time.Second
 
-	// headStart is how long a read has the CPU to itself before watches move.
+	// headStart is how long an early read has the CPU to itself before the watches move.
 	headStart = time.Millisecond
-	// maxHeadStartParts is where the extra read begins to cost more than it gains.
-	maxHeadStartParts = 16
+	// maxEarlyReadParts is the size of a set at which an early read begins to cost
+	// more than it gains.
+	maxEarlyReadParts = 16
 )
 
-// Run reports to n until ctx ends. Its last word on a change always comes after
-// the watches were repaired, so that the read which follows leaves no gap.
+// Run reports to n until ctx ends. Its last report of a change always comes after
+// the watches have moved, so nothing can happen unseen after the read that follows.
 func (w *Watcher) Run(ctx context.Context, n provider.Notifier) {
-	r := run{Watcher: w, notifier: n, retry: backoff.Delay{First: firstRetry, Max: maxRetry}}
+	r := runner{Watcher: w, notifier: n, retryDelay: backoff.Delay{First: firstRetry, Max: maxRetry}}
 	defer r.cancelRetry()
-	w.Refresh(nil) // Together with whatever has happened since New.
+	// The first batch checks every watch, and has whatever has happened since New.
+	w.Refresh(nil)
 	for {
 		var retry <-chan time.Time
-		if r.timer != nil {
-			retry = r.timer.C()
+		if r.retryTimer != nil {
+			retry = r.retryTimer.C()
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-retry:
-			r.timer = nil
+			r.retryTimer = nil
 			w.Refresh(nil)
-		case <-w.inbox.ready:
-			r.handle(w.inbox.take())
+		case <-w.queue.ready:
+			r.handle(w.queue.take())
 		}
 	}
 }
 
-// run is the state of one call to Run.
-type run struct {
+// A runner is the state of one call to Run.
+type runner struct {
 	*Watcher
 	notifier provider.Notifier
 
+	// healthy is set from when the notifier is told Watching until it is told Failed.
 	healthy bool
-	// stuck is the cause of the failed repair last reported, so that retries do not repeat it.
-	stuck   error
-	brokeAt time.Time
-	retry   backoff.Delay
-	timer   clock.Timer
+	// reportedCause is why the watches last could not be set up. It keeps each retry
+	// from reporting the same again.
+	reportedCause error
+	// brokeAt is when a backend last failed.
+	brokeAt    time.Time
+	retryDelay backoff.Delay
+	// retryTimer is nil unless a retry is due.
+	retryTimer clock.Timer
 }
 
-func (r *run) handle(n news) {
-	// Lost events may have been the ones that say a watch is gone.
-	if n.overflow != nil || n.broken != nil {
-		r.discard()
-		n.events = nil // They are of entries that went with it.
-	} else if !n.all && len(n.parts)+len(n.events) == 0 {
-		return // The news was of a backend that is gone.
+func (r *runner) handle(b batch) {
+	needsNewBackend := b.overflow != nil || b.broken != nil
+	isEmpty := !b.resolveAll && len(b.resolveParts) == 0 && len(b.events) == 0
+	if needsNewBackend {
+		// An event that was lost may have been the one that says a watch is gone.
+		r.closeInstance()
+		b.events = nil // Their entries have gone with the instance.
+	} else if isEmpty {
+		return // The batch was discarded with a backend that is gone.
 	}
-	if n.overflow != nil {
-		r.fail(n.overflow)
+
+	if b.overflow != nil {
+		r.reportFailure(b.overflow)
 	}
-	if n.broken != nil {
-		// Rebuild at once, unless the replacement was short-lived too.
-		again := r.clock.Since(r.brokeAt) < maxRetry
-		if r.brokeAt = r.clock.Now(); again {
+	if b.broken != nil {
+		// A broken backend is replaced at once, unless the one before it broke just now too.
+		brokeAgain := r.clock.Since(r.brokeAt) < maxRetry
+		r.brokeAt = r.clock.Now()
+		if brokeAgain {
 			r.scheduleRetry()
-			r.fail(n.broken)
+			r.reportFailure(b.broken)
 			return
 		}
-		r.retry.Reset()
-		r.fail(n.broken)
+		r.retryDelay.Reset()
+		r.reportFailure(b.broken)
 	}
-	// Moving the watches takes about as long as reading. So a replaced file is
-	// read at once, and again afterwards to close the gap.
-	if parts := r.replacedParts(n); len(parts) > 0 {
-		r.changed(parts)
-		time.Sleep(headStart)
+
+	r.requestEarlyRead(b)
+	if !r.healthy {
+		// Only a look at every part can show that a failure is over.
+		b.resolveAll = true
 	}
-	// Only a look at everything can show that a failure is over.
-	n.all = n.all || !r.healthy
-	r.repair(n)
+	r.repair(b)
 }
 
-func (r *run) repair(n news) {
-	changed, err := r.arm(n)
+// requestEarlyRead has a replaced file read before the watches move, since moving
+// them takes about as long as reading. It is read again afterwards, to close the gap.
+func (r *runner) requestEarlyRead(b batch) {
+	if r.set.Parts() > maxEarlyReadParts {
+		return
+	}
+	if parts := r.replacedParts(b); len(parts) > 0 {
+		r.reportChange(parts)
+		time.Sleep(headStart)
+	}
+}
+
+// repair brings the watches up to date with b, and reports the outcome.
+func (r *runner) repair(b batch) {
+	changed, err := r.updateWatches(b)
 	if err != nil {
 		r.scheduleRetry()
 	} else {
@@ -99,26 +120,34 @@ func (r *run) repair(n news) {
 	}
 	switch {
 	case err == nil && !r.healthy:
-		r.healthy, r.stuck = true, nil
-		r.set.MarkAll()
-		r.notifier.Watching()
-	case err != nil && !errors.Is(err, r.stuck):
-		r.fail(err)
-		r.stuck = rootCause(err)
+		r.reportRecovery()
+	case err != nil && !errors.Is(err, r.reportedCause):
+		r.reportFailure(err)
+		r.reportedCause = rootCause(err)
 	case len(changed) > 0:
-		r.changed(changed)
+		r.reportChange(changed)
 	}
 }
 
-func (r *run) changed(parts []int) {
+func (r *runner) reportChange(parts []int) {
 	r.set.Mark(parts)
 	r.notifier.Changed()
 }
 
-func (r *run) fail(err error) {
-	r.healthy, r.stuck = false, nil
+// reportFailure and reportRecovery each cause a read of every part, because any
+// change may have been missed.
+func (r *runner) reportFailure(err error) {
+	r.healthy = false
+	r.reportedCause = nil
 	r.set.MarkAll()
 	r.notifier.Failed(err)
+}
+
+func (r *runner) reportRecovery() {
+	r.healthy = true
+	r.reportedCause = nil
+	r.set.MarkAll()
+	r.notifier.Watching()
 }
 
 func rootCause(err error) error {
@@ -128,15 +157,15 @@ func rootCause(err error) error {
 	return err
 }
 
-func (r *run) scheduleRetry() {
-	if r.timer == nil {
-		r.timer = r.clock.NewTimer(r.retry.Next())
+func (r *runner) scheduleRetry() {
+	if r.retryTimer == nil {
+		r.retryTimer = r.clock.NewTimer(r.retryDelay.Next())
 	}
 }
 
-func (r *run) cancelRetry() {
-	if r.timer != nil {
-		r.timer.Stop()
-		r.timer = nil
+func (r *runner) cancelRetry() {
+	if r.retryTimer != nil {
+		r.retryTimer.Stop()
+		r.retryTimer = nil
 	}
 }

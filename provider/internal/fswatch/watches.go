@@ -10,59 +10,79 @@ import (
 	"syscall"
 )
 
-// watches are those of one backend.
+// watches keeps track of the entries that one backend watches.
 type watches struct {
 	backend Backend
 	active  map[*entry]bool
-	// resting has the busy ancestors that go without.
-	resting map[*entry]bool
+	// suspended has the busy directories whose watch has been given up.
+	suspended map[*entry]bool
 }
 
 func newWatches(backend Backend) *watches {
-	return &watches{backend: backend, active: map[*entry]bool{}, resting: map[*entry]bool{}}
+	return &watches{backend: backend, active: map[*entry]bool{}, suspended: map[*entry]bool{}}
 }
 
 // move gives up the watches of dropped, and gives each of entries the watch that
 // it should have. It returns those whose watch is new, and the first error.
 func (w *watches) move(dropped, entries []*entry) (added []*entry, err error) {
-	// Remove first: a renamed directory would share its old name's watch.
+	// Removing comes first, or a renamed directory would share its old name's watch.
+	// It also means that no path is added which the backend has already. If that led
+	// to another watched file by now, fsnotify would panic on a later Remove.
 	for _, e := range dropped {
 		w.remove(e)
-		delete(w.resting, e)
+		delete(w.suspended, e)
 	}
-	// Files come last, since theirs are the watches to do without at the limit.
 	var dirs, files []*entry
 	seen := map[*entry]bool{}
-	for _, e := range slices.Concat(entries, w.takeLost()) {
-		switch e = e.primary; {
-		case seen[e]:
-		case !w.wants(e):
+	for _, alias := range slices.Concat(entries, w.takeLost()) {
+		e := alias.primary
+		if !w.wants(e) {
 			w.remove(e)
-		case w.active[e]:
-		case e.mode.IsDir():
-			seen[e], dirs = true, append(dirs, e)
-		default:
-			seen[e], files = true, append(files, e)
+			continue
+		}
+		if w.active[e] || seen[e] {
+			continue
+		}
+		seen[e] = true
+		if e.mode.IsDir() {
+			dirs = append(dirs, e)
+		} else {
+			files = append(files, e)
 		}
 	}
-	// No path is added that the backend has. If it now led to another watched
-	// file, fsnotify would corrupt its tables and panic on a later Remove.
+
+	// Files come last, since theirs are the watches to do without at the kernel's limit.
 	for _, e := range append(dirs, files...) {
-		switch addErr := w.backend.Add(e.path); {
-		case addErr == nil:
-			w.active[e], added = true, append(added, e)
-			delete(w.resting, e)
-		case errors.Is(addErr, fs.ErrNotExist), errors.Is(addErr, syscall.ENOTDIR), errors.Is(addErr, syscall.ELOOP):
-			// It changed just now, which the next pass or an event will show.
-		case errors.Is(addErr, fs.ErrPermission) && !e.essential():
-		case err == nil:
-			err = fmt.Errorf("cannot watch %s: %w", e.path, explainLimit(addErr))
+		addErr := w.add(e)
+		if w.active[e] {
+			added = append(added, e)
+		}
+		if err == nil {
+			err = addErr
 		}
 	}
 	return added, err
 }
 
-// takeLost returns the entries whose watch is gone, as after an unmount.
+// add tries to watch e. It returns only an error that can make a change go unnoticed.
+func (w *watches) add(e *entry) error {
+	err := w.backend.Add(e.path)
+	switch {
+	case err == nil:
+		w.active[e] = true
+		delete(w.suspended, e)
+		return nil
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
+		return nil // The path has changed just now, which the next pass or an event will show.
+	case errors.Is(err, fs.ErrPermission) && !e.essential():
+		return nil
+	default:
+		return fmt.Errorf("cannot watch %s: %w", e.path, explainLimit(err))
+	}
+}
+
+// takeLost returns the entries whose watch the kernel has ended, as after an
+// unmount, and no longer counts them as active.
 func (w *watches) takeLost() (lost []*entry) {
 	list := w.backend.WatchList()
 	if len(list) == len(w.active) {
@@ -85,11 +105,12 @@ func (w *watches) remove(e *entry) {
 	}
 }
 
-// essential is true of a directory that holds a link, a file, or the place
-// where a missing one will appear. Other watches catch only rarer changes: a
-// renamed ancestor, or a write through a hard link or a bind mount.
+// essential reports whether e is a directory that holds a link, a file, or the
+// place where a missing one will appear. The other watches catch only rarer
+// changes: a renamed ancestor, or a write through a hard link or a bind mount.
 func (e *entry) essential() bool { return e.leaves > 0 }
 
+// wants reports whether e should have a watch.
 func (w *watches) wants(e *entry) bool {
 	switch {
 	case e.dropped():
@@ -97,16 +118,20 @@ func (w *watches) wants(e *entry) bool {
 	case e.essential():
 		return true
 	default:
-		// kqueue holds a descriptor for every entry of a watched directory.
-		return runtime.GOOS == "linux" && !w.resting[e] && (e.mode.IsDir() || e.mode.IsRegular())
+		// The other watches are cheap only with inotify. kqueue holds a descriptor
+		// for every file in a watched directory.
+		return runtime.GOOS == "linux" && !w.suspended[e] && e.watchable()
 	}
 }
 
-// rest gives up the watch of a busy ancestor, whose events could overflow the
-// kernel's queue. A rename is reported to a directory and to its parent, so
-// nothing is missed as long as its neighbours on the path keep theirs.
-func (w *watches) rest(dir *entry, children iter.Seq[*entry]) (rested bool) {
-	if !w.active[dir] || dir.essential() || dir.parent != nil && !w.active[dir.parent.primary] {
+// canSuspend reports whether nothing would be missed without the watch of dir. A
+// rename is reported both to a directory and to its parent, so that is the case as
+// long as dir only leads to other directories, and its neighbours keep their watches.
+func (w *watches) canSuspend(dir *entry, children iter.Seq[*entry]) bool {
+	if !w.active[dir] || dir.essential() {
+		return false
+	}
+	if dir.parent != nil && !w.active[dir.parent.primary] {
 		return false
 	}
 	for child := range children {
@@ -114,7 +139,12 @@ func (w *watches) rest(dir *entry, children iter.Seq[*entry]) (rested bool) {
 			return false
 		}
 	}
-	w.resting[dir] = true
-	w.remove(dir)
 	return true
+}
+
+// suspend gives up the watch of a busy ancestor, such as one that also holds logs.
+// Its events could otherwise overflow the kernel's queue.
+func (w *watches) suspend(dir *entry) {
+	w.suspended[dir] = true
+	w.remove(dir)
 }

@@ -1,7 +1,7 @@
 // Package pathwalk resolves symbolic links one step at a time and remembers
 // each step. Paths resolved by one Walk therefore agree on where every link
-// points, which is what keeps the files of a kubelet volume in one generation,
-// and the steps are exactly the places where a change could alter the result.
+// points, which keeps the files of a kubelet volume in one generation. The steps
+// are also exactly the places where a change could alter the result.
 package pathwalk
 
 import (
@@ -17,7 +17,11 @@ import (
 // maxLinks is Linux's limit for one path.
 const maxLinks = 40
 
-const separator = string(filepath.Separator)
+const (
+	separator = string(filepath.Separator)
+	// nameSeparator joins the names of a listing. No name can contain it.
+	nameSeparator = "/"
+)
 
 // ErrLoop means that a path never resolves.
 var ErrLoop = errors.New("too many levels of symbolic links (is there a loop?)")
@@ -30,7 +34,8 @@ type Step struct {
 	Info fs.FileInfo
 	// Target is where a link points, or the names in a listing.
 	Target string
-	Err    error
+	// Err says why the entry could not be examined, or the directory listed.
+	Err error
 }
 
 // IsLink says whether s is a symbolic link.
@@ -54,17 +59,22 @@ func Anchor(path string) (string, error) {
 		return path, nil
 	}
 	dir, err := os.Getwd()
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
+		return "", err
 	}
-	return dir + separator + path, err
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
+		return "", err
+	}
+	return dir + separator + path, nil
 }
 
 // Resolve returns what the absolute path refers to.
 func (w *Walk) Resolve(path string) (string, error) {
 	current, rest := splitRoot(path, "")
-	for links := 0; rest != ""; {
-		// The tail keeps its separator, which alone demands a directory.
+	links := 0
+	for rest != "" {
+		// The separator after the name stays in rest, because "name/" must be a directory.
 		rest = strings.TrimLeft(rest, separator)
 		name, _, _ := strings.Cut(rest, separator)
 		rest = rest[len(name):]
@@ -77,7 +87,8 @@ func (w *Walk) Resolve(path string) (string, error) {
 		}
 		next := filepath.Join(current, name)
 		if next == "/proc" {
-			// Links such as /proc/self/fd/3 lead elsewhere than they read.
+			// A link such as /proc/self/fd/3 does not lead to the path that Readlink
+			// gives, so the rest is left to the kernel.
 			return next + rest, nil
 		}
 		step := w.visit(next, lookAt)
@@ -100,17 +111,11 @@ func (w *Walk) Resolve(path string) (string, error) {
 
 // List returns the names in dir, which Resolve returned, except hidden ones.
 func (w *Walk) List(dir string) ([]string, error) {
-	step := w.visit(strings.TrimSuffix(dir, separator)+separator, func(path string) Step {
-		entries, err := os.ReadDir(path)
-		var names []string
-		for _, entry := range entries {
-			if !strings.HasPrefix(entry.Name(), ".") {
-				names = append(names, entry.Name())
-			}
-		}
-		return Step{Path: path, Target: strings.Join(names, "/"), Err: err}
-	})
-	return strings.FieldsFunc(step.Target, func(r rune) bool { return r == '/' }), step.Err
+	step := w.visit(strings.TrimSuffix(dir, separator)+separator, list)
+	if step.Target == "" {
+		return nil, step.Err
+	}
+	return strings.Split(step.Target, nameSeparator), step.Err
 }
 
 // IsDir says whether Resolve found a directory at path, which it returned.
@@ -119,7 +124,7 @@ func (w *Walk) IsDir(path string) bool {
 	return info != nil && info.IsDir()
 }
 
-// Contradicts says whether the walk found link to point elsewhere.
+// Contradicts says whether link, a step of an earlier walk, points elsewhere in this one.
 func (w *Walk) Contradicts(link Step) bool {
 	step, seen := w.seen[link.Path]
 	return seen && step.Target != link.Target
@@ -138,7 +143,7 @@ func (w *Walk) LinksMoved() bool {
 	return false
 }
 
-// visit looks at each path only once.
+// visit returns the step for path. It calls look only the first time for each path.
 func (w *Walk) visit(path string, look func(string) Step) Step {
 	step, seen := w.seen[path]
 	if !seen {
@@ -154,23 +159,41 @@ func (w *Walk) visit(path string, look func(string) Step) Step {
 	return step
 }
 
+// lookAt returns the step for one directory entry.
 func lookAt(path string) Step {
-	step := Step{Path: path}
-	step.Info, step.Err = os.Lstat(path)
-	if step.Err == nil && step.Info.Mode()&fs.ModeSymlink != 0 {
-		if step.Target, step.Err = os.Readlink(path); step.Err != nil {
-			step.Info = nil
-		}
+	info, err := os.Lstat(path)
+	if err != nil {
+		return Step{Path: path, Err: err}
 	}
-	return step
+	if info.Mode()&fs.ModeSymlink == 0 {
+		return Step{Path: path, Info: info}
+	}
+	target, err := os.Readlink(path)
+	if err != nil {
+		return Step{Path: path, Err: err}
+	}
+	return Step{Path: path, Info: info, Target: target}
 }
 
-// splitRoot returns the directory that path starts from, which is dir if it is
-// relative, and the remainder.
+// list returns the step for the listing of a directory.
+func list(dir string) Step {
+	entries, err := os.ReadDir(dir)
+	var names []string
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			names = append(names, entry.Name())
+		}
+	}
+	return Step{Path: dir, Target: strings.Join(names, nameSeparator), Err: err}
+}
+
+// splitRoot returns the directory that path starts from, and the remainder. A
+// relative path starts from dir.
 func splitRoot(path, dir string) (root, rest string) {
 	path = filepath.FromSlash(path)
 	volume := filepath.VolumeName(path)
-	if rest = path[len(volume):]; !strings.HasPrefix(rest, separator) {
+	rest = path[len(volume):]
+	if !strings.HasPrefix(rest, separator) {
 		return dir, path
 	}
 	if volume == "" {

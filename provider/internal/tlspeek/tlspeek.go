@@ -9,12 +9,15 @@ import (
 	"reflect"
 )
 
-// NextProtos returns the ALPN protocols of the config that received hello,
-// provided that its ClientCAs are pool, which tells a config and its clones
-// from others.
+// NextProtos returns the ALPN protocols of the config that received hello. It
+// answers only if that config has pool as its ClientCAs. A clone shares the pool of
+// its original, so this tells the clones of one config from unrelated configs.
 func NextProtos(hello *tls.ClientHelloInfo, pool *x509.CertPool) (protos []string, ok bool) {
 	config := field(hello, "config", reflect.TypeFor[*tls.Config]())
-	if config.IsNil() || config.Elem().FieldByName("ClientCAs").Pointer() != reflect.ValueOf(pool).Pointer() {
+	if config.IsNil() {
+		return nil, false
+	}
+	if config.Elem().FieldByName("ClientCAs").Pointer() != reflect.ValueOf(pool).Pointer() {
 		return nil, false
 	}
 	for _, proto := range config.Elem().FieldByName("NextProtos").Seq2() {
@@ -36,7 +39,8 @@ func VerifiedChains(session *tls.SessionState) (chains [][]*x509.Certificate) {
 	return chains
 }
 
-// certificates takes a []*x509.Certificate, whose type field has checked.
+// certificates converts a value that [field] has checked to be a []*x509.Certificate.
+// Its Interface method would panic, because it comes from an unexported field.
 func certificates(list reflect.Value) (certs []*x509.Certificate) {
 	for _, cert := range list.Seq2() {
 		certs = append(certs, (*x509.Certificate)(cert.UnsafePointer()))
@@ -44,12 +48,15 @@ func certificates(list reflect.Value) (certs []*x509.Certificate) {
 	return certs
 }
 
-// field returns the zero value of want if there is no such field.
+// field returns the named field of a struct. It returns the zero value of want if
+// the struct is nil, or has no field of that name and type.
 func field[T any](of *T, name string, want reflect.Type) reflect.Value {
-	if of != nil {
-		if value := reflect.ValueOf(of).Elem().FieldByName(name); value.IsValid() && value.Type() == want {
-			return value
-		}
+	if of == nil {
+		return reflect.Zero(want)
 	}
-	return reflect.Zero(want)
+	value := reflect.ValueOf(of).Elem().FieldByName(name)
+	if !value.IsValid() || value.Type() != want {
+		return reflect.Zero(want)
+	}
+	return value
 }

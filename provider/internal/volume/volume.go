@@ -16,7 +16,8 @@ import (
 
 const (
 	dataLink = "..data"
-	// prefix tells our generations from anything else, also after a restart.
+	// prefix begins the name of every generation that this package writes. That tells
+	// them from other directories, also after a restart.
 	prefix = "..livecert-"
 )
 
@@ -31,71 +32,113 @@ type File struct {
 // create, and changes nothing if dir is as it should be.
 func Write(dir string, files []File) error {
 	steps, err := plan(dir, files)
-	for i := 0; err == nil && i < len(steps); i++ {
-		err = steps[i]()
+	if err != nil {
+		return err
 	}
-	return err
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// plan returns the steps that bring dir up to date. After each of them, readers
-// find one whole generation, and a new plan can finish the work.
+// A layout is the entries of a directory that this package has written.
+type layout struct {
+	// current is the generation that dataLink leads to. It is empty if there is none.
+	current     string
+	generations []string
+	// links are the visible names.
+	links []string
+}
+
+// readLayout returns an error if another program's entry has a name that files need.
+func readLayout(dir string, files []File) (layout, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return layout{}, err
+	}
+	var found layout
+	for _, entry := range entries {
+		name := entry.Name()
+		path := filepath.Join(dir, name)
+		target, _ := os.Readlink(path) // It is empty for anything but a link.
+		switch {
+		case name == dataLink && strings.HasPrefix(target, prefix) && target == filepath.Base(target):
+			found.current = target
+		case entry.IsDir() && strings.HasPrefix(name, prefix):
+			found.generations = append(found.generations, name)
+		case target == filepath.Join(dataLink, name):
+			found.links = append(found.links, name)
+		case name == dataLink || has(files, name):
+			return layout{}, fmt.Errorf("%s was not written by livecert: remove it, or use another directory", path)
+		}
+	}
+	return found, nil
+}
+
+// plan returns the steps that bring dir up to date. A crash can come after any of
+// them: readers still find one whole generation, and a new plan can finish the work.
 func plan(dir string, files []File) (steps []func() error, err error) {
-	in := func(names ...string) string { return filepath.Join(dir, filepath.Join(names...)) }
-	add := func(step func() error) { steps = append(steps, step) }
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(dir)
+	found, err := readLayout(dir, files)
 	if err != nil {
 		return nil, err
 	}
-	var current string
-	var generations, links []string
-	for _, entry := range entries {
-		name := entry.Name()
-		switch target, _ := os.Readlink(in(name)); {
-		case name == dataLink && strings.HasPrefix(target, prefix) && target == filepath.Base(target):
-			current = target
-		case entry.IsDir() && strings.HasPrefix(name, prefix):
-			generations = append(generations, name)
-		case target == filepath.Join(dataLink, name):
-			links = append(links, name)
-		case name == dataLink || has(files, name):
-			return nil, fmt.Errorf("%s was not written by livecert: remove it, or use another directory", in(name))
-		}
-	}
+	inDir := func(name string) string { return filepath.Join(dir, name) }
+	add := func(step func() error) { steps = append(steps, step) }
 
-	// Leftovers go first, or a lasting failure would pile them up.
-	for _, generation := range generations {
-		if generation != current {
-			add(func() error { return os.RemoveAll(in(generation)) })
+	// Leftover generations go first, or a lasting failure would pile them up.
+	for _, generation := range found.generations {
+		if generation != found.current {
+			add(func() error { return os.RemoveAll(inDir(generation)) })
 		}
 	}
-	// A new link leads nowhere until the swap, so it appears with the others.
+	// A new link leads nowhere until the swap, so its file appears with the others.
 	for _, f := range files {
-		if !slices.Contains(links, f.Name) {
-			add(func() error { return os.Symlink(filepath.Join(dataLink, f.Name), in(f.Name)) })
+		if !slices.Contains(found.links, f.Name) {
+			add(func() error { return os.Symlink(filepath.Join(dataLink, f.Name), inDir(f.Name)) })
 		}
 	}
-	if current == "" || !holds(in(current), files) {
-		next := prefix + rand.Text()
-		add(func() error { return mkdir(in(next)) })
-		for _, f := range files {
-			add(func() error { return create(in(next, f.Name), f) })
-		}
-		add(func() error { return os.Symlink(next, in(next, dataLink)) })
-		add(func() error { flush(in(next)); return os.Rename(in(next, dataLink), in(dataLink)) })
-		if current != "" {
-			// Its removal is the event that readers who watch the files wait for.
-			add(func() error { flush(dir); return os.RemoveAll(in(current)) })
-		}
+	if found.current == "" || !holds(inDir(found.current), files) {
+		steps = append(steps, planSwap(dir, found.current, files)...)
 	}
-	for _, name := range links {
+	for _, name := range found.links {
 		if !has(files, name) {
-			add(func() error { return os.Remove(in(name)) })
+			add(func() error { return os.Remove(inDir(name)) })
 		}
 	}
 	return steps, nil
+}
+
+// planSwap returns the steps that write files as a new generation, and put that in
+// the place of current.
+func planSwap(dir, current string, files []File) (steps []func() error) {
+	add := func(step func() error) { steps = append(steps, step) }
+	name := prefix + rand.Text()
+	generation := filepath.Join(dir, name)
+	add(func() error { return mkdir(generation) })
+	for _, f := range files {
+		add(func() error { return create(filepath.Join(generation, f.Name), f) })
+	}
+
+	// The new link is made inside the generation, so that a crash leaves nothing else behind.
+	newLink := filepath.Join(generation, dataLink)
+	add(func() error { return os.Symlink(name, newLink) })
+	add(func() error {
+		flush(generation)
+		return os.Rename(newLink, filepath.Join(dir, dataLink))
+	})
+	if current != "" {
+		// Readers that watch the files themselves hear of the swap only by this removal.
+		add(func() error {
+			flush(dir)
+			return os.RemoveAll(filepath.Join(dir, current))
+		})
+	}
+	return steps
 }
 
 func has(files []File, name string) bool {
@@ -104,16 +147,26 @@ func has(files []File, name string) bool {
 
 // holds says whether a generation has exactly files.
 func holds(generation string, files []File) bool {
-	entries, _ := os.ReadDir(generation)
-	return len(entries) == len(files) && !slices.ContainsFunc(files, func(f File) bool {
+	entries, err := os.ReadDir(generation)
+	if err != nil || len(entries) != len(files) {
+		return false
+	}
+	for _, f := range files {
 		path := filepath.Join(generation, f.Name)
-		data, _ := os.ReadFile(path)
 		info, err := os.Stat(path)
-		return err != nil || info.Mode() != f.Mode || !bytes.Equal(data, f.Data)
-	})
+		if err != nil || info.Mode() != f.Mode {
+			return false
+		}
+		data, _ := os.ReadFile(path) // A file that cannot be read counts as empty.
+		if !bytes.Equal(data, f.Data) {
+			return false
+		}
+	}
+	return true
 }
 
-// mkdir overrides the umask, but keeps the setgid bit by which files get the pod's fsGroup.
+// mkdir makes a directory that everyone can enter, whatever the umask. It keeps the
+// setgid bit, by which new files get the pod's fsGroup.
 func mkdir(path string) error {
 	if err := os.Mkdir(path, 0o755); err != nil {
 		return err
@@ -125,6 +178,7 @@ func mkdir(path string) error {
 	return os.Chmod(path, 0o755|info.Mode()&fs.ModeSetgid)
 }
 
+// create writes f to a new file, with exactly its mode, and waits for the disk.
 func create(path string, f File) error {
 	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.Mode)
 	if err != nil {
@@ -136,7 +190,10 @@ func create(path string, f File) error {
 
 // flush orders a directory's changes across a power cut, where the file system can.
 func flush(dir string) {
-	if d, err := os.Open(dir); err == nil {
-		_, _ = d.Sync(), d.Close()
+	d, err := os.Open(dir)
+	if err != nil {
+		return
 	}
+	_ = d.Sync()
+	_ = d.Close()
 }
