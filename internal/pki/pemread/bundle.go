@@ -3,7 +3,6 @@ package pemread
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"slices"
 )
 
 // Bundle reads trust anchors, in the order given and without repeats. Any
@@ -21,7 +20,8 @@ func Bundle(in Input) (cas []*x509.Certificate, skipped []error, err error) {
 		return nil, nil, in.unusable(last)
 	}
 	cas, noted := anchors(blocks)
-	if skipped = in.warnings(noted); len(cas) == 0 {
+	skipped = in.warnings(noted)
+	if len(cas) == 0 {
 		return nil, skipped, in.noAnchor(blocks, skipped)
 	}
 	return cas, skipped, nil
@@ -37,9 +37,15 @@ func (in Input) noAnchor(blocks []block, skipped []error) error {
 
 // Salvage returns every certificate of data that AppendCertsFromPEM finds or
 // that Bundle accepts without a warning, even if data is cut off or past the
-// limits.
+// limits. It is for code that rewrites a bundle, and must lose nothing that
+// another program trusts.
 func Salvage(data []byte) []*x509.Certificate {
-	blocks := slices.DeleteFunc(slices.Collect(split(data, decode(data))), func(b block) bool { return b.caveat != "" })
+	var blocks []block
+	for b := range split(data, decode(data)) {
+		if b.caveat == "" {
+			blocks = append(blocks, b)
+		}
+	}
 	for b, rest := pem.Decode(data); b != nil; b, rest = pem.Decode(rest) {
 		blocks = append(blocks, block{label: b.Type, der: b.Bytes, hasHeaders: len(b.Headers) > 0})
 	}
@@ -47,17 +53,18 @@ func Salvage(data []byte) []*x509.Certificate {
 	return certs
 }
 
-// anchors returns the certificates of blocks, and the blocks to warn of.
+// anchors returns the distinct certificates of blocks, and the blocks to warn of.
 func anchors(blocks []block) (certs []*x509.Certificate, noted []block) {
 	seen := map[string]bool{}
 	for _, b := range blocks {
 		if b.isCertificate() && b.hasHeaders && b.problem == "" {
 			b.problem = "has PEM headers, which make Go ignore a CA; remove them or the whole block"
 		}
-		if b.problem == "" && (b.isParameters() || b.isCertificate() && seen[string(b.der)]) {
+		isRepeat := b.isCertificate() && seen[string(b.der)]
+		if b.problem == "" && (b.isParameters() || isRepeat) {
 			continue
 		}
-		cert := b.certificate()
+		cert := b.parseCertificate()
 		if cert != nil {
 			seen[string(b.der)] = true
 			certs = append(certs, cert)

@@ -9,8 +9,9 @@ import (
 	"time"
 )
 
-// certificate returns the certificate in b, or nil after setting b's problem.
-func (b *block) certificate() *x509.Certificate {
+// parseCertificate returns the certificate in b, or nil. If b is labelled as one and
+// does not parse, it sets the problem of b.
+func (b *block) parseCertificate() *x509.Certificate {
 	if b.problem != "" || !b.isCertificate() {
 		return nil
 	}
@@ -25,16 +26,17 @@ func (b *block) certificate() *x509.Certificate {
 	case labelOf(b.der, b.der) != labelCertificate:
 		b.problem = "has the wrong label, and " + block{label: labelOf(b.der, b.der)}.why()
 	default:
-		b.problem, b.damaged = `is damaged, or breaks a rule of X.509 that Go enforces; inspect it with "openssl x509 -text", and `+
-			cureRestore+" or have it reissued", true
+		b.problem = `is damaged, or breaks a rule of X.509 that Go enforces; inspect it with "openssl x509 -text", and ` +
+			cureRestore + " or have it reissued"
+		b.damaged = true
 	}
 	return cert
 }
 
-// outline returns the names and dates of an issuer that only Go refuses, or
-// nil. crypto/tls parses just the leaf, so it serves such issuers to the peers
-// that accept them.
-func outline(der []byte) *x509.Certificate {
+// parseNamesAndDates returns a certificate with only the names, serial number and
+// dates of der, or nil. It is for an issuer that only Go refuses. crypto/tls parses
+// just the leaf of a chain, so it serves such issuers to the peers that accept them.
+func parseNamesAndDates(der []byte) *x509.Certificate {
 	var signed struct {
 		Body struct {
 			Version   int `asn1:"optional,explicit,tag:0"`
@@ -50,10 +52,15 @@ func outline(der []byte) *x509.Certificate {
 	}
 	body := signed.Body
 	return &x509.Certificate{
-		Raw: der, SerialNumber: body.Serial, IsCA: true,
-		RawIssuer: body.Issuer.FullBytes, Issuer: nameOf(body.Issuer),
-		RawSubject: body.Subject.FullBytes, Subject: nameOf(body.Subject),
-		NotBefore: body.Validity.NotBefore, NotAfter: body.Validity.NotAfter,
+		Raw:          der,
+		SerialNumber: body.Serial,
+		IsCA:         true,
+		RawIssuer:    body.Issuer.FullBytes,
+		Issuer:       nameOf(body.Issuer),
+		RawSubject:   body.Subject.FullBytes,
+		Subject:      nameOf(body.Subject),
+		NotBefore:    body.Validity.NotBefore,
+		NotAfter:     body.Validity.NotAfter,
 	}
 }
 

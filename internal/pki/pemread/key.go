@@ -1,7 +1,6 @@
 package pemread
 
 import (
-	"cmp"
 	"crypto"
 	"crypto/x509"
 	"fmt"
@@ -21,6 +20,7 @@ func PrivateKey(in Input) (crypto.Signer, error) {
 	return keys[0].signer, nil
 }
 
+// A key is a private key, with the block that it came from.
 type key struct {
 	signer crypto.Signer
 	block  block
@@ -29,16 +29,19 @@ type key struct {
 // keyOf returns the key that cert was issued for, or nil.
 func keyOf(cert *x509.Certificate, keys []*key) *key {
 	public, ok := cert.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	if !ok {
+		return nil
+	}
 	for _, k := range keys {
-		if ok && public.Equal(k.signer.Public()) {
+		if public.Equal(k.signer.Public()) {
 			return k
 		}
 	}
 	return nil
 }
 
-// keys returns the usable keys of blocks, and why the first other one is not.
-// If there are no keys, there is an error.
+// keys returns the usable keys of blocks. The error explains the first key that is
+// not usable, or why there is none at all, so both results can be set.
 func (in Input) keys(blocks []block) (keys []*key, err error) {
 	candidates := slices.DeleteFunc(slices.Clone(blocks), func(b block) bool { return !b.isKey() })
 	switch {
@@ -48,15 +51,17 @@ func (in Input) keys(blocks []block) (keys []*key, err error) {
 		return nil, fmt.Errorf("%s: holds more than the limit of %d private keys; %s", in.Name, maxKeys, cureTooLarge)
 	}
 	for _, b := range candidates {
-		if signer, problem := b.signer(); signer != nil {
-			keys = append(keys, &key{signer, b})
-		} else {
-			err = cmp.Or[error](err, in.errorAt(b, problem))
+		signer, problem := b.signer()
+		if signer != nil {
+			keys = append(keys, &key{signer: signer, block: b})
+		} else if err == nil {
+			err = in.errorAt(b, problem)
 		}
 	}
 	return keys, err
 }
 
+// signer returns the private key in b, or else what is wrong with b.
 func (b block) signer() (_ crypto.Signer, problem string) {
 	if b.problem != "" {
 		return nil, b.problem

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// What a skipped block of a bundle may match with [errors.Is].
+// The error for a skipped block of a bundle may match these with [errors.Is].
 var (
 	// ErrDamaged is a certificate that was corrupted or cut, as opposed to a
 	// block that was left out on purpose.
@@ -17,8 +17,9 @@ var (
 	ErrCRL = errors.New("revocation list")
 )
 
-// No cure writes to a name that FILE is likely to have: openssl empties its
-// output before it reads its input.
+// These are the parts of messages that are used more than once. No command in a
+// message writes to a name that FILE is likely to have, because openssl empties
+// its output before it reads its input.
 const (
 	cureTooLarge = "check that it is the right file, and remove what is not needed"
 	cureRestore  = "copy it again from its source"
@@ -68,8 +69,10 @@ var (
 	onlyBase64 = regexp.MustCompile(`^"?[A-Za-z0-9+/]{60}[A-Za-z0-9+/=\s]*"?$`)
 )
 
+// whyNoBlocks says what an input without any block seems to be.
 func whyNoBlocks(text string) string {
-	switch text = strings.TrimSpace(text); {
+	text = strings.TrimSpace(text)
+	switch {
 	case text == "":
 		return "is empty; check that whatever issues the certificate has written it"
 	case sshKey.MatchString(text):
@@ -106,28 +109,30 @@ func (in Input) errorAt(b block, problem string) *blockError {
 	return err
 }
 
+// unusable says why b, a block of in, is no usable certificate.
 func (in Input) unusable(b block) error { return in.errorAt(b, b.why()) }
 
-// warnings explains each of blocks, up to a limit.
+// warnings explains each of blocks, up to a limit. One last warning stands for the
+// rest, and matches every sentinel that they would.
 func (in Input) warnings(blocks []block) []error {
 	var list []error
-	more := &blockError{text: fmt.Sprintf("%s: skipped %d more; repair the blocks listed to see the rest", in.Name, len(blocks)-maxSkipped)}
-	for i, b := range blocks {
-		err := in.errorAt(b, b.why())
-		if i < maxSkipped {
-			list = append(list, err)
-		} else {
-			more.kinds = append(more.kinds, err.kinds...)
-		}
+	for _, b := range blocks[:min(len(blocks), maxSkipped)] {
+		list = append(list, in.unusable(b))
 	}
-	if len(blocks) > maxSkipped {
-		list = append(list, more)
+	if len(blocks) <= maxSkipped {
+		return list
 	}
-	return list
+	rest := blocks[maxSkipped:]
+	summary := &blockError{text: fmt.Sprintf("%s: skipped %d more; repair the blocks listed to see the rest", in.Name, len(rest))}
+	for _, b := range rest {
+		summary.kinds = append(summary.kinds, in.errorAt(b, "").kinds...)
+	}
+	return append(list, summary)
 }
 
 // missing explains why blocks lack what is wanted, by the block most likely to
-// have been meant as that. isOther tells the other half of a pair.
+// have been meant as that. other names the other half of a pair, and isOther
+// recognises it.
 func (in Input) missing(blocks []block, wanted, other string, isOther func(block) bool) error {
 	for _, b := range blocks {
 		if !isOther(b) && !b.isParameters() {

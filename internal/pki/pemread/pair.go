@@ -1,7 +1,6 @@
 package pemread
 
 import (
-	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -27,26 +26,30 @@ func KeyPair(cert, key Input) (Pair, error) {
 	if err != nil {
 		return Pair{}, err
 	}
+	// An error in the certificate comes first, so keyErr waits until that is read.
 	keyBlocks, keyErr := key.blocks(MaxPairSize, maxPairBlocks)
-	if !slices.ContainsFunc(certBlocks, block.isCertificate) &&
-		slices.ContainsFunc(certBlocks, block.isKey) && slices.ContainsFunc(keyBlocks, block.isCertificate) {
+	if areSwapped(certBlocks, keyBlocks) {
 		return Pair{}, fmt.Errorf("%s holds the private key and %s the certificate: they are swapped; exchange them", cert.Name, key.Name)
 	}
 	certs, noted, err := cert.chain(certBlocks)
-	if err := cmp.Or(err, keyErr); err != nil {
+	if err != nil {
 		return Pair{}, err
 	}
+	if keyErr != nil {
+		return Pair{}, keyErr
+	}
+
+	// An unusable key matters only if no other matches.
 	keys, keyErr := key.keys(keyBlocks)
 	leaf := findLeaf(certs, keys)
 	if leaf < 0 {
-		if i := slices.IndexFunc(noted, block.mayBeLeaf); i >= 0 && keyErr == nil {
+		if keyErr != nil {
+			return Pair{}, keyErr
+		}
+		if i := slices.IndexFunc(noted, block.mayBeLeaf); i >= 0 {
 			return Pair{}, fmt.Errorf("%w (no other certificate there matches the key in %s)", cert.unusable(noted[i]), key.Name)
 		}
-		cure := "use the key that the certificate was issued for (if both are being replaced, one may not be written yet)"
-		if slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil }) {
-			cure = "it is the key of a CA in the chain, so use the leaf's key instead"
-		}
-		return Pair{}, cmp.Or(keyErr, fmt.Errorf("%s: the private key does not match the certificate in %s; %s", key.Name, cert.Name, cure))
+		return Pair{}, fmt.Errorf("%s: the private key does not match the certificate in %s; %s", key.Name, cert.Name, cureForMismatch(certs, keys))
 	}
 
 	leafKey := keyOf(certs[leaf], keys)
@@ -61,9 +64,23 @@ func KeyPair(cert, key Input) (Pair, error) {
 	return pair, nil
 }
 
-// mayBeLeaf is true of an unusable certificate where the leaf usually is.
+func areSwapped(certBlocks, keyBlocks []block) bool {
+	onlyKeyInCert := slices.ContainsFunc(certBlocks, block.isKey) && !slices.ContainsFunc(certBlocks, block.isCertificate)
+	return onlyKeyInCert && slices.ContainsFunc(keyBlocks, block.isCertificate)
+}
+
+// cureForMismatch says what to do when none of keys is the leaf's.
+func cureForMismatch(certs []*x509.Certificate, keys []*key) string {
+	if slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil }) {
+		return "it is the key of a CA in the chain, so use the leaf's key instead"
+	}
+	return "use the key that the certificate was issued for (if both are being replaced, one may not be written yet)"
+}
+
+// mayBeLeaf reports whether b is an unusable certificate in the leaf's usual place.
 func (b block) mayBeLeaf() bool {
-	return b.number == 1 && (b.isCertificate() && b.problem != "" || b.label == labelTrusted)
+	unusable := b.isCertificate() && b.problem != ""
+	return b.number == 1 && (unusable || b.label == labelTrusted)
 }
 
 // chain returns the distinct certificates of blocks, and the blocks to warn
@@ -71,9 +88,9 @@ func (b block) mayBeLeaf() bool {
 func (in Input) chain(blocks []block) (certs []*x509.Certificate, noted []block, err error) {
 	seen := map[string]bool{}
 	for _, b := range blocks {
-		cert := b.certificate()
+		cert := b.parseCertificate()
 		if cert == nil && b.isCertificate() {
-			cert = outline(b.der)
+			cert = parseNamesAndDates(b.der)
 		}
 		switch {
 		case b.damaged, b.cut:
@@ -94,12 +111,12 @@ func (in Input) chain(blocks []block) (certs []*x509.Certificate, noted []block,
 	return certs, noted, nil
 }
 
-// findLeaf returns the first certificate that has a key and is not the CA of
-// the others, or -1: the CA's key in place of the leaf's is a mistake, and
-// serving the CA would hide it.
+// findLeaf returns the index of the first certificate that has a key and is not
+// the CA of the others, or -1. The CA's key in place of the leaf's is a mistake,
+// and serving the CA would hide it.
 func findLeaf(certs []*x509.Certificate, keys []*key) int {
 	leaf := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return keyOf(c, keys) != nil && !isAuthority(c, certs) })
-	// crypto/tls serves the first certificate, whatever it is.
+	// crypto/tls serves the first certificate even if it is a CA, and so must we.
 	if leaf < 0 && keyOf(certs[0], keys) != nil {
 		return 0
 	}

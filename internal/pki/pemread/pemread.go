@@ -1,13 +1,3 @@
-// Package pemread reads certificates and keys as people really save them.
-//
-// [KeyPair] stands in for [tls.X509KeyPair] and [Bundle] for
-// [x509.CertPool.AppendCertsFromPEM]. What those load whole, these load alike.
-// A block that those skip is never served or trusted without a warning, unless
-// only white space or a byte-order mark hides it.
-//
-// An error names the input, the cause and the cure. Apart from the name it is
-// made of fixed text and numbers, because any byte of an input may be part of
-// a key. Nothing here reads the clock, so validity dates are left to the caller.
 package pemread
 
 import (
@@ -29,8 +19,10 @@ const (
 
 	maxPairBlocks   = 2_000
 	maxBundleBlocks = 20_000
-	maxSkipped      = 20
-	// Checking an RSA key is slow, and more than linear in its size.
+	// maxSkipped bounds the warnings about one input.
+	maxSkipped = 20
+	// Keys have limits of their own, because checking an RSA key is slow, and takes
+	// more than linear time in its size.
 	maxKeys    = 100
 	maxKeySize = 16 << 10
 )
@@ -40,25 +32,34 @@ const (
 type Input struct {
 	// Name is a path or a description of the Secret's key, used in messages.
 	Name string
+	// Data is PEM or DER.
 	Data []byte
 }
 
 // A block is one thing found in an input.
 type block struct {
-	// label is the PEM type; for DER, the one that it would have.
-	label      string
-	der        []byte
+	// label is the PEM type. For DER it is the type that the block would have.
+	label string
+	// der is nil if the block could not be decoded.
+	der []byte
+	// hasHeaders is set for a PEM block with "Name: value" lines.
 	hasHeaders bool
 	// text is what a PEM block was read from.
 	text string
-	// problem says why the block cannot be used, and caveat why it is used
-	// only with a warning.
-	problem, caveat string
-	// damaged marks what may have been a certificate. cut marks the block that
-	// the input stops in, as it does while a writer is still at work.
-	damaged, cut bool
-	// number counts from 1. line is 0 in DER.
-	number, line int
+
+	// problem says why the block cannot be used. It completes "block 1 ...".
+	problem string
+	// caveat says why the block is used only with a warning.
+	caveat string
+	// damaged is set if it is unusable, and may have been a certificate.
+	damaged bool
+	// cut is set if the input stops inside it, as while a writer is still at work.
+	cut bool
+
+	// number is its position in the input, counted from 1.
+	number int
+	// line is where it begins, counted from 1. It is 0 in DER.
+	line int
 }
 
 const (
@@ -81,7 +82,7 @@ func (b block) isKey() bool {
 // isParameters is true of what "openssl ecparam" and "dhparam" add to a file.
 func (b block) isParameters() bool { return strings.HasSuffix(b.label, " PARAMETERS") }
 
-// blocks returns at least one block, or an error.
+// blocks splits in, within some limits. It returns at least one block, or an error.
 func (in Input) blocks(maxSize, maxBlocks int) ([]block, error) {
 	if len(in.Data) > maxSize {
 		return nil, fmt.Errorf("%s: is larger than the limit of %d MiB; %s", in.Name, maxSize>>20, cureTooLarge)
@@ -104,12 +105,14 @@ func (in Input) blocks(maxSize, maxBlocks int) ([]block, error) {
 	return blocks, nil
 }
 
+// decode returns data as UTF-8, going by its byte-order mark if it has one.
 func decode(data []byte) string {
 	// Neither decoder fails: half a character at the end becomes U+FFFD.
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return strings.TrimSuffix(string(text), "\ufffd")
 }
 
+// split yields the blocks of an input, whose decoded form is text.
 func split(data []byte, text string) iter.Seq[block] {
 	if !strings.Contains(text, beginMarker) && holdsDER(data) {
 		return derBlocks(data)
@@ -117,11 +120,14 @@ func split(data []byte, text string) iter.Seq[block] {
 	return pemBlocks(text)
 }
 
-// whyMixed refuses an input of which split would see only a part.
+// whyMixed explains why split would see only a part of an input. It is empty if
+// split sees all.
 func whyMixed(data []byte, text string) string {
 	markers := strings.Count(text, beginMarker)
+	// Without its zero bytes, ASCII text in UTF-16 is the same as in UTF-8.
+	markersInAnyEncoding := bytes.Count(bytes.ReplaceAll(data, []byte{0}, nil), []byte(beginMarker))
 	switch {
-	case bytes.Count(bytes.ReplaceAll(data, []byte{0}, nil), []byte(beginMarker)) > markers:
+	case markersInAnyEncoding > markers:
 		return "is UTF-16 without a byte-order mark, or mixes encodings; save all of it as UTF-8"
 	case markers > 0 && holdsDER(data):
 		return `mixes PEM with binary DER; convert the binary part with "openssl x509 -inform DER" or "openssl pkey -inform DER"`
@@ -129,9 +135,9 @@ func whyMixed(data []byte, text string) string {
 	return ""
 }
 
-// holdsDER looks for bytes that no text has: the type of a name's attribute,
-// a key's version, or the identifiers of PKCS and of elliptic curve keys.
+// derMarks are bytes that certificates and keys have in DER, and that no text has.
+var derMarks = []string{oidNameAttribute, version0, version1, oidPKCS, oidEllipticCurves}
+
 func holdsDER(data []byte) bool {
-	return slices.ContainsFunc([]string{"\x06\x03\x55\x04", "\x02\x01\x00", "\x02\x01\x01", oidPKCS, "\x2a\x86\x48\xce\x3d"},
-		func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
+	return slices.ContainsFunc(derMarks, func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
 }
