@@ -1,7 +1,6 @@
 package rotation_test
 
 import (
-	"cmp"
 	"crypto/x509"
 	"slices"
 	"strings"
@@ -53,7 +52,7 @@ func TestDamagedCRLOutlastsARotation(t *testing.T) {
 				bundle := w.secrets[mainName].Data["ca.crt"]
 				require.Equal(t, 1, strings.Count(string(bundle), strings.TrimSpace(damaged)))
 				read, err := pemread.ReadTrust(pemread.Input{Data: r.memory.Served().CRLs["ca.crt"]})
-				require.Error(t, cmp.Or(err, read.BadCRL))
+				require.True(t, err != nil || len(read.BadCRLs) > 0, "the damage still shows")
 				require.Len(t, r.memory.Served().CAs, 2)
 			}
 		})
