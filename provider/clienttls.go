@@ -30,15 +30,26 @@ type ClientOptions struct {
 // ClientConfig returns a config whose client certificate and roots follow
 // their providers.
 //
-// crypto/tls cannot reload roots, so with RootCAs the config has
-// InsecureSkipVerify set, and makes the same checks in VerifyPeerCertificate and
-// in VerifyConnection. You may replace either, here or on a clone, but not both.
+// Prefer a [Dialer] where you can, since it has none of the limits below. This is
+// for a library that wants a [tls.Config], or for requests through a proxy.
 //
-// Only VerifyConnection is told which host was dialled, so set ServerName if you
-// replace it. A ServerName that is set here binds clones too. Neither callback
-// is told which IP address was dialled, so such a server is refused unless
-// ServerName is set, and neither can fill in the connection's VerifiedChains.
-// A [Dialer] has none of these limits.
+// crypto/tls cannot reload the roots of one config. With RootCAs the config
+// therefore has InsecureSkipVerify set, and makes the same checks in
+// VerifyPeerCertificate and in VerifyConnection. Either is enough alone, so you may
+// replace one, on the config or on a clone. Do not replace both.
+//
+//   - Only VerifyConnection is told which host was dialled. If you replace it, set
+//     ServerName, or put your callback in Base instead. Otherwise the chain is
+//     verified, but the name is not.
+//   - A ServerName on the config holds for its clones too. To dial several hosts,
+//     leave it empty.
+//   - Neither callback is told which IP address was dialled, so such a server is
+//     refused unless ServerName says what to expect.
+//   - The finished connection's VerifiedChains is empty.
+//   - Set a session cache in Base. One that is added to the finished config is not
+//     used. One that replaces it leaves resumed sessions to VerifyConnection alone,
+//     which fails a handshake when its session's CA has gone.
+//   - It follows GODEBUG=fips140, but cannot see BoringCrypto's crypto/tls/fipsonly.
 func ClientConfig(opts ClientOptions) (*tls.Config, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
@@ -80,25 +91,29 @@ func NewDialer(opts ClientOptions) (*Dialer, error) {
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	config := d.opts.config()
 	if config.ServerName == "" {
-		var err error
-		if config.ServerName, _, err = net.SplitHostPort(address); err != nil {
+		host, _, err := net.SplitHostPort(address)
+		if err != nil {
 			return nil, fmt.Errorf("cannot tell which server name to expect: %w", err)
 		}
+		config.ServerName = host
 	}
 	if d.opts.RootCAs != nil {
 		s := d.opts.RootCAs.Snapshot()
-		trust, err := trustOf(s)
+		roots, err := trustOf(s)
 		if err != nil {
 			return nil, err
 		}
-		config.RootCAs = trust.Pool
-		checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) { return unrevoked(state, trust.CRLs) })
+		config.RootCAs = roots.Pool
+		prependVerifier(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
+			return unrevokedChains(state, roots.CRLs)
+		})
 		// Go before 1.25.7 resumes a session without looking at the roots.
-		resumeOnlyUnder(config, func() *Snapshot { return s })
+		wrapSessionCache(config, func() *Snapshot { return s })
 	}
 	return d.dial(ctx, config, network, address)
 }
 
+// dial connects within the deadline of ctx, or else within the limit of d.
 func (d *Dialer) dial(ctx context.Context, config *tls.Config, network, address string) (net.Conn, error) {
 	dialer := &tls.Dialer{Config: config}
 	if _, hasDeadline := ctx.Deadline(); hasDeadline {
@@ -129,6 +144,7 @@ func (o ClientOptions) validate() error {
 	return nil
 }
 
+// config returns a copy of Base that sends the current client certificate.
 func (o ClientOptions) config() *tls.Config {
 	config := o.Base.Clone()
 	if config == nil {

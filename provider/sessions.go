@@ -24,85 +24,72 @@ type trustedSessions struct {
 	roots  func() *Snapshot
 
 	mu sync.Mutex
-	// offered holds the roots that last vouched for each leaf.
-	offered map[string]offer
+	// offered has the last offer of a session for each server, by the DER of its leaf.
+	offered map[string]sessionOffer
 }
 
-type offer struct {
+// A sessionOffer says under which roots a session was offered to a server, and when.
+type sessionOffer struct {
 	roots serving.Trust
 	at    time.Time
 }
 
-// resumeOnlyUnder wraps the session cache of config. It returns nil if there is none.
-func resumeOnlyUnder(config *tls.Config, roots func() *Snapshot) *trustedSessions {
+// wrapSessionCache makes the session cache of config offer only sessions that roots
+// still verify. It returns nil if config has no cache.
+func wrapSessionCache(config *tls.Config, roots func() *Snapshot) *trustedSessions {
 	if config.ClientSessionCache == nil {
-		// A cache that is added later could not be wrapped.
+		// A cache that is added later would not be wrapped, so it must not be used.
 		config.SessionTicketsDisabled = true
 		return nil
 	}
-	sessions := &trustedSessions{ClientSessionCache: config.ClientSessionCache, config: config, roots: roots, offered: map[string]offer{}}
+	sessions := &trustedSessions{ClientSessionCache: config.ClientSessionCache, config: config, roots: roots, offered: map[string]sessionOffer{}}
 	config.ClientSessionCache = sessions
 	return sessions
 }
 
-// Get checks the name too, which is the key, because a cache may be shared with
-// a laxer config, and a caller may have replaced our VerifyConnection.
+// Get returns the session for key, which is the server's name, if it still verifies.
+// It checks that name too, because the cache may be shared with a laxer config, and
+// the user may have replaced our VerifyConnection.
 func (s *trustedSessions) Get(key string) (*tls.ClientSessionState, bool) {
 	session, found := s.ClientSessionCache.Get(key)
-	trust, err := trustOf(s.roots())
+	roots, err := trustOf(s.roots())
 	if !found || err != nil {
 		return nil, false
 	}
-	_, state, _ := session.ResumptionState() // Without a state there is no chain.
+	_, state, _ := session.ResumptionState() // After an error there is no chain, which does not verify.
 	chain := tlspeek.PeerCertificates(state)
-	if _, err := verifyPeer(s.config, chain, trust, x509.VerifyOptions{DNSName: key}); err != nil {
+	if _, err := verifyPeer(s.config, chain, roots, x509.VerifyOptions{DNSName: key}); err != nil {
 		return nil, false
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	leaf := string(chain[0].Raw)
-	if _, known := s.offered[leaf]; !known {
-		maps.DeleteFunc(s.offered, func(_ string, o offer) bool { return o.stale() })
-	}
-	s.offered[leaf] = offer{trust, time.Now()}
+	s.recordOffer(chain[0], roots)
 	return session, true
 }
 
-// rootsFor returns the roots to verify a handshake with. Those of a resumed one
-// are the roots that it began under, since by now it cannot start afresh.
+func (s *trustedSessions) recordOffer(server *x509.Certificate, roots serving.Trust) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	leaf := string(server.Raw)
+	// The map grows only for a new server, so that is the time to clear it out.
+	if _, known := s.offered[leaf]; !known {
+		maps.DeleteFunc(s.offered, func(_ string, o sessionOffer) bool { return o.stale() })
+	}
+	s.offered[leaf] = sessionOffer{roots: roots, at: time.Now()}
+}
+
+// rootsFor returns the roots to verify a handshake with. For a resumed one, those
+// are the roots under which its session was offered. If they have changed since, it
+// is too late for a full handshake, and a server that has renewed would be refused.
 func (s *trustedSessions) rootsFor(state tls.ConnectionState, current serving.Trust) serving.Trust {
 	if s == nil || !state.DidResume {
 		return current
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if o, found := s.offered[string(state.PeerCertificates[0].Raw)]; found && !o.stale() {
-		return o.roots
+	offer, found := s.offered[string(state.PeerCertificates[0].Raw)]
+	if found && !offer.stale() {
+		return offer.roots
 	}
 	return current
 }
 
-func (o offer) stale() bool { return time.Since(o.at) > longestHandshake }
-
-// declineSessions makes a server decline the session of a revoked client, which
-// then makes a full handshake. Refusing it would shut out a client that has since
-// been given a new certificate, for as long as it kept the ticket.
-//
-// Only by sealing the tickets can we open them. config lasts for one handshake,
-// so the keys are those of origin, from which it was cloned.
-func declineSessions(config, origin *tls.Config, revoked func(*tls.SessionState) bool) {
-	unwrap := config.UnwrapSession
-	if unwrap == nil {
-		unwrap = origin.DecryptTicket
-		if config.WrapSession == nil {
-			config.WrapSession = origin.EncryptTicket
-		}
-	}
-	config.UnwrapSession = func(ticket []byte, state tls.ConnectionState) (*tls.SessionState, error) {
-		session, err := unwrap(ticket, state)
-		if session != nil && revoked(session) {
-			session = nil
-		}
-		return session, err
-	}
-}
+func (o sessionOffer) stale() bool { return time.Since(o.at) > longestHandshake }

@@ -19,61 +19,55 @@ import (
 // A peerVerifier returns the chains by which the peer of a handshake is trusted.
 type peerVerifier func(tls.ConnectionState) ([][]*x509.Certificate, error)
 
-// verifyInCallback has verify stand in for crypto/tls, which the caller has told
-// not to verify. The callbacks of config run after it, with its chains.
-func verifyInCallback(config *tls.Config, verify peerVerifier) {
-	earlier := config.VerifyPeerCertificate
-	config.VerifyPeerCertificate = nil
-	checkFirst(config, func(state tls.ConnectionState) ([][]*x509.Certificate, error) {
-		chains, err := verify(state)
-		if err == nil && earlier != nil && !state.DidResume {
-			err = earlier(rawCertificates(state.PeerCertificates), chains)
-		}
-		return chains, err
-	})
-}
-
-// verifyPeer makes the checks of crypto/tls, and that for revocation.
+// verifyPeer makes the checks that crypto/tls would make of a peer's certs, and the
+// one for revocation. opts has the name or the usage to check for.
 func verifyPeer(config *tls.Config, certs []*x509.Certificate, roots serving.Trust, opts x509.VerifyOptions) ([][]*x509.Certificate, error) {
 	if len(certs) == 0 {
 		return nil, errors.New("the peer sent no certificate")
 	}
-	opts.Roots, opts.Intermediates, opts.CurrentTime = roots.Pool, trust.NewPool(certs[1:]), timeOf(config)
+	opts.Roots = roots.Pool
+	opts.Intermediates = trust.NewPool(certs[1:])
+	opts.CurrentTime = timeOf(config)
 	chains, err := certs[0].Verify(opts)
-	if err == nil && fips140.Enabled() {
+	if err != nil {
+		return nil, verificationError(certs, err)
+	}
+	// In FIPS mode crypto/tls also refuses weak keys, which Verify does not.
+	if fips140.Enabled() {
 		chains = slices.DeleteFunc(chains, func(chain []*x509.Certificate) bool { return slices.ContainsFunc(chain, weakForFIPS) })
 		if len(chains) == 0 {
-			err = errors.New("every chain has a key that FIPS 140-3 mode does not allow")
+			return nil, verificationError(certs, errors.New("every chain has a key that FIPS 140-3 mode does not allow"))
 		}
 	}
-	if err == nil {
-		chains, err = roots.CRLs.Filter(chains)
-	}
-	return chains, unverified(certs, err)
+	chains, err = roots.CRLs.Filter(chains)
+	return chains, verificationError(certs, err)
 }
 
-// unrevoked adds the check for revocation to those that crypto/tls has made.
-func unrevoked(state tls.ConnectionState, crls *revocation.Set) ([][]*x509.Certificate, error) {
+// unrevokedChains adds the check for revocation to those that crypto/tls has made.
+func unrevokedChains(state tls.ConnectionState, crls *revocation.Set) ([][]*x509.Certificate, error) {
 	chains, err := crls.Filter(state.VerifiedChains)
-	return chains, unverified(state.PeerCertificates, err)
+	return chains, verificationError(state.PeerCertificates, err)
 }
 
-func unverified(certs []*x509.Certificate, err error) error {
+// verificationError gives err the type that callers know from crypto/tls. It returns nil for nil.
+func verificationError(certs []*x509.Certificate, err error) error {
 	if err == nil {
 		return nil
 	}
 	return &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
 }
 
-// checkFirst has check run before the VerifyConnection of config, which gets its chains.
-func checkFirst(config *tls.Config, check peerVerifier) {
-	earlier := config.VerifyConnection
+// prependVerifier makes verify run in every handshake of config, resumed ones too.
+// The VerifyConnection that config has already runs after it, and gets its chains.
+func prependVerifier(config *tls.Config, verify peerVerifier) {
+	usersCallback := config.VerifyConnection
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		var err error
-		if state.VerifiedChains, err = check(state); err != nil || earlier == nil {
+		chains, err := verify(state)
+		if err != nil || usersCallback == nil {
 			return err
 		}
-		return earlier(state)
+		state.VerifiedChains = chains
+		return usersCallback(state)
 	}
 }
 

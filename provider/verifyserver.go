@@ -15,115 +15,149 @@ import (
 )
 
 // A serverVerifier stands in for crypto/tls in the config of [ClientConfig].
-// Setting a callback is how Go programs add a check, so each of its two is
-// enough alone. A resumed handshake skips VerifyPeerCertificate; there the
-// session cache is the second.
+//
+// Go programs add a check of their own by overwriting one of the two verification
+// callbacks. Each of ours is therefore enough alone. A resumed handshake skips
+// VerifyPeerCertificate, so there the session cache makes the second check.
 type serverVerifier struct {
-	config   *tls.Config
-	roots    CertificateProvider
+	config *tls.Config
+	roots  CertificateProvider
+	// sessions is nil if the config has no session cache.
 	sessions *trustedSessions
-	// These are the callbacks of Base.
-	basePeer       func([][]byte, [][]*x509.Certificate) error
-	baseConnection func(tls.ConnectionState) error
-	verified       handover
+	// baseVerifyPeer and baseVerifyConnection are the user's callbacks in Base, or nil.
+	baseVerifyPeer       func([][]byte, [][]*x509.Certificate) error
+	baseVerifyConnection func(tls.ConnectionState) error
+	// recent spares the second callback the work that the first has just done.
+	recent recentVerifications
 }
 
+// verifyServers makes config verify each server against the roots that are current then.
 func verifyServers(config *tls.Config, roots CertificateProvider) {
 	v := &serverVerifier{
-		config: config, roots: roots, sessions: resumeOnlyUnder(config, roots.Snapshot),
-		basePeer: config.VerifyPeerCertificate, baseConnection: config.VerifyConnection,
+		config:               config,
+		roots:                roots,
+		sessions:             wrapSessionCache(config, roots.Snapshot),
+		baseVerifyPeer:       config.VerifyPeerCertificate,
+		baseVerifyConnection: config.VerifyConnection,
 	}
 	config.InsecureSkipVerify = true
-	config.VerifyPeerCertificate, config.VerifyConnection = v.verifyPeerCertificate, v.verifyConnection
+	config.VerifyPeerCertificate = v.verifyPeerCertificate
+	config.VerifyConnection = v.verifyConnection
 }
 
+// verifyPeerCertificate is the first callback. It is not told what was dialled, nor
+// which clone it runs in, so it can check only the ServerName of the original config.
 func (v *serverVerifier) verifyPeerCertificate(raw [][]byte, _ [][]*x509.Certificate) error {
-	trust, err := trustOf(v.roots.Snapshot())
+	roots, err := trustOf(v.roots.Snapshot())
 	if err != nil {
 		return err
 	}
 	certs := make([]*x509.Certificate, len(raw))
-	for i := range raw {
-		if certs[i], err = x509.ParseCertificate(raw[i]); err != nil {
+	for i, der := range raw {
+		certs[i], err = x509.ParseCertificate(der)
+		if err != nil {
 			return fmt.Errorf("parsing the server's certificate: %w", err)
 		}
 	}
-	// This callback is not told what was dialled, nor which clone it runs in.
-	chains, err := verifyPeer(v.config, certs, trust, x509.VerifyOptions{DNSName: v.config.ServerName})
+	chains, err := verifyPeer(v.config, certs, roots, x509.VerifyOptions{DNSName: v.config.ServerName})
 	if err != nil {
 		return err
 	}
-	if v.basePeer != nil {
-		if err := v.basePeer(raw, chains); err != nil {
+	if v.baseVerifyPeer != nil {
+		if err := v.baseVerifyPeer(raw, chains); err != nil {
 			return err
 		}
 	}
-	v.verified.put(&verification{certs: certs, roots: trust, chains: chains})
+	v.recent.put(&verification{certs: certs, roots: roots, chains: chains})
 	return nil
 }
 
+// verifyConnection is the second callback, and the only one in a resumed handshake.
 func (v *serverVerifier) verifyConnection(state tls.ConnectionState) error {
 	certs := state.PeerCertificates
-	earlier := v.verified.take(certs)
-	// state.ServerName is the SNI, which is empty for an IP address. If our
-	// config names a host, the address is that of a clone, which we cannot see.
-	name := state.ServerName
-	if name == "" && net.ParseIP(strings.Trim(v.config.ServerName, "[]")) != nil {
-		name = v.config.ServerName
-	}
-	if name == "" {
-		return errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
-	}
-	trust, err := trustOf(v.roots.Snapshot())
+	first := v.recent.take(certs)
+	name, err := v.expectedName(state)
 	if err != nil {
 		return err
 	}
-	roots := v.sessions.rootsFor(state, trust)
-	if earlier.holds(roots, name, timeOf(v.config)) {
-		state.VerifiedChains = earlier.chains
-	} else if state.VerifiedChains, err = verifyPeer(v.config, certs, roots, x509.VerifyOptions{DNSName: name}); err != nil {
+	current, err := trustOf(v.roots.Snapshot())
+	if err != nil {
 		return err
 	}
-	if v.basePeer != nil && earlier == nil && !state.DidResume {
-		if err := v.basePeer(rawCertificates(certs), state.VerifiedChains); err != nil {
+	roots := v.sessions.rootsFor(state, current)
+	if first.stillHolds(roots, name, timeOf(v.config)) {
+		state.VerifiedChains = first.chains
+	} else {
+		state.VerifiedChains, err = verifyPeer(v.config, certs, roots, x509.VerifyOptions{DNSName: name})
+		if err != nil {
 			return err
 		}
 	}
-	if v.baseConnection != nil {
-		return v.baseConnection(state)
+
+	// If the first callback has been replaced, the one in Base has not run yet.
+	if v.baseVerifyPeer != nil && first == nil && !state.DidResume {
+		if err := v.baseVerifyPeer(rawCertificates(certs), state.VerifiedChains); err != nil {
+			return err
+		}
+	}
+	if v.baseVerifyConnection != nil {
+		return v.baseVerifyConnection(state)
 	}
 	return nil
 }
 
-// A verification says by which chains some roots vouched for a server's certs.
+// expectedName returns the host or the IP address that the server must be valid for.
+func (v *serverVerifier) expectedName(state tls.ConnectionState) (string, error) {
+	// state.ServerName is what was sent as SNI, so it is empty for an IP address.
+	if state.ServerName != "" {
+		return state.ServerName, nil
+	}
+	// If our config has a host name instead, the address is in a clone that we cannot see.
+	if net.ParseIP(strings.Trim(v.config.ServerName, "[]")) != nil {
+		return v.config.ServerName, nil
+	}
+	return "", errors.New("cannot tell which server name to expect: set ServerName, or dial IP addresses with a provider.Dialer")
+}
+
+// A verification says by which chains some roots have verified a server's certs.
 type verification struct {
 	certs  []*x509.Certificate
 	roots  serving.Trust
 	chains [][]*x509.Certificate
 }
 
-// holds reports whether verifying again would give the same chains. v may be
-// nil, or left over from another handshake.
-func (v *verification) holds(roots serving.Trust, name string, now time.Time) bool {
+// stillHolds reports whether verifying again would give the same chains. v may be
+// nil, or left over from another handshake with the same server.
+func (v *verification) stillHolds(roots serving.Trust, name string, now time.Time) bool {
+	if v == nil || !v.roots.Same(roots) || v.certs[0].VerifyHostname(name) != nil {
+		return false
+	}
 	outOfDate := func(cert *x509.Certificate) bool { return now.Before(cert.NotBefore) || now.After(cert.NotAfter) }
-	return v != nil && v.roots.Same(roots) && v.certs[0].VerifyHostname(name) == nil &&
-		!slices.ContainsFunc(slices.Concat(v.chains...), outOfDate)
+	return !slices.ContainsFunc(slices.Concat(v.chains...), outOfDate)
 }
 
-// A handover takes verifications from the first callback to the second, which
-// share nothing that identifies a handshake. It takes no lock, and keeps only
-// the latest few: one that is lost costs a second verification.
-type handover struct {
-	slots [16]atomic.Pointer[verification]
-	next  atomic.Uint32
+// recentVerifications passes results from the first callback to the second. The two
+// share nothing that identifies a handshake, so results are found by their
+// certificates. It is a ring without a lock, and a result that is overwritten only
+// costs a second verification.
+type recentVerifications struct {
+	ring [16]atomic.Pointer[verification]
+	next atomic.Uint32
 }
 
-func (h *handover) put(v *verification) { h.slots[h.next.Add(1)%uint32(len(h.slots))].Store(v) }
+func (r *recentVerifications) put(v *verification) {
+	position := r.next.Add(1) % uint32(len(r.ring))
+	r.ring[position].Store(v)
+}
 
-func (h *handover) take(certs []*x509.Certificate) *verification {
-	for i := range h.slots {
-		v := h.slots[i].Load()
-		if v != nil && slices.EqualFunc(v.certs, certs, (*x509.Certificate).Equal) && h.slots[i].CompareAndSwap(v, nil) {
+// take removes a verification of certs and returns it. It returns nil if there is none.
+func (r *recentVerifications) take(certs []*x509.Certificate) *verification {
+	for i := range r.ring {
+		v := r.ring[i].Load()
+		if v == nil || !slices.EqualFunc(v.certs, certs, (*x509.Certificate).Equal) {
+			continue
+		}
+		if r.ring[i].CompareAndSwap(v, nil) {
 			return v
 		}
 	}

@@ -80,7 +80,8 @@ func (n *Notifier) Mute(muted bool) {
 func (n *Notifier) MuteUntil(marker string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.muted, n.marker = true, marker
+	n.muted = true
+	n.marker = marker
 }
 
 // Muted says whether events are being lost.
