@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,25 +13,18 @@ import (
 	"github.com/livecert/livecert/cabundle/internal/record"
 	"github.com/livecert/livecert/cabundle/internal/retention"
 	"github.com/livecert/livecert/internal/engine/logging"
-	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/inject"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// failureRecheck is how often failed writes are looked at. The report of a fight
-// ends with no event.
-const failureRecheck = time.Second
-
 // An injector keeps the source's CAs in a Guard's targets. It is the I/O around
 // package retention, which decides.
 type injector struct {
-	client  *target.Client
-	targets *target.Set
+	targets *kubeclient.Cache
 	writer  *inject.Writer
-	access  *inject.Access
 	log     logr.Logger
-	woken   chan struct{}
 
 	// outcome comes from Guard's latest step, and status goes to its next.
 	outcome atomic.Pointer[choice.Outcome]
@@ -54,68 +46,54 @@ type objectPlan struct {
 	write *inject.Write
 }
 
-func newInjector(client *target.Client, targets *target.Set, specs []target.Spec, opts GuardOptions) *injector {
-	in := &injector{
-		client:  client,
-		targets: targets,
-		log:     opts.Logger,
-		woken:   make(chan struct{}, 1),
-		replica: retention.NewReplica(opts.Overlap),
-	}
-	in.status.Store(&choice.InjectStatus{})
+func newInjector(client *kubeclient.Client, targets *kubeclient.Cache, specs []target.Spec, opts GuardOptions) *injector {
 	var needs []target.Permission
 	for _, spec := range specs {
 		needs = append(needs, target.Reviewed(spec.Needs(target.Injected))...)
 	}
-	in.writer = inject.NewWriter(in.wake)
-	in.access = inject.NewAccess(client, in.wake, needs...)
+	in := &injector{
+		targets: targets,
+		writer:  inject.NewWriter(client.Allows, needs),
+		log:     opts.Logger,
+		replica: retention.NewReplica(opts.Overlap),
+	}
+	in.status.Store(&choice.InjectStatus{})
 	return in
 }
-
-func (in *injector) wake() { serving.Signal(in.woken) }
 
 // offer takes the outcome of each of Guard's steps, which has the targets as they are now.
 func (in *injector) offer(outcome choice.Outcome) {
 	in.outcome.Store(&outcome)
-	in.wake()
+	in.writer.Wake()
 }
 
 // run injects until ctx ends. It calls statusChanged whenever the status has changed.
 func (in *injector) run(ctx context.Context, statusChanged func()) {
 	in.log = logging.Default(cmp.Or(in.log, logr.FromContextOrDiscard(ctx)))
-	var reviewing sync.WaitGroup
-	reviewing.Go(func() { in.access.Run(ctx) })
-	defer reviewing.Wait()
-	defer in.writer.Wait()
-
 	started := time.Now()
-	for ctx.Err() == nil {
+	in.writer.Run(ctx, func(ctx context.Context) (requeueAfter time.Duration) {
 		now := time.Now()
-		status, again := in.pass(ctx, retention.Clock{Uptime: now.Sub(started), Wall: now.UTC()})
+		status, again := in.reconcile(ctx, retention.Clock{Uptime: now.Sub(started), Wall: now.UTC()})
 		if !sameStatus(status, in.status.Load()) {
 			in.status.Store(status)
 			statusChanged()
 		}
-		in.writer.Rest(ctx, time.Since(now))
-		select {
-		case <-time.After(again - time.Since(started)):
-		case <-in.woken:
-		case <-ctx.Done():
-		}
-	}
+		return again - time.Since(started)
+	})
 }
 
-// pass starts the writes that are needed, and returns the Uptime at which more may be.
-func (in *injector) pass(ctx context.Context, now retention.Clock) (_ *choice.InjectStatus, again time.Duration) {
+// reconcile starts the writes that are needed, and returns the Uptime at which more may be.
+func (in *injector) reconcile(ctx context.Context, now retention.Clock) (_ *choice.InjectStatus, again time.Duration) {
 	outcome := in.outcome.Load()
-	if newCAs := in.replica.Observe(*outcome, !in.targets.Failing(), now); newCAs {
+	hasNewCAs := in.replica.Observe(*outcome, !in.targets.Failing(), now)
+	if hasNewCAs {
 		in.writer.Progress()
 	}
 	hasCertificate := len(outcome.Chains) > 0
-	report := report{denials: in.access.Denials(), lacksCA: hasCertificate && !in.replica.HasCA(), overdue: in.replica.Overdue()}
-	again = now.Uptime + in.replica.Tick()
+	report := report{denials: in.writer.Denials(), lacksCA: hasCertificate && !in.replica.HasCA(), overdue: in.replica.Overdue()}
 
 	plans := make(map[string]*objectPlan, len(in.plans))
+	var writes []inject.Write
 	for i := range outcome.Targets {
 		object := &outcome.Targets[i]
 		if !object.Exists || !hasCertificate {
@@ -124,26 +102,18 @@ func (in *injector) pass(ctx context.Context, now retention.Clock) (_ *choice.In
 		name := object.Spec.String()
 		plan := in.planFor(object, in.plans[name])
 		plans[name] = plan
-		if plan.write == nil {
-			in.writer.Idle(name)
-		} else {
-			in.writer.Offer(ctx, *plan.write)
+		if plan.write != nil {
+			writes = append(writes, *plan.write)
 		}
 		report.add(object, &plan.Plan, in.writer.Err(name))
-		again = min(again, plan.Again)
-	}
-	for name := range in.plans {
-		if plans[name] == nil {
-			in.writer.Idle(name)
-		}
 	}
 	in.plans = plans
+	in.writer.Sync(ctx, writes)
 
-	if len(report.writeErrs) > 0 {
-		again = min(again, now.Uptime+failureRecheck)
-	}
-	// A later object can show that a CA is needed, which outdates the plans before it.
+	again = now.Uptime + in.replica.Tick()
 	for _, plan := range plans {
+		again = min(again, plan.Again)
+		// A later object can show that a CA is needed, which outdates the plans before it.
 		if in.replica.IsDue(&plan.memory) {
 			again = now.Uptime
 		}
@@ -172,7 +142,7 @@ func (in *injector) planFor(object *target.Assessment, last *objectPlan) *object
 		return plan
 	}
 	name := object.Spec.String()
-	write := inject.PatchWrite(in.client, target.Member{Spec: object.Spec, Object: object.Object}, patch, func() {
+	write := inject.PatchWrite(in.targets, object.Object, patch, func() {
 		if len(patch.Changes) > 0 {
 			in.log.Info("Updated the injected CAs", "target", name, "bundlesChanged", len(patch.Changes))
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/engine"
 	"github.com/livecert/livecert/internal/engine/serving"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
@@ -29,14 +30,14 @@ type guard struct {
 	injector *injector
 
 	group      kubewatch.Group
-	targets    *target.Set
+	targets    *kubeclient.Cache
 	disconnect func()
 	// changed holds a pending request for a step.
 	changed chan struct{}
 }
 
 func newGuard(cfg *rest.Config, source provider.CertificateProvider, specs []target.Spec, opts GuardOptions) (*guard, error) {
-	client, disconnect, err := target.Connect(cfg)
+	client, disconnect, err := kubeclient.Connect(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func newGuard(cfg *rest.Config, source provider.CertificateProvider, specs []tar
 		disconnect: disconnect,
 		changed:    make(chan struct{}, 1),
 	}
-	g.targets = client.Watch(&g.group, specs...)
+	g.targets = client.NewCache(&g.group, specs...)
 	if opts.Inject {
 		g.injector = newInjector(client, g.targets, specs, opts)
 	}
@@ -62,13 +63,7 @@ func newGuard(cfg *rest.Config, source provider.CertificateProvider, specs []tar
 // step is called by the engine when the source changes, when run asks for it, and
 // at the time that it last returned.
 func (g *guard) step(source *serving.Set, now time.Time) (engine.Result, time.Time) {
-	view := choice.View{Source: source}
-	for _, m := range g.targets.Members() {
-		if m.Object == nil {
-			m.Object = target.Of(m)
-		}
-		view.Objects = append(view.Objects, m.Object)
-	}
+	view := choice.View{Source: source, Objects: g.targets.Objects()}
 	if g.injector != nil {
 		view.Inject = g.injector.status.Load()
 	}

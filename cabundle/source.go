@@ -6,14 +6,15 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/pemread"
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -43,12 +44,12 @@ func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cabundle: Target: %w", err)
 	}
-	client, disconnect, err := target.Connect(cfg)
+	client, disconnect, err := kubeclient.Connect(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("cabundle: %w", err)
 	}
 	s := &source{spec: specs[0], disconnect: disconnect}
-	s.targets = client.Watch(&s.group, s.spec)
+	s.targets = client.NewCache(&s.group, s.spec)
 	p, err := provider.New(s, provider.Options{Logger: opts.Logger, OnError: opts.OnError})
 	if err != nil {
 		return nil, err
@@ -56,10 +57,12 @@ func New(cfg *rest.Config, opts Options) (provider.CertificateProvider, error) {
 	return p, nil
 }
 
+// source is the provider.Source of [New]. Load makes no request: it takes what the
+// watch has seen.
 type source struct {
 	spec       target.Spec
 	group      kubewatch.Group
-	targets    *target.Set
+	targets    *kubeclient.Cache
 	disconnect func()
 }
 
@@ -75,31 +78,37 @@ func (s *source) Load(context.Context) (provider.Content, error) {
 	return provider.Content{CAs: []provider.Blob{blob}}, nil
 }
 
+// bundle returns the PEM of the CAs to publish.
 func (s *source) bundle() ([]byte, error) {
-	var slots []target.Slot
-	for _, m := range s.targets.Members() {
+	var bundles []target.Bundle
+	for _, o := range s.targets.Objects() {
 		switch {
-		case m.ReadErr != nil:
-			return nil, fmt.Errorf("%s: %w", m.Spec, m.ReadErr)
-		case m.Object == nil:
-			return nil, m.Spec.Missing()
+		case o.ReadErr != nil:
+			return nil, fmt.Errorf("%s: %w", o.Spec, o.ReadErr)
+		case !o.Exists:
+			return nil, o.Spec.Missing()
 		}
-		selected, err := m.Spec.Select(m.Object, func(string) bool { return true })
+		chosen, err := o.Chosen()
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.Spec, err)
+			return nil, fmt.Errorf("%s: %w", o.Spec, err)
 		}
-		slots = append(slots, selected...)
+		bundles = append(bundles, chosen...)
 	}
-	if len(slots) == 1 && slots[0].Host == "" {
-		return slots[0].Data, nil // People fill ConfigMaps, so be as lenient as with a file.
+	if len(bundles) == 1 && bundles[0].Host == "" {
+		return bundles[0].Data, nil // People fill ConfigMaps, so be as lenient as with a file.
 	}
-	// Elsewhere the question is what the API server trusts, on every entry.
-	common := slots[0].Trusted
-	for _, slot := range slots {
-		if len(slot.Trusted) == 0 {
-			return nil, fmt.Errorf("%s: the caBundle for %s holds no PEM certificate (has it been injected?)", s.spec, cmp.Or(slot.Host, slot.Name, "one of its objects"))
+	return s.trustedByAll(bundles)
+}
+
+// trustedByAll returns the CAs that the API server finds in every one of bundles.
+func (s *source) trustedByAll(bundles []target.Bundle) ([]byte, error) {
+	common := bundles[0].Trusted
+	for _, b := range bundles {
+		if len(b.Trusted) == 0 {
+			caller := cmp.Or(b.Host, b.Name, "one of its objects")
+			return nil, fmt.Errorf("%s: the caBundle for %s holds no PEM certificate (has it been injected?)", s.spec, caller)
 		}
-		common = slices.DeleteFunc(slices.Clone(common), func(ca *x509.Certificate) bool { return !slices.ContainsFunc(slot.Trusted, ca.Equal) })
+		common = trust.Filter(common, func(ca *x509.Certificate) bool { return trust.Contains(b.Trusted, ca) })
 	}
 	if len(common) == 0 {
 		return nil, fmt.Errorf("%s: its webhook entries have no CA in common: choose some with Target.Entries", s.spec)

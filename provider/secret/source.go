@@ -43,7 +43,6 @@ func newSource(client Client, disconnect func(), opts Options) *source {
 			watcher: kubewatch.Add(&s.watches, kubewatch.Config[*corev1.Secret]{
 				Description: description,
 				Name:        name,
-				Example:     &corev1.Secret{},
 				BuiltIn:     true,
 				List: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 					return client.List(ctx, opts)

@@ -50,7 +50,7 @@ func configFor(t *testing.T, cfg *rest.Config, resource schema.GroupVersionResou
 	require.NoError(t, err)
 	objects := dyn.Resource(resource).Namespace(namespace)
 	return config{
-		Description: "object", Name: "ours", Example: &unstructured.Unstructured{}, Watch: objects.Watch,
+		Description: "object", Name: "ours", Watch: objects.Watch,
 		List: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 			return objects.List(ctx, opts)
 		},

@@ -94,11 +94,11 @@ func TestHangingTargetHoldsUpNoOther(t *testing.T) {
 			r := s.startReady(1)
 			hang.Store(true)
 			s.install(strings.Replace(mutatingWebhook, "IfNeeded", "Never", 1))
-			await(t, "a request to hang", func() bool { return hung.Load() > 0 })
 
 			s.setBundle(nil)
 			await(t, "a repair", func() bool { return len(s.bundle()) == 1 })
 			s.rotate()
+			require.Positive(t, hung.Load())
 			assert.Zero(t, timedOut.Load(), "all that waited for the request to time out")
 			s.awaitStates(r, provider.TargetInjected, provider.TargetFailed)
 

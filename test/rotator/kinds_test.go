@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/internal/testing/testcluster"
@@ -129,24 +131,24 @@ func TestOnlyAChangeOfSpecIsAConflict(t *testing.T) {
 func TestAnnotationIsPartOfAPatchAndOfItsCondition(t *testing.T) {
 	s := parallelScene(t)
 	s.install(convertedWidgetCRD)
-	targets, disconnect, err := target.Connect(s.config)
+	targets, disconnect, err := kubeclient.Connect(s.config)
 	require.NoError(t, err)
 	defer disconnect()
 	spec := target.Spec(s.crdTarget())
-	read := func() target.Member {
-		objects, err := targets.Read(t.Context(), spec)
-		require.NoError(t, err)
-		return spec.Members(objects)[0]
+	cache := targets.NewCache(&kubewatch.Group{}, spec)
+	read := func() *target.Object {
+		require.NoError(t, cache.Refresh(t.Context(), spec))
+		return cache.Objects()[0]
 	}
-	record := func(m target.Member, value string) error {
-		return targets.Patch(t.Context(), m, target.Patch{Annotations: map[string]string{"livecert.test/record": value}})
+	record := func(o *target.Object, value string) error {
+		return cache.Patch(t.Context(), o, target.Patch{Annotations: map[string]string{"livecert.test/record": value}})
 	}
 
 	stale := read()
 	s.install(labelled(convertedWidgetCRD))
 	require.NoError(t, record(stale, "first"), "a label is no conflict")
 	assert.True(t, apierrors.IsConflict(record(stale, "second")))
-	assert.Equal(t, map[string]string{"livecert.test/record": "first"}, read().Object.Annotations)
+	assert.Equal(t, map[string]string{"livecert.test/record": "first"}, read().Annotations)
 	require.NoError(t, record(read(), ""))
-	assert.Empty(t, read().Object.Annotations)
+	assert.Empty(t, read().Annotations)
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/testing/crowd"
@@ -59,10 +60,10 @@ func TestReplicasShareTheWork(t *testing.T) {
 	}
 }
 
-func connect(t *testing.T, c *crowd.Crowd) (*target.Client, *crowd.Wire) {
+func connect(t *testing.T, c *crowd.Crowd) (*kubeclient.Client, *crowd.Wire) {
 	t.Helper()
 	wire := &crowd.Wire{Resource: target.Spec(c.Target).Resource().Resource}
-	targets, disconnect, err := target.Connect(wire.Tap(suite.Cluster(t).Config))
+	targets, disconnect, err := kubeclient.Connect(wire.Tap(suite.Cluster(t).Config))
 	require.NoError(t, err)
 	t.Cleanup(disconnect)
 	return targets, wire
@@ -103,10 +104,11 @@ func TestCRDsAreListedInPagesAndNeitherKeptNorProbedWhole(t *testing.T) {
 	assert.Less(t, wire.Take().ListBytes, list.ListBytes/4, "a probe reads schemas")
 	require.NoError(t, watcher.Err())
 
-	held, _ := watcher.All()
 	targets, wire = connect(t, c)
-	_, err := targets.Read(t.Context(), target.Spec(c.Target), held...)
-	require.NoError(t, err)
+	idle := kubewatch.New(targets.WatchConfig(target.Spec(c.Target)))
+	require.NoError(t, idle.Refresh(t.Context()))
+	wire.Take()
+	require.NoError(t, idle.Refresh(t.Context()))
 	assert.Less(t, wire.Take().ListBytes, list.ListBytes/4, "a live read that finds nothing new reads schemas")
 }
 
@@ -120,17 +122,17 @@ func TestAnEventReplacesOnlyItsOwnObject(t *testing.T) {
 	cluster := suite.Cluster(t)
 	c := crowd.CRDs(t, cluster, 3, 0)
 	proxy := rig.Proxy(t, cluster.Config)
-	targets, disconnect, err := target.Connect(proxy.Config)
+	targets, disconnect, err := kubeclient.Connect(proxy.Config)
 	require.NoError(t, err)
 	t.Cleanup(disconnect)
 	var group kubewatch.Group
-	set := targets.Watch(&group, target.Spec(c.Target))
+	cache := targets.NewCache(&group, target.Spec(c.Target))
 	rig.Start(t, func(ctx context.Context) error { group.Run(ctx, unheard{}); return nil })
-	rig.AwaitTrue(t, "the members", func() bool { return len(set.Members()) == 3 })
-	before := set.Members()
-	assert.Zero(t, testing.AllocsPerRun(10, func() { set.Members() }))
+	rig.AwaitTrue(t, "the objects", func() bool { return len(cache.Objects()) == 3 })
+	before := cache.Objects()
+	assert.Zero(t, testing.AllocsPerRun(10, func() { cache.Objects() }))
 
-	crd := func(m target.Member) client.Object {
+	crd := func(m *target.Object) client.Object {
 		_, name, _ := strings.Cut(m.Spec.String(), "/")
 		return &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
@@ -147,23 +149,23 @@ func TestAnEventReplacesOnlyItsOwnObject(t *testing.T) {
 		client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"Tested","status":"True"}}]`))))
 	require.NoError(t, cluster.Client.Patch(t.Context(), crd(before[1]),
 		merge(`{"metadata":{"annotations":{"a":"b","kubectl.kubernetes.io/last-applied-configuration":"{}"}}}`)))
-	rig.AwaitTrue(t, "the change", func() bool { return set.Members()[1].Object != before[1].Object })
-	after := set.Members()
-	assert.Same(t, before[0].Object, after[0].Object, "only its status changed")
-	assert.Same(t, before[2].Object, after[2].Object)
-	assert.Equal(t, []bool{false, true}, []bool{before[0].Object.Outdated(), before[1].Object.Outdated()})
-	assert.Equal(t, map[string]string{"a": "b"}, after[1].Object.Annotations)
-	assert.Equal(t, len("ab"+"kubectl.kubernetes.io/last-applied-configuration{}"), after[1].Object.AnnotationBytes)
+	rig.AwaitTrue(t, "the change", func() bool { return cache.Objects()[1] != before[1] })
+	after := cache.Objects()
+	assert.Same(t, before[0], after[0], "only its status changed")
+	assert.Same(t, before[2], after[2])
+	assert.Equal(t, []bool{false, true}, []bool{cache.IsOutdated(before[0]), cache.IsOutdated(before[1])})
+	assert.Equal(t, map[string]string{"a": "b"}, after[1].Annotations)
+	assert.Equal(t, len("ab"+"kubectl.kubernetes.io/last-applied-configuration{}"), after[1].AnnotationBytes)
 
 	// A new list changes no more than the events that it stands for.
 	proxy.Refuse()
 	require.NoError(t, cluster.Client.Patch(t.Context(), crd(before[2]), merge(`{"metadata":{"labels":null}}`)))
 	require.NoError(t, proxy.Restore())
-	rig.AwaitTrue(t, "one member less", func() bool { return len(set.Members()) == 2 })
-	assert.True(t, slices.EqualFunc(after[:2], set.Members(), func(a, b target.Member) bool { return a.Object == b.Object }))
-	assert.True(t, before[2].Object.Outdated())
+	rig.AwaitTrue(t, "one object less", func() bool { return len(cache.Objects()) == 2 })
+	assert.True(t, slices.Equal(after[:2], cache.Objects()))
+	assert.True(t, cache.IsOutdated(before[2]))
 
-	require.NoError(t, targets.Patch(t.Context(), before[0], target.Patch{Annotations: map[string]string{"c": "d"}}))
+	require.NoError(t, cache.Patch(t.Context(), before[0], target.Patch{Annotations: map[string]string{"c": "d"}}))
 	assert.Equal(t, 1, proxy.Count(testcluster.Request.IsWrite), "the patch is for the version with the new status")
-	require.ErrorIs(t, targets.Patch(t.Context(), before[0], target.Patch{Annotations: map[string]string{"c": "e"}}), target.ErrChanged)
+	require.ErrorIs(t, cache.Patch(t.Context(), before[0], target.Patch{Annotations: map[string]string{"c": "e"}}), kubeclient.ErrChanged)
 }

@@ -1,14 +1,9 @@
 package inject
 
 import (
-	"fmt"
 	"regexp"
-	"strings"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/kube/kubewatch"
-	"github.com/livecert/livecert/internal/kube/target"
 )
 
 var (
@@ -22,10 +17,12 @@ var (
 // Reportable returns a request's error, which may be nil, with no key bytes
 // and with the same text for the same cause, so that it is reported once.
 func Reportable(err error) error {
-	if err = kubewatch.WithoutNoise(err); err == nil {
+	if err == nil {
 		return nil
 	}
-	text := keyLike.ReplaceAllString(varying.ReplaceAllString(err.Error(), ""), "[redacted]")
+	err = kubewatch.WithoutNoise(err)
+	text := varying.ReplaceAllString(err.Error(), "")
+	text = keyLike.ReplaceAllString(text, "[redacted]")
 	return rewordedError{text: text, cause: err}
 }
 
@@ -37,15 +34,3 @@ type rewordedError struct {
 func (e rewordedError) Error() string { return e.text }
 
 func (e rewordedError) Unwrap() error { return e.cause }
-
-// OwnWebhook returns the name of the entry among ours that the API server could
-// not call to admit a write, or "" if err has another cause. Such a write needs
-// a ready pod, so readiness must not wait for it.
-func OwnWebhook(err error, ours []target.Slot) string {
-	for _, slot := range ours {
-		if apierrors.IsInternalError(err) && strings.Contains(err.Error(), fmt.Sprintf("failed calling webhook %q", slot.Name)) {
-			return slot.Name
-		}
-	}
-	return ""
-}

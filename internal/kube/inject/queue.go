@@ -7,91 +7,112 @@ import (
 	"time"
 
 	"github.com/livecert/livecert/internal/backoff"
-	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 )
 
 const (
+	// writeTimeout outlasts the 34 seconds that the API server gives admission,
+	// so that someone else's slow webhook delays a write but does not fail it.
+	writeTimeout = 40 * time.Second
 	// maxSenders is how many writes of one queue may be in flight.
 	maxSenders = 4
 	// stagger is how much later than the last each further sender starts. By then
-	// the caller has queued the rest, and there is a choice.
+	// the caller has queued the rest, and the sender has a choice.
 	stagger = 20 * time.Millisecond
-	// A sender that has lost a race, and a caller that has made a pass while writes
-	// are queued, rest for restFactor times as long as that took.
+	// While writes are queued, a plan, and a write that has lost a race, are followed
+	// by a rest of restFactor times as long as they took.
 	restFactor = 4
 	maxRest    = time.Second
 )
 
-// A queue has writes that are due. They leave it in random order, so replicas
-// spread out over the objects, and each drops what the others have done.
+// A queue has the writes to one resource that are due. They leave it in random order,
+// so replicas spread out over the objects, and each drops what the others have done.
 type queue struct {
-	// waiting may have limiters whose write has been withdrawn.
-	waiting []*limiter
+	name string
+	// waiting may have objects whose write has been withdrawn.
+	waiting []*object
 	senders int
 	// movedAt is when a write last began.
 	movedAt time.Time
 }
 
-// A queueKey keeps writes that fail, and may hang, from holding up the others.
-type queueKey struct {
-	name    string
-	failing bool
+// pop removes an object at random.
+func (q *queue) pop() *object {
+	i := rand.IntN(len(q.waiting))
+	last := len(q.waiting) - 1
+	o := q.waiting[i]
+	q.waiting[i] = q.waiting[last]
+	q.waiting = q.waiting[:last]
+	return o
 }
 
 // enqueue is called with w.mu held.
-func (w *Writer) enqueue(ctx context.Context, key queueKey, l *limiter) {
-	q := w.queues[key]
+func (w *Writer) enqueue(ctx context.Context, o *object, write Write) {
+	q := w.queues[write.Queue]
 	if q == nil {
-		q = &queue{movedAt: time.Now()}
-		w.queues[key] = q
+		q = &queue{name: write.Queue, movedAt: time.Now()}
+		w.queues[q.name] = q
 	}
-	if l.queue == q {
+	o.queued = write
+	if o.queue == q {
 		return
 	}
-	l.queue, q.waiting = q, append(q.waiting, l)
+	o.queue = q
+	q.waiting = append(q.waiting, o)
 	if q.senders < maxSenders {
 		delay := time.Duration(q.senders) * stagger
 		q.senders++
 		w.sending.Go(func() {
 			backoff.Sleep(ctx, delay)
-			for {
-				l, write := w.take(ctx, key)
-				if l == nil {
-					return
-				}
-				w.send(ctx, l, write)
-			}
+			w.drain(ctx, q)
 		})
 	}
 }
 
-// take returns the next write to send, or nil once the sender is done.
-func (w *Writer) take(ctx context.Context, key queueKey) (*limiter, Write) {
+// drain is one sender. It returns when q is empty.
+func (w *Writer) drain(ctx context.Context, q *queue) {
+	for {
+		o, write := w.takeNext(ctx, q)
+		if o == nil {
+			return
+		}
+		w.send(ctx, o, write)
+	}
+}
+
+// takeNext begins the next write of q that is still worth sending. If there is none
+// it returns nil, and counts the sender as gone.
+func (w *Writer) takeNext(ctx context.Context, q *queue) (*object, Write) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	q := w.queues[key]
 	for len(q.waiting) > 0 {
-		i, last := rand.IntN(len(q.waiting)), len(q.waiting)-1
-		l := q.waiting[i]
-		q.waiting[i], q.waiting = q.waiting[last], q.waiting[:last]
-		if l.queue != q {
+		o := q.pop()
+		if o.queue != q {
 			continue
 		}
-		write := l.next
-		l.withdraw()
-		if ctx.Err() == nil && (write.Outdated == nil || !write.Outdated()) {
-			q.movedAt = time.Now()
-			l.begin(write, q.movedAt)
-			return l, write
+		write := o.queued
+		o.dequeue()
+		isOutdated := write.Outdated != nil && write.Outdated()
+		if isOutdated || ctx.Err() != nil {
+			continue
 		}
+		if w.presumeDenied(o, write) {
+			w.Wake()
+			continue
+		}
+		q.movedAt = time.Now()
+		o.begin(write, q.movedAt)
+		return o, write
 	}
-	if q.senders--; q.senders == 0 {
-		delete(w.queues, key)
+	q.senders--
+	if q.senders == 0 {
+		delete(w.queues, q.name)
 	}
 	return nil, Write{}
 }
 
-func (w *Writer) send(ctx context.Context, l *limiter, write Write) {
+// send makes the request of a write that has begun, and wakes the caller.
+func (w *Writer) send(ctx context.Context, o *object, write Write) {
 	began := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
@@ -99,27 +120,24 @@ func (w *Writer) send(ctx context.Context, l *limiter, write Write) {
 	if ctx.Err() != nil {
 		return // An orderly stop is no failure.
 	}
-	w.mu.Lock()
-	l.end(write, err, time.Now())
-	w.mu.Unlock()
-	w.wake()
-	if errors.Is(err, target.ErrChanged) {
+	w.recordAnswer(o, write, err)
+	w.Wake()
+	if errors.Is(err, kubeclient.ErrChanged) {
 		// The replicas are in each other's way, or the watch is behind.
-		w.Rest(ctx, time.Since(began))
+		w.restWhileQueued(ctx, time.Since(began))
 	}
 }
 
-// Rest returns at once unless writes are queued. They go out without the caller,
-// so one whose pass took that long can leave the time to them, and have the next
-// pass take many events together.
-func (w *Writer) Rest(ctx context.Context, took time.Duration) {
+func (w *Writer) recordAnswer(o *object, write Write, err error) {
 	w.mu.Lock()
-	var queued int
-	for _, q := range w.queues {
-		queued += max(0, len(q.waiting)-q.senders)
-	}
-	w.mu.Unlock()
-	if queued > 0 {
-		backoff.Sleep(ctx, min(restFactor*took, maxRest))
+	defer w.mu.Unlock()
+	now := time.Now()
+	switch o.end(write, err, now) {
+	case accepted:
+		w.recordSuccess(o, write)
+	case failed:
+		w.recordFailure(o, write, err, now)
+	case raced:
+		// The object keeps any turn that it has, and tries again on the newer version.
 	}
 }

@@ -2,21 +2,17 @@ package inject_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/livecert/livecert/internal/kube/inject"
-	"github.com/livecert/livecert/internal/kube/target"
 )
 
 // A wire takes a second for each write, and keeps the order in which they began.
@@ -27,9 +23,10 @@ type wire struct {
 }
 
 func (w *wire) write(object, content string) inject.Write {
-	return inject.Write{Object: object, Version: "1", Queue: "things", Send: func(context.Context) error {
+	return inject.Write{Object: object, Queue: "things", Send: func(context.Context) error {
 		w.mu.Lock()
-		w.sent, w.inFlight = append(w.sent, object+content), w.inFlight+1
+		w.sent = append(w.sent, object+content)
+		w.inFlight++
 		w.peak = max(w.peak, w.inFlight)
 		w.mu.Unlock()
 		time.Sleep(time.Second)
@@ -40,17 +37,23 @@ func (w *wire) write(object, content string) inject.Write {
 	}}
 }
 
+func (w *wire) writes(n int) []inject.Write {
+	writes := make([]inject.Write, n)
+	for i := range writes {
+		writes[i] = w.write(fmt.Sprintf("%03d", i), "")
+	}
+	return writes
+}
+
 func TestWritesAreBoundedAndInRandomOrder(t *testing.T) {
 	withCaller(t, func(t *testing.T, c *caller) {
 		var w wire
-		var objects []string
-		for i := range 100 {
-			objects = append(objects, fmt.Sprintf("%03d", i))
-			c.Offer(t.Context(), w.write(objects[i], ""))
-		}
-		c.Wait()
+		c.need(w.writes(100)...)
+		require.True(t, c.HasBacklog())
+		pass(26 * time.Second)
 		assert.Equal(t, 4, w.peak)
-		assert.ElementsMatch(t, objects, w.sent)
+		assert.Len(t, w.sent, 100)
+		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(w.sent))), 100)
 		assert.False(t, slices.IsSorted(w.sent[10:]), "replicas would all take the same order")
 	})
 }
@@ -58,101 +61,35 @@ func TestWritesAreBoundedAndInRandomOrder(t *testing.T) {
 func TestQueuedWriteIsReplacedOrDropped(t *testing.T) {
 	withCaller(t, func(t *testing.T, c *caller) {
 		var w wire
-		for i := range 4 {
-			c.Offer(t.Context(), w.write(strconv.Itoa(i), ""))
-		}
-		time.Sleep(500 * time.Millisecond)
+		c.need(w.writes(4)...)
+		pass(500 * time.Millisecond)
 
 		var isOutdated atomic.Bool
 		outdated := w.write("outdated", "")
 		outdated.Outdated = isOutdated.Load
-		for _, write := range []inject.Write{outdated, w.write("needless", ""), w.write("replaced", " 1"), w.write("replaced", " 2")} {
-			c.Offer(t.Context(), write)
-		}
-		assert.Greater(t, c.Waiting("replaced"), 400*time.Millisecond, "the queue stands still")
+		unprepared := w.write("unprepared", "")
+		c.need(outdated, unprepared, w.write("needless", ""), w.write("replaced", " 1"))
+		unprepared.Prepare = func(*inject.Write) bool { return false }
+		c.need(unprepared, w.write("replaced", " 2"))
+		waited, _ := c.Waiting("replaced")
+		assert.Greater(t, waited, 400*time.Millisecond, "the queue stands still")
+
 		isOutdated.Store(true)
-		c.Idle("needless")
-		c.Wait()
+		c.drop("needless")
+		pass(time.Minute)
 		assert.Equal(t, []string{"replaced 2"}, w.sent[4:])
 	})
 }
 
 func TestWritesThatKeepHangingHoldUpNoOtherOfTheirResource(t *testing.T) {
 	withCaller(t, func(t *testing.T, c *caller) {
-		hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
-		for range 2 {
-			time.Sleep(5 * time.Minute)
-			for i := range 10 {
-				c.Offer(t.Context(), inject.Write{Object: strconv.Itoa(i), Queue: "things", Send: hang})
-			}
+		for i := range 10 {
+			c.need(inject.Write{Object: fmt.Sprint(i), Queue: "things", Send: hang})
 		}
-		time.Sleep(time.Second)
+		pass(10 * time.Minute)
 		var w wire
-		c.Offer(t.Context(), w.write("repair", ""))
-		synctest.Wait()
+		c.need(w.write("repair", ""))
+		pass(2 * time.Second)
 		assert.Equal(t, []string{"repair"}, w.sent)
-	})
-}
-
-func TestCallerRestsOnlyWhileWritesAreQueued(t *testing.T) {
-	withCaller(t, func(t *testing.T, c *caller) {
-		rest := func(took time.Duration) time.Duration {
-			began := time.Now()
-			c.Rest(t.Context(), took)
-			return time.Since(began)
-		}
-		var w wire
-		c.Offer(t.Context(), w.write("alone", ""))
-		assert.Zero(t, rest(time.Second))
-		for i := range 100 {
-			c.Offer(t.Context(), w.write(strconv.Itoa(i), ""))
-		}
-		assert.Equal(t, 40*time.Millisecond, rest(10*time.Millisecond))
-		assert.Equal(t, time.Second, rest(time.Hour))
-	})
-}
-
-var errChanged = errors.Join(target.ErrChanged, errConflict)
-
-func TestLostRaceIsNoErrorHoweverTheWatchLags(t *testing.T) {
-	withCaller(t, func(t *testing.T, c *caller) {
-		for began := time.Now(); time.Since(began) < time.Minute; {
-			c.write(errChanged)
-			require.NoError(t, c.Err("x"))
-		}
-		assert.InDelta(t, 60/5, c.sent, 1)
-	})
-}
-
-// offer sends write on a new version, and has it answered with answer.
-func (c *caller) offer(write inject.Write, answer error) {
-	time.Sleep(3 * time.Second)
-	c.version++
-	write.Object, write.Version, write.Send = "x", strconv.Itoa(c.version), func(context.Context) error { return answer }
-	c.Offer(c.t.Context(), write)
-	synctest.Wait()
-}
-
-func TestOnlyRacesLostToOthersAreAFight(t *testing.T) {
-	withCaller(t, func(t *testing.T, c *caller) {
-		for range 50 {
-			c.offer(inject.Write{LastWriter: target.FieldManager}, errChanged)
-			require.NoError(t, c.Err("x"))
-		}
-		for range 10 {
-			c.offer(inject.Write{LastWriter: "busybody"}, errChanged)
-		}
-		require.ErrorContains(t, c.Err("x"), `before they land: the last to write it was the field manager "busybody"`)
-	})
-}
-
-func TestFightNamesOnlyTheLatestRivals(t *testing.T) {
-	withCaller(t, func(t *testing.T, c *caller) {
-		for range 8 {
-			c.offer(inject.Write{Rivals: []string{"helm", "argo\ncd", "helm"}}, nil)
-		}
-		require.EqualError(t, c.Err("x"), `another writer keeps undoing our writes: the field manager "argo\ncd" "helm"`)
-		c.offer(inject.Write{}, nil)
-		require.ErrorContains(t, c.Err("x"), "no other field manager owns the field")
 	})
 }

@@ -9,73 +9,90 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider"
 )
 
-// maxRetryAfter keeps one absurd header from ending all updates.
-const maxRetryAfter = 5 * time.Minute
+const (
+	// DenialGrace is how long a 403 must last to count as a missing permission. An
+	// API server that has just started denies everybody until it has loaded its roles.
+	DenialGrace = 10 * time.Second
+	// maxRetryAfter keeps one absurd header from ending all updates.
+	maxRetryAfter = 5 * time.Minute
+)
 
 // These end a session without being failures in themselves.
 var (
 	errNotInstalled = errors.New("the resource is not installed")
-	errUninstalled  = errors.New("the resource was removed while it was watched")
-	errNothingLost  = errors.New("the watch was too old to resume, but nothing had changed")
+	errListAgain    = errors.New("the watch must start again from a new list")
 	errShortWatch   = errors.New("the server ends each watch as soon as it opens")
 )
 
-var (
-	errEndedEarly = errors.New("it ended before its time (the connection was cut, the API server stopped, or the client has a Timeout)")
-	errStalled    = errors.New("it is open, but did not deliver a change that a read found")
-)
+var errStalled = errors.New("it is open, but did not deliver a change that a read found")
 
-// A failure is an error of one watcher.
-type failure struct {
+// A requestError is the failure of one watcher's list or watch.
+type requestError struct {
 	error
 	cause cause
 }
 
-// A cause is the same for failures that differ only in whose they are.
+func (e requestError) Unwrap() error { return e.error }
+
+// A cause is the same for failures that differ only in which watcher has them.
 type cause struct {
 	verb string
 	// code is the server's answer, or zero if it gave none.
 	code int32
-	// only, if the cause is not to be shared, is the watcher that has it.
-	only int
+	// watcher tells failures apart in a group that is small enough to list them all.
+	watcher int
 }
 
-func (f failure) Unwrap() error { return f.error }
-
+// describe adds the verb and the object to err.
 func (w *Watcher[T]) describe(verb string, err error) error {
 	c := cause{verb: verb}
-	if status := apierrors.APIStatus(nil); errors.As(err, &status) && !errors.Is(err, provider.ErrWatchClosed) {
-		c.code = status.Status().Code
+	if !errors.Is(err, provider.ErrWatchClosed) {
+		c.code = StatusCode(err)
 	}
 	switch {
 	case isExpired(err):
 		err = because(provider.ErrOverflow, err)
 	case apierrors.IsForbidden(err):
-		err = engine.Because(provider.ReasonPermissionMissing, fmt.Errorf("denied (RBAC must allow list and watch): %w", err))
+		err = fmt.Errorf("denied (RBAC must allow list and watch): %w", err)
 	case apierrors.IsTooManyRequests(err):
 		err = fmt.Errorf("throttled (429): %w", err)
 	}
-	return failure{fmt.Errorf("%s %s: %w", verb, w.cfg.Description, err), c}
+	return requestError{fmt.Errorf("%s %s: %w", verb, w.cfg.Description, err), c}
 }
 
-// A delayedError came with a Retry-After header.
-type delayedError struct {
-	error
-	seconds int
-}
-
-func (e delayedError) Unwrap() error { return e.error }
-
-// retryAfter returns how long the server asked to be left alone.
-func retryAfter(err error) time.Duration {
-	seconds, _ := apierrors.SuggestsClientDelay(err)
-	if delayed := (delayedError{}); errors.As(err, &delayed) {
-		seconds = delayed.seconds
+// trackDenial records how long the watcher has met nothing but 403s. It returns err,
+// with the reason PermissionMissing once they have lasted. w.reporting must be held.
+func (w *Watcher[T]) trackDenial(err error) error {
+	if !apierrors.IsForbidden(err) {
+		w.deniedSince = time.Time{}
+		return err
 	}
+	if w.deniedSince.IsZero() {
+		w.deniedSince = time.Now()
+	}
+	if time.Since(w.deniedSince) < DenialGrace {
+		return err
+	}
+	return serving.Because(provider.ReasonPermissionMissing, err)
+}
+
+// StatusCode returns the HTTP status of the API server's answer in err, or zero if
+// err has none.
+func StatusCode(err error) int32 {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		return status.Status().Code
+	}
+	return 0
+}
+
+// RetryAfter returns how long the server asked to be left alone, or zero.
+func RetryAfter(err error) time.Duration {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
 	return min(time.Duration(seconds)*time.Second, maxRetryAfter)
 }
 
@@ -83,8 +100,8 @@ func because(kind, cause error) error { return fmt.Errorf("%w: %w", kind, cause)
 
 func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// WithoutNoise drops the URL and the local port. They differ at every attempt,
-// which would make one cause be logged as many.
+// WithoutNoise drops the URL and the local port from a request's error. They differ
+// at every attempt, which would make one cause be logged as many.
 func WithoutNoise(err error) error {
 	var opErr *net.OpError
 	if errors.As(err, &opErr) && opErr.Source != nil {

@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// stragglerLimit is how long the first news waits for a watcher that is silent.
+	// stragglerLimit is how long the first notification waits for a silent watcher.
 	stragglerLimit = 2 * time.Second
 
 	// These keep a group of any size from flooding the API server, or a rate
 	// limiter that has other users.
-	maxReads        = 32
+	maxLists        = 32
 	probesPerSecond = 1
 	probeBurst      = 10
 )
@@ -25,14 +25,14 @@ const (
 // A Group runs several watchers and reports on them as one: Watching when all
 // are healthy, Failed for each failure of any. The zero value is an empty group.
 type Group struct {
-	runs   []func(context.Context)
-	reads  chan struct{}
-	probes *rate.Limiter
+	runs      []func(context.Context)
+	listSlots chan struct{}
+	probes    *rate.Limiter
 
 	// mu is held while the notifier is called, so that reports arrive in order.
 	mu       sync.Mutex
 	notifier provider.Notifier
-	health   health
+	health   groupHealth
 	err      error
 	// announced is set once the notifier has heard anything. Changes are held
 	// back until then, so that a healthy start has no half-read first load.
@@ -43,34 +43,32 @@ type Group struct {
 // before the notifier hears. Add must not be called while g runs.
 func Add[T Object](g *Group, cfg Config[T]) *Watcher[T] {
 	index := len(g.runs)
-	onChange, onHealth := cfg.OnChange, cfg.OnHealth
-	cfg.OnChange = func() {
-		if onChange != nil {
-			onChange()
-		}
-		g.changed()
-	}
-	cfg.OnHealth = func(err error) {
-		if onHealth != nil {
-			onHealth(err)
-		}
-		g.setHealth(index, err)
+	if index == 0 {
+		g.listSlots = make(chan struct{}, maxLists)
+		g.probes = rate.NewLimiter(probesPerSecond, probeBurst)
 	}
 	w := New(cfg)
-	if index == 0 {
-		g.reads, g.probes = w.reads, rate.NewLimiter(probesPerSecond, probeBurst)
+	w.listSlots = g.listSlots
+	w.probes = g.probes
+	w.cfg.OnChange = func() {
+		if cfg.OnChange != nil {
+			cfg.OnChange()
+		}
+		g.reportChange()
 	}
-	w.reads, w.probes = g.reads, g.probes
+	w.cfg.OnHealth = func(err error) {
+		if cfg.OnHealth != nil {
+			cfg.OnHealth(err)
+		}
+		g.reportHealth(index, err)
+	}
 	g.runs = append(g.runs, w.Run)
 	return w
 }
 
 // Run runs the watchers, and reports to n, until ctx ends.
 func (g *Group) Run(ctx context.Context, n provider.Notifier) {
-	g.notifier, g.health, g.announced = n, newHealth(len(g.runs)), false
-	if len(g.runs) == 0 {
-		n.Watching()
-	}
+	g.begin(n)
 	var running sync.WaitGroup
 	for _, run := range g.runs {
 		running.Go(func() { run(ctx) })
@@ -89,6 +87,17 @@ func (g *Group) Err() error {
 	return g.err
 }
 
+func (g *Group) begin(n provider.Notifier) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.notifier = n
+	g.health = newGroupHealth(len(g.runs))
+	g.announced = false
+	if len(g.runs) == 0 {
+		n.Watching()
+	}
+}
+
 func (g *Group) stopHoldingBack() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -98,7 +107,7 @@ func (g *Group) stopHoldingBack() {
 	g.announced = true
 }
 
-func (g *Group) changed() {
+func (g *Group) reportChange() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.announced {
@@ -106,16 +115,22 @@ func (g *Group) changed() {
 	}
 }
 
-// setHealth says nothing when one watcher recovers while another still fails:
-// that would count the other's error twice, and it reports again in seconds.
-func (g *Group) setHealth(index int, err error) {
+// reportHealth tells the notifier nothing when one watcher recovers while another
+// still fails. That would count the other's error twice, and the other reports again
+// within seconds.
+func (g *Group) reportHealth(watcher int, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err != nil {
-		g.announced, g.err = true, g.health.fail(index, err)
+		g.announced = true
+		g.err = g.health.recordFailure(watcher, err)
 		g.notifier.Failed(g.err)
-	} else if g.health.recover(index) {
-		g.announced, g.err = true, nil
+		return
+	}
+	g.health.recordRecovery(watcher)
+	if g.health.allHealthy() {
+		g.announced = true
+		g.err = nil
 		g.notifier.Watching()
 	}
 }

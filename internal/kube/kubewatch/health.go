@@ -6,79 +6,100 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider"
 )
 
 // smallGroup is the most watchers whose failures are all spelled out.
 const smallGroup = 4
 
-// gravity orders the reasons of failures, the mildest first.
-var gravity = []provider.Reason{provider.ReasonWatchOverflow, provider.ReasonWatchClosed, provider.ReasonWatchFailed, provider.ReasonPermissionMissing}
+// bySeverity lists the reasons of failures, the mildest first.
+var bySeverity = []provider.Reason{
+	provider.ReasonWatchOverflow,
+	provider.ReasonWatchClosed,
+	provider.ReasonWatchFailed,
+	provider.ReasonPermissionMissing,
+}
 
-// health sums up the failures of many watchers, with one example of each cause.
+// groupHealth sums up the failures of many watchers, with one example of each cause.
 // An example stays until its watcher recovers, so the text does not change as one
-// outage reaches watcher after watcher. Watchers go by their index.
-type health struct {
+// outage reaches watcher after watcher. A watcher is known by its index in the Group.
+type groupHealth struct {
 	size     int
 	healthy  map[int]bool
 	failing  map[int]cause
 	examples map[cause]example
 }
 
+// An example is the failure of one watcher, which stands for all with the same cause.
 type example struct {
 	watcher int
-	text    string
-	reason  provider.Reason
+	err     error
 }
 
-func newHealth(size int) health {
-	return health{size: size, healthy: map[int]bool{}, failing: map[int]cause{}, examples: map[cause]example{}}
+func newGroupHealth(size int) groupHealth {
+	return groupHealth{size: size, healthy: map[int]bool{}, failing: map[int]cause{}, examples: map[cause]example{}}
 }
 
-func (h *health) recover(watcher int) (allHealthy bool) {
+func (h *groupHealth) allHealthy() bool { return len(h.healthy) == h.size }
+
+func (h *groupHealth) recordRecovery(watcher int) {
 	h.healthy[watcher] = true
 	delete(h.failing, watcher)
 	maps.DeleteFunc(h.examples, func(_ cause, e example) bool { return e.watcher == watcher })
-	return len(h.healthy) == h.size
 }
 
-// fail returns an error that reads as every current failure, but wraps only err,
-// so that each is counted once and under its own kind. Its reason is the gravest of
-// them all, which does not change with the watcher that failed last.
-func (h *health) fail(watcher int, err error) error {
-	var f failure
-	if errors.As(err, &f); h.size <= smallGroup {
-		f.cause = cause{only: watcher}
-	}
+// recordFailure returns an error whose text has every current failure. It wraps only
+// err, so that each failure is counted once and under its own kind. Its reason is the
+// most severe of them all, which does not change with the watcher that failed last.
+func (h *groupHealth) recordFailure(watcher int, err error) error {
+	c := h.causeOf(watcher, err)
 	delete(h.healthy, watcher)
-	h.failing[watcher] = f.cause
-	if e, ok := h.examples[f.cause]; !ok || e.watcher == watcher {
-		h.examples[f.cause] = example{watcher, err.Error(), engine.WatchReason(err)}
+	h.failing[watcher] = c
+	if e, ok := h.examples[c]; !ok || e.watcher == watcher {
+		h.examples[c] = example{watcher: watcher, err: err}
 	}
 
-	counts := map[cause]int{}
+	watchersWith := map[cause]int{}
 	for _, c := range h.failing {
-		counts[c]++
+		watchersWith[c]++
 	}
+	maps.DeleteFunc(h.examples, func(c cause, _ example) bool { return watchersWith[c] == 0 })
+
 	var lines []string
-	gravest := 0
+	severity := 0
 	for c, e := range h.examples {
-		switch counts[c] {
-		case 0:
-			delete(h.examples, c)
-			continue
-		case 1:
-			lines = append(lines, e.text)
-		default:
-			lines = append(lines, e.text+" (and the same for others)")
+		line := e.err.Error()
+		if watchersWith[c] > 1 {
+			line += " (and the same for others)"
 		}
-		gravest = max(gravest, slices.Index(gravity, e.reason))
+		lines = append(lines, line)
+		severity = max(severity, slices.Index(bySeverity, reasonOf(e.err)))
 	}
 	slices.Sort(lines)
-	return engine.Because(gravity[gravest], summary{strings.Join(lines, "\n"), err})
+	return serving.Because(bySeverity[severity], summary{text: strings.Join(lines, "\n"), newest: err})
 }
 
+func (h *groupHealth) causeOf(watcher int, err error) cause {
+	var failed requestError
+	if h.size > smallGroup && errors.As(err, &failed) {
+		return failed.cause
+	}
+	return cause{watcher: watcher}
+}
+
+func reasonOf(err error) provider.Reason {
+	switch {
+	case errors.Is(err, provider.ErrOverflow):
+		return provider.ReasonWatchOverflow
+	case errors.Is(err, provider.ErrWatchClosed):
+		return provider.ReasonWatchClosed
+	default:
+		return serving.ReasonOf(err, provider.ReasonWatchFailed)
+	}
+}
+
+// A summary is the error of a whole group.
 type summary struct {
 	text   string
 	newest error

@@ -3,10 +3,8 @@ package kubewatch
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/livecert/livecert/internal/backoff"
@@ -16,38 +14,52 @@ import (
 // catchUp is how far a watch may trail a read before it counts as stalled.
 const catchUp = 3 * time.Second
 
-// probe finds what no connection check can: a watch that stays open but
-// delivers nothing, and permissions that were taken away after it opened.
-// A read that fails is reported, but is no reason to give up an open watch.
-func (s *session[T]) probe(ctx context.Context) {
-	w := s.watcher
-	var err error
-	for backoff.Sleep(ctx, max(wait.Jitter(w.cfg.ProbeInterval, 0.1), retryAfter(err))) && w.probes.Wait(ctx) == nil {
-		changes := w.changes.Load()
-		var behind bool
-		switch behind, err = s.isBehind(ctx); {
+// probe reads the objects now and then. That finds what no connection check can: a
+// watch that stays open but delivers nothing, and permissions that were taken away
+// after it opened. A read that fails is reported, but is no reason to give up an
+// open watch. probe returns when ctx ends, or with the reason why the session must.
+func (w *Watcher[T]) probe(ctx context.Context) error {
+	var serverPause time.Duration
+	for {
+		backoff.Sleep(ctx, max(wait.Jitter(w.cfg.ProbeInterval, 0.1), serverPause))
+		if err := w.probes.Wait(ctx); err != nil {
+			<-ctx.Done() // The limiter fails early if ctx's deadline comes before its turn.
+			return context.Cause(ctx)
+		}
+		stalled, err := w.isStalled(ctx)
+		serverPause = RetryAfter(err)
+		switch {
 		case ctx.Err() != nil:
+			return context.Cause(ctx)
 		case errors.Is(err, errNotInstalled):
-			s.end(err)
+			return errListAgain
 		case err != nil:
-			w.setHealth(w.describe("list", err))
-		case behind && backoff.Sleep(ctx, catchUp) && w.changes.Load() == changes:
-			s.fail("watch", because(provider.ErrWatchClosed, errStalled))
-		default:
-			w.setHealth(nil)
+			w.reportHealth(w.describe("list", err))
+		case stalled:
+			return w.describe("watch", because(provider.ErrWatchClosed, errStalled))
+		case w.IsWatching():
+			w.reportHealth(nil)
 		}
 	}
 }
 
-// isBehind says whether a read finds something other than what the watcher holds.
-func (s *session[T]) isBehind(ctx context.Context) (bool, error) {
-	held, _ := s.watcher.All()
-	list, err := s.read(ctx, s.watcher.cfg.ListMetadata)
+// isStalled says whether a read finds a change that the watch does not deliver in time.
+func (w *Watcher[T]) isStalled(ctx context.Context) (bool, error) {
+	before := w.cache.load()
+	behind, err := w.isBehind(ctx)
+	if err != nil || !behind {
+		return false, err
+	}
+	backoff.Sleep(ctx, catchUp)
+	return haveSameVersions(before.objects, w.cache.load().objects), nil
+}
+
+// isBehind says whether a read finds something other than what the cache held before it.
+func (w *Watcher[T]) isBehind(ctx context.Context) (bool, error) {
+	cached, _ := w.All()
+	read, err := w.list(ctx, w.cfg.ListMetadata, w.slowReporter("list"))
 	if err != nil {
 		return false, err
 	}
-	items, err := meta.ExtractList(list)
-	return !slices.EqualFunc(selected(s.watcher, items), held, func(a, b T) bool {
-		return compareNames(a, b) == 0 && a.GetResourceVersion() == b.GetResourceVersion()
-	}), err
+	return !haveSameVersions(read.objects, cached), nil
 }

@@ -3,87 +3,52 @@ package kubewatch
 import (
 	"context"
 	"fmt"
-	"net/http/httptrace"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/livecert/livecert/internal/backoff"
 )
 
-// A phase is a part of a request that has its own time limit.
-type phase struct {
-	limit   time.Duration
-	failure string
-}
-
-var (
-	// inClient is time in a rate limiter, or before one of client-go's own
-	// retries. It says nothing about the server, and giving up would only send
-	// the request to the back of the queue.
-	inClient = phase{2 * time.Minute, "the client, which may be throttled, did not finish the request"}
-	// connecting is short so that an attempt begun in an outage cannot delay
-	// recovery. A slow dial is not wasted: net/http keeps it for the next one.
-	connecting = phase{3 * time.Second, "no connection to the API server"}
-	// answering is for a server that is reachable but slow.
-	answering = phase{10 * time.Second, "no answer from the API server"}
+const (
+	// SlowAfter is how long a request may go unanswered before that is reported.
+	SlowAfter = 10 * time.Second
+	// giveUpAfter is the API server's own limit. Priority and fairness alone may
+	// queue a request for 15 seconds, so a client that gave up sooner might never
+	// get an answer from a busy server.
+	giveUpAfter = time.Minute
 )
 
-// A request is one list or watch call. Its context ends, with the cause, when
-// a phase takes too long or the transport sees it fail.
-type request struct {
-	ctx   context.Context
-	abort context.CancelCauseFunc
-	began time.Time
-	// observed is set if the call was answered through a [RESTConfig]'s transport.
-	observed atomic.Bool
-	// retryAfter is that answer's Retry-After header, in seconds.
-	retryAfter atomic.Int64
+// ErrSlow is the report of a request that is still waiting after SlowAfter.
+var ErrSlow = fmt.Errorf("no answer from the API server within %s", SlowAfter)
 
-	mu    sync.Mutex
-	timer *time.Timer // nil once the call has returned
+var errNoAnswer = fmt.Errorf("no answer from the API server within %s", giveUpAfter)
+
+// request makes one call under the two deadlines. It runs onSlow at the first, and
+// cancels the call at the second.
+func request(ctx context.Context, onSlow func(), call func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	return awaitAnswer(ctx, cancel, onSlow, call)
 }
 
-type requestKey struct{}
-
-func newRequest(ctx context.Context) *request {
-	r := &request{began: time.Now()}
-	ctx, r.abort = context.WithCancelCause(ctx)
-	r.timer = r.limit(inClient)
-	r.ctx = httptrace.WithClientTrace(context.WithValue(ctx, requestKey{}, r), &httptrace.ClientTrace{
-		GetConn:              func(string) { r.enter(connecting) },
-		GotConn:              func(httptrace.GotConnInfo) { r.enter(answering) },
-		GotFirstResponseByte: func() { r.enter(inClient) },
+// awaitAnswer is request for a call whose context must outlive it, as a watch's
+// does. cancel ends ctx. onSlow is not running any more when awaitAnswer returns.
+func awaitAnswer(ctx context.Context, cancel context.CancelCauseFunc, onSlow func(), call func(context.Context) error) error {
+	waiting, stopWaiting := context.WithCancel(ctx)
+	var timer sync.WaitGroup
+	timer.Go(func() {
+		if backoff.Sleep(waiting, SlowAfter) {
+			onSlow()
+		}
+		if backoff.Sleep(waiting, giveUpAfter-SlowAfter) {
+			cancel(errNoAnswer)
+		}
 	})
-	return r
-}
-
-func (r *request) limit(p phase) *time.Timer {
-	return time.AfterFunc(p.limit, func() { r.abort(fmt.Errorf("%s within %s", p.failure, p.limit)) })
-}
-
-func (r *request) enter(p phase) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.timer != nil {
-		r.timer.Stop()
-		r.timer = r.limit(p)
+	err := call(ctx)
+	stopWaiting()
+	timer.Wait()
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx) // client-go only says "context canceled".
 	}
+	return WithoutNoise(err)
 }
-
-// answered takes the error that the call returned and gives the real one.
-// client-go reports some failures as "context canceled" or as an empty watch.
-func (r *request) answered(err error) error {
-	r.mu.Lock()
-	r.timer.Stop()
-	r.timer = nil
-	r.mu.Unlock()
-	switch seconds := r.retryAfter.Load(); {
-	case r.ctx.Err() != nil:
-		return context.Cause(r.ctx)
-	case err != nil && seconds > 0:
-		return delayedError{err, int(seconds)}
-	default:
-		return WithoutNoise(err)
-	}
-}
-
-func (r *request) finish() { r.abort(nil) }

@@ -3,10 +3,10 @@ package kubewatch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -15,18 +15,27 @@ import (
 	"k8s.io/client-go/util/connrotation"
 )
 
-// A connection that has been quiet for pingAfter is pinged, and dropped if
-// pingLimit passes with no reply. client-go's own settings take 45 seconds.
 const (
-	pingAfter = time.Second
-	pingLimit = 3 * time.Second
+	// A connection that has been quiet for pingAfter is pinged, and dropped if
+	// pingTimeout passes with no reply. client-go's own settings take 45 seconds.
+	pingAfter   = time.Second
+	pingTimeout = 3 * time.Second
+	// handshakeTimeout is short, because a load balancer may accept a connection in
+	// an outage and never answer on it. That attempt must not delay the recovery.
+	handshakeTimeout = pingTimeout
+	// dialTimeout leaves time for a slow name server. It delays no recovery, since
+	// the kernel keeps sending the SYN again.
+	dialTimeout = 10 * time.Second
 )
+
+// errConnectionLost replaces the errors that client-go takes for a watch's orderly
+// end. It knows them by their text, so they cannot be wrapped.
+var errConnectionLost = errors.New("the connection to the API server was lost")
 
 // RESTConfig returns a copy of cfg that is fit for watching, and for ordinary
 // calls too if they bring their own deadlines. It has no Timeout, which would
 // cut watches. Its clients have connections of their own, notice within
-// seconds when one goes dead, and show a [Watcher] the errors that client-go
-// would retry in silence.
+// seconds when one goes dead, and tell a cut watch from one that has ended.
 //
 // Call disconnect when those clients are finished with. It closes their
 // connections for good.
@@ -34,27 +43,29 @@ func RESTConfig(cfg *rest.Config) (watchable *rest.Config, disconnect func()) {
 	cfg = rest.CopyConfig(cfg)
 	cfg.Timeout = 0
 	if cfg.Proxy == nil {
-		// The default, but naming it keeps the transport out of client-go's
+		// This is the default, but naming it keeps the transport out of client-go's
 		// process-wide cache, so that it is ours to tune and is freed with us.
 		cfg.Proxy = http.ProxyFromEnvironment
 	}
 	cfg.Dial, disconnect = closableDial(cfg.Dial)
-	ownTransport := cfg.Transport == nil
-	cfg.WrapTransport = transport.Wrappers(func(base http.RoundTripper) http.RoundTripper {
-		if ownTransport {
-			enablePings(base)
+	isOwnTransport := cfg.Transport == nil
+	wrap := func(base http.RoundTripper) http.RoundTripper {
+		if isOwnTransport {
+			shortenTimeouts(base)
 		}
-		return observer{base}
-	}, cfg.WrapTransport)
+		return cutRevealer{base}
+	}
+	cfg.WrapTransport = transport.Wrappers(wrap, cfg.WrapTransport)
 	return cfg, disconnect
 }
 
+// closableDial returns a dial function, and another that closes all its connections,
+// the ones under way and any later ones included.
 func closableDial(dial connrotation.DialFunc) (connrotation.DialFunc, func()) {
 	if dial == nil {
-		// TCP keep-alives stand in for pings where HTTP/2 is off.
-		dial = (&net.Dialer{Timeout: answering.limit, KeepAliveConfig: net.KeepAliveConfig{
-			Enable: true, Idle: pingAfter, Interval: time.Second, Count: int(pingLimit / time.Second),
-		}}).DialContext
+		// TCP keep-alives do the work of pings where HTTP/2 is off.
+		keepAlive := net.KeepAliveConfig{Enable: true, Idle: pingAfter, Interval: time.Second, Count: int(pingTimeout / time.Second)}
+		dial = (&net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive}).DialContext
 	}
 	tracked := connrotation.NewDialer(dial)
 	connected, markClosed := context.WithCancel(context.Background())
@@ -65,7 +76,8 @@ func closableDial(dial connrotation.DialFunc) (connrotation.DialFunc, func()) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(connected, cancel)()
+		stop := context.AfterFunc(connected, cancel)
+		defer stop()
 		conn, err := tracked.DialContext(ctx, network, address)
 		if connected.Err() != nil {
 			tracked.CloseAll()
@@ -75,53 +87,45 @@ func closableDial(dial connrotation.DialFunc) (connrotation.DialFunc, func()) {
 	}, disconnect
 }
 
-func enablePings(rt http.RoundTripper) {
+// shortenTimeouts tunes the http.Transport beneath rt.
+func shortenTimeouts(rt http.RoundTripper) {
 	switch rt := rt.(type) {
 	case *http.Transport:
-		rt.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingLimit}
+		rt.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout}
+		rt.TLSHandshakeTimeout = handshakeTimeout
 	case utilnet.RoundTripperWrapper:
-		enablePings(rt.WrappedRoundTripper())
+		shortenTimeouts(rt.WrappedRoundTripper())
 	}
 }
 
-// observer tells a Watcher's requests what happens to them on the wire, and
-// leaves all others alone.
-type observer struct{ base http.RoundTripper }
+// A cutRevealer rewords the errors of a broken connection. When a watch meets a
+// timeout or an unexpected EOF, client-go closes its channel with no error, just as
+// it does when the server ends the watch.
+type cutRevealer struct{ base http.RoundTripper }
 
-func (o observer) WrappedRoundTripper() http.RoundTripper { return o.base }
+func (c cutRevealer) WrappedRoundTripper() http.RoundTripper { return c.base }
 
-func (o observer) RoundTrip(httpReq *http.Request) (*http.Response, error) {
-	req, ours := httpReq.Context().Value(requestKey{}).(*request)
-	if !ours {
-		return o.base.RoundTrip(httpReq)
+func (c cutRevealer) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := c.base.RoundTrip(req)
+	isWatch := req.URL.Query().Has("watch")
+	switch {
+	case req.Context().Err() != nil:
+	case utilnet.IsTimeout(err):
+		err = fmt.Errorf("no connection to the API server: %w", err)
+	case isWatch && utilnet.IsProbableEOF(err):
+		err = errConnectionLost
+	case isWatch && err == nil:
+		resp.Body = watchBody{resp.Body}
 	}
-	req.enter(answering) // A custom transport may have no httptrace to say so.
-	resp, err := o.base.RoundTrip(httpReq)
-	if err != nil {
-		req.abort(WithoutNoise(err))
-		return nil, err
-	}
-	req.enter(answering) // for the body
-	req.observed.Store(true)
-	// Given this header, client-go retries ten times before it says anything.
-	// The Watcher reports first, and then does the waiting.
-	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
-	req.retryAfter.Store(seconds)
-	resp.Header.Del("Retry-After")
-	resp.Body = observedBody{resp.Body, req}
-	return resp, nil
+	return resp, err
 }
 
-type observedBody struct {
-	io.ReadCloser
-	req *request
-}
+type watchBody struct{ io.ReadCloser }
 
-func (b observedBody) Read(p []byte) (int, error) {
-	b.req.enter(answering) // A long list takes its time, but never pauses for long.
+func (b watchBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		b.req.abort(WithoutNoise(err))
+		return n, errConnectionLost
 	}
 	return n, err
 }

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/backoff"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 )
@@ -44,6 +45,9 @@ const (
 	endsAtOnce
 	// expiring refuses a watch that does not follow a list at once.
 	expiring
+	// slow answers each request after eleven seconds.
+	slow
+	denied
 )
 
 type faultyServer struct {
@@ -175,7 +179,12 @@ func (s *faultyServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	justListed := time.Since(s.listed) == 0
 	s.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
+	if f == slow && !backoff.Sleep(r.Context(), 11*time.Second) {
+		return
+	}
 	switch {
+	case f == denied:
+		w.WriteHeader(http.StatusForbidden)
 	case f == throttled:
 		w.Header().Set("Retry-After", strconv.FormatInt(s.retryAfter.Load(), 10))
 		w.WriteHeader(http.StatusTooManyRequests)
@@ -220,8 +229,12 @@ func configFor(t *testing.T, cfg *rest.Config) thingConfig {
 	t.Helper()
 	client, err := dynamic.NewForConfig(cfg)
 	require.NoError(t, err)
+	return configOn(client)
+}
+
+func configOn(client dynamic.Interface) thingConfig {
 	return thingConfig{
-		Description: "thing ours", Name: "ours", Example: &unstructured.Unstructured{},
+		Description: "thing ours", Name: "ours",
 		List: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 			return client.Resource(things).List(ctx, opts)
 		},
@@ -229,9 +242,16 @@ func configFor(t *testing.T, cfg *rest.Config) thingConfig {
 	}
 }
 
+// watchable has a client like the providers' own, which does not retry.
 func watchable(t *testing.T, cfg *rest.Config) thingConfig {
 	t.Helper()
 	cfg, disconnect := kubewatch.RESTConfig(cfg)
 	t.Cleanup(disconnect)
-	return configFor(t, cfg)
+	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(cfg))
+	require.NoError(t, err)
+	return configOn(dynamic.New(noRetries{client}))
 }
+
+type noRetries struct{ rest.Interface }
+
+func (c noRetries) Get() *rest.Request { return c.Interface.Get().MaxRetries(0) }

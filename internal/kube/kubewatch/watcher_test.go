@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/provider"
 )
@@ -101,7 +102,7 @@ var outages = map[string]struct {
 	says  string
 }{
 	"refused":     {refused, "list thing ours: connection refused"},
-	"black hole":  {blackHole, "list thing ours: no connection to the API server within 3s"},
+	"black hole":  {blackHole, "list thing ours: no connection to the API server"},
 	"throttled":   {throttled, "list thing ours: throttled (429)"},
 	"unavailable": {unavailable, "list thing ours: the server is currently unable"},
 }
@@ -174,7 +175,7 @@ func TestUnreadUntilTheServerAnswers(t *testing.T) {
 		server, cfg := startServer(t)
 		server.set(hung)
 		w := run(t, watchable(t, cfg))
-		pass(time.Minute)
+		pass(59 * time.Second)
 		_, presence := w.Get()
 		require.Equal(t, kubewatch.Unread, presence)
 		require.Zero(t, w.changeCount())
@@ -182,9 +183,47 @@ func TestUnreadUntilTheServerAnswers(t *testing.T) {
 		require.Equal(t, w.latest(), w.Err())
 
 		server.set(none)
-		pass(15 * time.Second)
+		pass(2 * time.Second)
+		require.EqualError(t, w.reports()[1], "list thing ours: no answer from the API server within 1m0s")
 		require.Equal(t, "1", w.version())
 		require.NoError(t, w.Err())
+	})
+}
+
+func TestSlowServerIsReportedAndWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, cfg := startServer(t)
+		server.set(slow)
+		w := run(t, watchable(t, cfg))
+		pass(10 * time.Second)
+		require.EqualError(t, w.latest(), "list thing ours: no answer from the API server within 10s")
+		pass(time.Second)
+		require.Equal(t, "1", w.version())
+		pass(11 * time.Second)
+		require.NoError(t, w.latest())
+		require.True(t, w.IsWatching())
+	})
+}
+
+func TestOnlyALastingDenialIsAMissingPermission(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, cfg := startServer(t)
+		w := run(t, watchable(t, cfg))
+		for range 3 {
+			server.set(denied)
+			pass(8 * time.Second)
+			require.True(t, apierrors.IsForbidden(w.latest()), w.latest())
+			server.set(none)
+			pass(5 * time.Second)
+			require.NoError(t, w.latest())
+		}
+		for _, err := range w.reports() {
+			require.NotEqual(t, provider.ReasonPermissionMissing, serving.ReasonOf(err, provider.ReasonWatchFailed))
+		}
+
+		server.set(denied)
+		pass(20 * time.Second)
+		require.Equal(t, provider.ReasonPermissionMissing, serving.ReasonOf(w.latest(), provider.ReasonWatchFailed))
 	})
 }
 
@@ -236,7 +275,7 @@ func TestWatchesThatEndAtOnce(t *testing.T) {
 	})
 }
 
-func TestPlainClientTellsRoutineEndsFromCuts(t *testing.T) {
+func TestPlainClientReportsAnOutageButNoRoutineEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, cfg := startServer(t)
 		cfg.Timeout = 0
@@ -246,7 +285,6 @@ func TestPlainClientTellsRoutineEndsFromCuts(t *testing.T) {
 
 		server.set(refused)
 		pass(time.Minute)
-		require.ErrorIs(t, w.reports()[1], provider.ErrWatchClosed)
 		require.EqualError(t, w.latest(), "list thing ours: connection refused")
 		server.set(none)
 		pass(5 * time.Second)
@@ -255,17 +293,26 @@ func TestPlainClientTellsRoutineEndsFromCuts(t *testing.T) {
 }
 
 func TestHonoursRetryAfter(t *testing.T) {
-	for name, client := range map[string]func(*testing.T, *rest.Config) thingConfig{"own": watchable, "plain": configFor} {
+	for name, test := range map[string]struct {
+		client func(*testing.T, *rest.Config) thingConfig
+		// perMinute is the most requests. A plain client waits and retries by itself,
+		// and so is given up and started again each minute.
+		perMinute int64
+		says      string
+	}{
+		"own":   {watchable, 2, "throttled (429)"},
+		"plain": {configFor, 3, "no answer from the API server"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server, cfg := startServer(t)
 				cfg.Timeout = 0
 				server.retryAfter.Store(30)
 				server.set(throttled)
-				w := run(t, client(t, cfg))
+				w := run(t, test.client(t, cfg))
 				pass(10 * time.Minute)
-				require.LessOrEqual(t, server.attempts.Load(), int64(1+21), "one dial, and a request every 30 s")
-				require.ErrorContains(t, w.latest(), "throttled (429)")
+				require.LessOrEqual(t, server.attempts.Load(), 2+10*test.perMinute, "the dial and the first request are extra")
+				require.ErrorContains(t, w.latest(), test.says)
 
 				server.set(none)
 				pass(33 * time.Second)
@@ -299,7 +346,8 @@ func TestFailedProbeKeepsTheWatch(t *testing.T) {
 			require.LessOrEqual(t, server.attempts.Load(), int64(8), "no more than at rest")
 
 			server.set(none)
-			pass(45 * time.Second)
+			require.True(t, w.IsWatching())
+			pass(100 * time.Second) // A request that hangs is given up after a minute.
 			require.NoError(t, w.latest())
 			require.Equal(t, int64(1), server.watches.Load())
 		})

@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
@@ -69,9 +68,6 @@ type Object struct {
 	// specTests are the JSON patch operations that fail once the spec changes. They
 	// are set for the kinds that keep the bundle in a spec, beside a status.
 	specTests []operation
-	// latest is the newest resource version at which a watch has seen the object
-	// like this, or nil once it has seen it otherwise.
-	latest *atomic.Pointer[string]
 }
 
 // Absent returns the Object of a target that is known to have no object.

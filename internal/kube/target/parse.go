@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -59,9 +58,7 @@ func (s Spec) Parse(u *unstructured.Unstructured) *Object {
 		ResourceVersion: u.GetResourceVersion(),
 		Labels:          u.GetLabels(),
 		Annotations:     u.GetAnnotations(),
-		latest:          &atomic.Pointer[string]{},
 	}
-	o.latest.Store(ptr.To(o.ResourceVersion))
 	for key, value := range o.Annotations {
 		o.AnnotationBytes += len(key) + len(value)
 	}

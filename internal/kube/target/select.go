@@ -13,6 +13,13 @@ type Slot = Bundle
 // NewSlot is the old name of NewBundle.
 func NewSlot(name, host string, data []byte) Slot { return NewBundle(name, host, data) }
 
+// A Member is the old form of an Object.
+type Member struct {
+	Spec    Spec
+	Object  *Object
+	ReadErr error
+}
+
 // Of returns m as one Object.
 func Of(m Member) *Object {
 	if m.Object == nil || m.ReadErr != nil {

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
@@ -161,14 +159,6 @@ func TestMayIntercept(t *testing.T) {
 		slot := parse(t, named(target.MutatingWebhook), "webhooks: [{"+c.entry+"}]").Slots[0]
 		assert.Equal(t, c.want, slot.MayIntercept(secret, c.namespaceLabels), name)
 	}
-}
-
-func TestIsAbsence(t *testing.T) {
-	secrets := corev1.Resource("secrets")
-	assert.True(t, target.IsAbsence(apierrors.NewNotFound(secrets, "x"), "x"))
-	assert.False(t, target.IsAbsence(apierrors.NewNotFound(corev1.Resource("namespaces"), "shop"), "x"))
-	assert.False(t, target.IsAbsence(apierrors.NewGenericServerResponse(http.StatusNotFound, http.MethodGet, secrets, "x", "a proxy's page", 0, true), "x"))
-	assert.False(t, target.IsAbsence(nil, "x"))
 }
 
 func TestParseFindsTheServer(t *testing.T) {

@@ -59,6 +59,7 @@ func CRDs(tb testing.TB, cluster *testcluster.Cluster, n, schemaBytes int) *Crow
 		fields[fmt.Sprintf("field%05d", i)] = apiextensionsv1.JSONSchemaProps{Type: "string", Description: strings.Repeat("Some words. ", 7)[:78]}
 	}
 	schema := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: fields}}
+	empty := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object"}}
 	return create(tb, cluster, n, cabundle.CRDConversion(""), "/spec/conversion/webhook/clientConfig/caBundle", func(namespace *fixture.Namespace, i int) client.Object {
 		plural := fmt.Sprintf("thing%ds", i)
 		group := namespace.Name + ".livecert.test"
@@ -67,8 +68,9 @@ func CRDs(tb testing.TB, cluster *testcluster.Cluster, n, schemaBytes int) *Crow
 			Spec: apiextensionsv1.CustomResourceDefinitionSpec{
 				Group: group, Scope: apiextensionsv1.ClusterScoped,
 				Names: apiextensionsv1.CustomResourceDefinitionNames{Plural: plural, Kind: fmt.Sprint("Thing", i)},
-				// A version that is served would have the API server spend its time on OpenAPI.
-				Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Storage: true, Schema: schema}},
+				// A version that is served would have the API server spend its time on OpenAPI. The
+				// second is there because a CRD with one version never calls its webhook.
+				Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Storage: true, Schema: schema}, {Name: "v2", Schema: empty}},
 				Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
 					ConversionReviewVersions: []string{"v1"},
 					ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: namespace.Name, Name: service}},

@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/livecert/livecert/cabundle"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
+	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/testfs"
 	"github.com/livecert/livecert/internal/testing/cachange"
@@ -125,20 +127,24 @@ func (c *Crowd) allHold(ctx context.Context, cas []*x509.Certificate, count int)
 	if len(cas) != count {
 		return fmt.Errorf("a replica has %d CAs, not %d", len(cas), count)
 	}
-	targets, disconnect, err := target.Connect(c.cluster.Config)
+	targets, disconnect, err := kubeclient.Connect(c.cluster.Config)
 	if err != nil {
 		return err
 	}
 	defer disconnect()
 	spec := target.Spec(c.Target)
-	revisions, err := targets.Read(ctx, spec)
-	if err != nil || len(revisions) != len(c.objects) {
-		return errors.Join(err, fmt.Errorf("read %d of %d objects", len(revisions), len(c.objects)))
+	cache := targets.NewCache(&kubewatch.Group{}, spec)
+	if err := cache.Refresh(ctx, spec); err != nil {
+		return err
 	}
-	for _, m := range spec.Members(revisions) {
+	objects := cache.Objects()
+	if len(objects) != len(c.objects) {
+		return fmt.Errorf("read %d of %d objects", len(objects), len(c.objects))
+	}
+	for _, o := range objects {
 		for _, ca := range cas {
-			if !slices.ContainsFunc(m.Object.Slots[0].Trusted, ca.Equal) {
-				return fmt.Errorf("%s lacks %s", m.Spec, ca.Subject)
+			if !slices.ContainsFunc(o.Bundles[0].Trusted, ca.Equal) {
+				return fmt.Errorf("%s lacks %s", o.Spec, ca.Subject)
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -24,9 +25,18 @@ type events struct {
 	recorder record.EventRecorder
 	log      logr.Logger
 	secret   types.NamespacedName
-	// standing are the findings that have had their Event.
-	standing map[rotation.FindingID]bool
+	// recorded are the present conditions, each of which has had its Event.
+	recorded map[conditionKey]bool
 }
+
+// A conditionKey tells conditions apart. A message may change, and is no part of it.
+type conditionKey struct {
+	reason  provider.Reason
+	subject string
+}
+
+// eventTimeout bounds the request for one Event, which holds up the next.
+const eventTimeout = time.Minute
 
 // newEvents records until ctx ends.
 func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log logr.Logger) *events {
@@ -47,30 +57,33 @@ func newEvents(ctx context.Context, api *api, secret types.NamespacedName, log l
 	}
 }
 
-// wrote may be called from any goroutine.
-func (e *events) wrote(secret *corev1.Secret, notice rotation.Notice) {
+// recordWrite logs an accepted write, and makes its Event. Any goroutine may call it.
+func (e *events) recordWrite(secret *corev1.Secret, notice rotation.Notice) {
 	e.log.Info(notice.Message, "reason", string(notice.Reason), "secret", e.secret.String())
 	e.record(secret, corev1.EventTypeNormal, string(notice.Reason), notice.Message)
 }
 
-// findings makes an Event for each that is new. The provider's loop logs them.
-func (e *events) findings(secret *corev1.Secret, findings []provider.Condition) {
-	standing := make(map[rotation.FindingID]bool, len(findings))
-	for _, finding := range findings {
-		id := rotation.IDOf(finding)
-		if !standing[id] && !e.standing[id] {
-			e.record(secret, corev1.EventTypeWarning, string(finding.Reason), finding.Message)
+// recordConditions makes an Event for each condition that is new. The provider logs them.
+func (e *events) recordConditions(secret *corev1.Secret, conditions []provider.Condition) {
+	present := make(map[conditionKey]bool, len(conditions))
+	for _, condition := range conditions {
+		key := conditionKey{reason: condition.Reason, subject: condition.Subject}
+		if !present[key] && !e.recorded[key] {
+			e.record(secret, corev1.EventTypeWarning, string(condition.Reason), condition.Message)
 		}
-		standing[id] = true
+		present[key] = true
 	}
-	e.standing = standing
+	e.recorded = present
 }
 
-// record passes a reference, because the recorder logs the object on failure.
+// record gives the recorder a reference and not the Secret, because on a failure the
+// recorder logs what it was given, keys and all.
 func (e *events) record(secret *corev1.Secret, kind, reason, message string) {
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: e.secret.Namespace, Name: e.secret.Name}
 	if secret != nil {
-		ref.Namespace, ref.Name, ref.UID = secret.Namespace, secret.Name, secret.UID
+		ref.Namespace = secret.Namespace
+		ref.Name = secret.Name
+		ref.UID = secret.UID
 	}
 	e.recorder.Event(ref, kind, reason, message)
 }
@@ -96,7 +109,7 @@ func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, erro
 }
 
 func (s eventSink) send(event *corev1.Event, request func(context.Context, *corev1.Event) (*corev1.Event, error)) (*corev1.Event, error) {
-	ctx, cancel := context.WithTimeout(logr.NewContext(s.ctx, logr.Discard()), readTimeout)
+	ctx, cancel := context.WithTimeout(logr.NewContext(s.ctx, logr.Discard()), eventTimeout)
 	defer cancel()
 	stored, err := request(ctx, event)
 	switch {

@@ -2,298 +2,243 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
 )
 
 const (
-	// batchWait is how much longer than usual one round waits for its reads. A
-	// later round takes the rest.
-	batchWait = 250 * time.Millisecond
+	// minLateAfter is the least that a request gets before we go on without its answer.
+	minLateAfter = 2 * time.Second
 	// skewRecheck is how often a wrong clock is compared with the server's again.
 	skewRecheck = 2 * time.Second
 )
 
-var errLate = errors.New("the API server has not answered yet")
-
-// An observer does the reading. Everything in the View was read live, or follows
-// in a selector's watch on what was, so it never goes back in time, and its order is known.
+// An observer does the reading. Watches keep its caches current, and a decision about
+// what to serve needs no more. A watch may lag, so a write also needs live reads.
 type observer struct {
-	config *rotation.Config
-	api    *api
+	api  *api
+	wake func()
 
 	watches kubewatch.Group
-	// wake receives a value when there is news.
-	wake    chan struct{}
+	main    *secret
+	extras  []*secret
+	targets *kubeclient.Cache
+	// targetReaders are by the String of their target.
+	targetReaders map[string]*reader
+	// others are the readers of extras and targets.
+	others  []*reader
 	reading sync.WaitGroup
 
-	main    *secretObject
-	extras  []*secretObject
-	targets []*targetObject
-	// targetNamed has the targets by their String.
-	targetNamed map[string]*targetObject
-	// others are the objects of extras and targets.
-	others          []*object
-	skew            time.Duration
-	namespaceLabels map[string]string
-	// refreshed is when the reads of this round ended.
-	refreshed time.Time
+	// last and lastMain are what the previous round saw.
+	last     snapshot
+	lastMain *rotation.Stored
+	// needsLabels is set when the labels of the Secret's namespace are to be read again.
+	needsLabels     atomic.Bool
+	namespaceLabels atomic.Pointer[map[string]string]
 }
 
-type secretObject struct {
-	*object
-	name   types.NamespacedName
-	stored *rotation.Stored
-	writer *secretWriter
+// A snapshot is everything but the CA's Secret, as the caches had it at one moment.
+type snapshot struct {
+	targets []*target.Object
+	extras  []*rotation.Stored
 }
 
-func (s *secretObject) String() string { return "secret " + s.name.String() }
+// newObserver returns an observer that calls wake when a live read has ended.
+func newObserver(config *rotation.Config, api *api, wake func()) *observer {
+	o := &observer{api: api, wake: wake, targetReaders: map[string]*reader{}}
+	o.namespaceLabels.Store(new(map[string]string))
 
-type targetObject struct {
-	*object
-	spec    target.Spec
-	watcher *kubewatch.Watcher[*target.Revision]
-	// members are made of revisions, which a read under way may look at.
-	revisions atomic.Pointer[[]*target.Revision]
-	members   []target.Member
-
-	// A selector's objects are too many to read at each event. moved is set when
-	// the watch may have more than followed, which is what it had at the last look.
-	moved    atomic.Bool
-	followed []*target.Revision
-}
-
-func newObserver(config *rotation.Config, api *api) *observer {
-	o := &observer{config: config, api: api, wake: make(chan struct{}, 1), targetNamed: map[string]*targetObject{}}
-	o.main = o.watchSecret(config.Main.Secret, config.ReadMain)
+	o.main = newSecret(&o.watches, config, api, config.Main.Secret, config.ReadMain)
+	o.main.reader.refresh = func(ctx context.Context) error {
+		o.refreshLabels(ctx)
+		return o.main.watcher.Refresh(ctx)
+	}
 	for _, subject := range config.Extras {
-		extra := o.watchSecret(subject.Secret, config.ReadExtra)
-		o.extras, o.others = append(o.extras, extra), append(o.others, extra.object)
+		extra := newSecret(&o.watches, config, api, subject.Secret, config.ReadExtra)
+		o.extras = append(o.extras, extra)
+		o.others = append(o.others, extra.reader)
 	}
+
+	o.targets = api.client.NewCache(&o.watches, config.Targets...)
 	for _, spec := range config.Targets {
-		t := o.watchTarget(spec)
-		o.targets, o.others = append(o.targets, t), append(o.others, t.object)
-		o.targetNamed[spec.String()] = t
+		r := newReader(
+			func(ctx context.Context) error { return o.targets.Refresh(ctx, spec) },
+			func() bool { return o.targets.HasRead(spec) })
+		r.optional = spec.Optional()
+		o.targetReaders[spec.String()] = r
+		o.others = append(o.others, r)
 	}
+	// When a watch fails, a live read shows whether we have lost sight of its object.
+	o.targets.OnFailure = func(spec target.Spec) { o.targetReaders[spec.String()].request() }
 	return o
 }
 
-func (o *observer) watchSecret(name types.NamespacedName, parse func(*corev1.Secret) *rotation.Stored) *secretObject {
-	s := &secretObject{name: name, stored: parse(nil), writer: newSecretWriter(o.config, o.api)}
-	s.object = newObject(func(ctx context.Context) reading {
-		secret, err := o.api.getSecret(ctx, name)
-		if secret == nil {
-			return reading{err: err, keep: func() { s.stored = parse(nil) }}
+// observe takes the results of live reads, starts those that are due, and returns what
+// the caches hold. If that has changed, it requests a live read of the CA's Secret. The
+// decision needs one to tell a newer CA of ours in a target from somebody else's.
+func (o *observer) observe(ctx context.Context) snapshot {
+	now := time.Now()
+	o.main.reader.poll(now)
+	for _, r := range o.others {
+		r.poll(now)
+		if r.isDue(now) {
+			o.start(ctx, r)
 		}
-		return reading{version: secret.ResourceVersion, keep: func() {
-			if s.stored.Object == nil || s.stored.Object.ResourceVersion != secret.ResourceVersion {
-				s.stored = parse(secret)
-			}
-		}}
-	})
-	watch(o, o.api.secretWatch(name), s.object, &s.announced)
+	}
+
+	s := snapshot{targets: o.targets.Objects()}
+	for _, extra := range o.extras {
+		s.extras = append(s.extras, extra.stored())
+	}
+	targetsChanged := !slices.Equal(s.targets, o.last.targets)
+	if targetsChanged && slices.ContainsFunc(s.targets, guardsSecrets) {
+		o.needsLabels.Store(true)
+	}
+	secretsChanged := !slices.Equal(s.extras, o.last.extras) || o.main.stored() != o.lastMain
+	isSkewDue := o.isSkewed() && now.Sub(o.main.reader.began) >= skewRecheck
+	if targetsChanged || secretsChanged || isSkewDue {
+		o.main.reader.request()
+	}
+	o.last = s
+	o.lastMain = o.main.stored()
 	return s
 }
 
-func (o *observer) watchTarget(spec target.Spec) *targetObject {
-	t := &targetObject{spec: spec}
-	t.hold(nil)
-	t.object = newObject(func(ctx context.Context) reading {
-		revisions, err := o.api.targets.Read(ctx, spec, *t.revisions.Load()...)
-		return reading{version: versionOf(revisions), err: err, keep: func() {
-			t.hold(revisions)
-			t.moved.Store(spec.HasSelector())
-		}}
+func (o *observer) start(ctx context.Context, r *reader) {
+	read := r.begin(ctx, time.Now())
+	o.reading.Go(func() {
+		read()
+		o.wake()
 	})
-	news := &t.announced
-	if spec.HasSelector() {
-		news = &t.moved
-	}
-	t.watcher, t.optional = watch(o, o.api.targets.WatchConfig(spec), t.object, news), spec.Optional()
-	return t
 }
 
-func (t *targetObject) hold(revisions []*target.Revision) {
-	t.revisions.Store(&revisions)
-	t.members = t.spec.Members(revisions)
-}
-
-// follow takes a selector's news from its watch, and says whether there was any.
-func (t *targetObject) follow() bool {
-	if t.pending != nil || t.stale || !t.moved.Swap(false) {
+// confirm reads the CA's Secret live, if that has been requested, and says whether the
+// read succeeded. Called after observe, it makes the Secret no older than the snapshot.
+// In any other order a paused replica could pair an old Secret with a new target, and
+// put back a pruned CA.
+//
+// A slow read must not keep the replica on a certificate that is being withdrawn. So
+// confirm calls onChange whenever the watch shows a new Secret meanwhile, and it does
+// not wait for long.
+func (o *observer) confirm(ctx context.Context, onChange func()) bool {
+	r := o.main.reader
+	if !r.isDue(time.Now()) {
 		return false
 	}
-	watched, read := t.watcher.All()
-	if !read {
-		return false
-	}
-	held := *t.revisions.Load()
-	next, ok := target.Advance(held, t.followed, watched)
-	// Without news, the watch is only behind the last read, and another would not help.
-	t.followed, t.stale = watched, !ok && !slices.Equal(watched, t.followed)
-	t.hold(next)
-	return !slices.Equal(next, held)
-}
-
-// watch has each event set news.
-func watch[T kubewatch.Object](o *observer, cfg kubewatch.Config[T], obj *object, news *atomic.Bool) *kubewatch.Watcher[T] {
-	healthy := true
-	cfg.OnChange = func() {
-		news.Store(true)
-		o.wakeUp()
-	}
-	cfg.OnHealth = func(err error) {
-		if err != nil || !healthy {
-			obj.disturbed.Store(true)
-			o.wakeUp()
-		}
-		healthy = err == nil
-	}
-	watcher := kubewatch.Add(&o.watches, cfg)
-	obj.watched = func() string {
-		objects, _ := watcher.All()
-		return versionOf(objects)
-	}
-	return watcher
-}
-
-func versionOf[T kubewatch.Object](objects []T) string {
-	versions := make([]string, len(objects))
-	for i, object := range objects {
-		versions[i] = object.GetResourceVersion()
-	}
-	slices.Sort(versions)
-	return strings.Join(versions, ",")
-}
-
-func (o *observer) wakeUp() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
-}
-
-// refresh reads what may have changed, the CA's Secret last. Only that read can
-// hold it up for long.
-func (o *observer) refresh(ctx context.Context) {
-	defer func() { o.refreshed = time.Now() }()
-	now := time.Now()
-	if now.Before(o.main.retryAt) {
-		return
-	}
-	if o.skew.Abs() > rotation.Backdate && now.Sub(o.main.last.began) > skewRecheck {
-		o.main.stale = true
-	}
-	var followed bool
-	for _, t := range o.targets {
-		followed = t.follow() || followed
-	}
-	if o.readOthers(ctx, now) || followed {
-		o.main.stale = true
-		o.readNamespace(ctx)
-		o.wakeUp() // They may have changed again while they were read.
-	}
-	if o.main.due(now) {
-		o.main.take(o.main.read(ctx))
-		o.skew = time.Duration(o.api.skew.Load())
-	}
-}
-
-// readOthers starts the reads that are due, and says whether it took any result.
-func (o *observer) readOthers(ctx context.Context, now time.Time) (took bool) {
-	var started []chan struct{}
-	for _, obj := range o.others {
-		if obj.due(now) {
-			result, done := make(chan reading, 1), make(chan struct{})
-			obj.pending, obj.pendingSince, started = result, now, append(started, done)
-			o.reading.Go(func() {
-				result <- obj.read(ctx)
-				close(done)
-				o.wakeUp()
-			})
-		}
-	}
-	batch, cancel := context.WithTimeout(ctx, batchWait+o.main.last.took)
-	defer cancel()
-	for _, done := range started {
+	read := r.begin(ctx, time.Now())
+	abandoned := make(chan struct{})
+	answered := make(chan struct{})
+	o.reading.Go(func() {
+		read()
 		select {
-		case <-done:
-		case <-batch.Done():
+		case <-abandoned:
+			o.wake()
+		case <-answered:
 		}
-	}
-	for _, obj := range o.others {
-		if len(obj.pending) > 0 {
-			obj.take(<-obj.pending)
-			took = true
+	})
+
+	late := time.After(o.lateAfter())
+	for {
+		select {
+		case err := <-r.pending:
+			close(answered)
+			r.finish(err, time.Now())
+			o.lastMain = o.main.stored()
+			return err == nil
+		case <-o.main.changed:
+			onChange()
+			continue
+		case <-late:
+		case <-ctx.Done():
 		}
+		close(abandoned)
+		r.request() // Its answer will confirm nothing, since the caches will have moved on.
+		return false
 	}
-	return took
 }
 
-func (o *observer) readNamespace(ctx context.Context) {
-	guardsSecrets := func(m target.Member) bool {
-		return m.Object != nil && slices.ContainsFunc(m.Object.Slots, target.Slot.GuardsSecrets)
+// awaitFirstAnswers says whether every object has been read, or is known to be
+// unreadable. It gives up on those that are late.
+func (o *observer) awaitFirstAnswers() bool {
+	if main := o.main.reader; !main.isCached() && main.err == nil {
+		return false
 	}
-	if slices.ContainsFunc(o.members(), guardsSecrets) {
-		if labels := o.api.namespaceLabels(ctx, o.main.name.Namespace); labels != nil {
-			o.namespaceLabels = labels
-		}
-	}
-}
-
-// readSince says whether obj has been read since then, or is known to be
-// unreadable. If not, it arranges for that.
-func (o *observer) readSince(then time.Time, obj *object) bool {
-	if obj.last.err != nil || !obj.last.began.Before(then) {
-		return true
-	}
-	if obj.stale = true; obj.pending == nil {
-		o.wakeUp()
-	}
-	return false
-}
-
-// othersReadSince is readSince for all targets and extra Secrets. So that one
-// cannot hold up the rest, a late read counts as failed until its answer comes,
-// unless it is of a required object and awaitRequired is set.
-func (o *observer) othersReadSince(then time.Time, awaitRequired bool) bool {
 	all := true
-	for _, obj := range o.others {
-		if o.readSince(then, obj) {
+	for _, r := range o.others {
+		if r.isCached() || r.err != nil {
 			continue
 		}
-		if all = false; obj.isLate(o.lateAfter()) && (obj.optional || !awaitRequired) {
-			obj.last.err = errLate
-			o.wakeUp()
+		all = false
+		o.giveUpIfLate(r)
+	}
+	return all
+}
+
+// awaitReadsSince says whether all targets and extra Secrets have been read live since
+// then, or are known to be unreadable. If not, it requests the missing reads. It gives
+// up on those that are late, but on a required object only if awaitRequired is false.
+func (o *observer) awaitReadsSince(then time.Time, awaitRequired bool) bool {
+	all := true
+	for _, r := range o.others {
+		if r.hasAnswerSince(then) {
+			continue
+		}
+		all = false
+		if r.pending == nil {
+			r.request()
+		} else if r.optional || !awaitRequired {
+			o.giveUpIfLate(r)
 		}
 	}
 	return all
 }
 
-// lateAfter is how long a request gets before we go on without its answer.
-func (o *observer) lateAfter() time.Duration { return max(2*time.Second, 3*o.main.last.took) }
+// giveUpIfLate counts a late read as failed until its answer comes, so that one object
+// cannot hold up the rest.
+func (o *observer) giveUpIfLate(r *reader) {
+	if r.isLate(o.lateAfter(), time.Now()) {
+		r.err = errLate
+		o.wake()
+	}
+}
 
-func (o *observer) members() []target.Member {
-	targets := make([][]target.Member, len(o.targets))
-	for i, t := range o.targets {
-		targets[i] = t.members
-		if t.last.err != nil {
-			targets[i] = nil
-			for _, m := range t.members {
-				targets[i] = append(targets[i], target.Member{Spec: m.Spec, ReadErr: t.last.err})
-			}
+// lateAfter is how long a request gets before we go on without its answer.
+func (o *observer) lateAfter() time.Duration { return max(minLateAfter, lateFactor*o.main.reader.took) }
+
+// requeueAfter shortens limit to the time until a read is due or late.
+func (o *observer) requeueAfter(limit time.Duration) time.Duration {
+	now := time.Now()
+	for _, r := range append([]*reader{o.main.reader}, o.others...) {
+		if at := r.nextEvent(o.lateAfter(), now); !at.IsZero() {
+			limit = min(limit, at.Sub(now))
 		}
 	}
-	return target.Join(targets...)
+	if o.isSkewed() {
+		limit = min(limit, skewRecheck)
+	}
+	return limit
+}
+
+func (o *observer) isSkewed() bool { return o.api.clockSkew().Abs() > rotation.Backdate }
+
+// refreshLabels reads the labels of the Secret's namespace if they are needed. They
+// only sharpen a warning, so a failure is ignored.
+func (o *observer) refreshLabels(ctx context.Context) {
+	if !o.needsLabels.Swap(false) {
+		return
+	}
+	if labels := o.api.namespaceLabels(ctx, o.main.name.Namespace); labels != nil {
+		o.namespaceLabels.Store(&labels)
+	}
+}
+
+func guardsSecrets(o *target.Object) bool {
+	return slices.ContainsFunc(o.Bundles, target.Bundle.GuardsSecrets)
 }

@@ -2,9 +2,7 @@ package reconcile
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -22,9 +20,10 @@ import (
 	"github.com/livecert/livecert/internal/rotation"
 )
 
-// A secretWriter stores one Secret. Its rule for owner references: one is added
-// only for an owner that is alive and to a Secret that holds nothing of others',
-// and no write fails for the sake of one.
+// A secretWriter stores one Secret, with the configured owner where it can. It adds an
+// owner reference only if the owner is alive and the Secret holds nobody else's data,
+// since the garbage collector would otherwise delete that data. No write fails for the
+// sake of a reference.
 type secretWriter struct {
 	config *rotation.Config
 	api    *api
@@ -34,16 +33,17 @@ type secretWriter struct {
 	err     error
 	retry   backoff.Delay
 	retryAt time.Time
-	// blindCreates bounds those made for an owner that we may not look at. If it
-	// is gone, the garbage collector deletes each, and we would never stop.
-	blindCreates *rate.Limiter
+	// uncheckedCreates bounds the Secrets that are created for an owner that we may not
+	// read. If it is gone, the garbage collector deletes each, and we would never stop.
+	uncheckedCreates *rate.Limiter
 }
 
 func newSecretWriter(config *rotation.Config, api *api) *secretWriter {
 	return &secretWriter{
-		config: config, api: api,
-		retry:        backoff.Delay{First: time.Second, Max: 5 * time.Minute},
-		blindCreates: rate.NewLimiter(rate.Every(10*time.Minute), 2),
+		config:           config,
+		api:              api,
+		retry:            backoff.Delay{First: time.Second, Max: 5 * time.Minute},
+		uncheckedCreates: rate.NewLimiter(rate.Every(10*time.Minute), 2),
 	}
 }
 
@@ -55,8 +55,10 @@ func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFi
 		}
 		return w.create(ctx, secret)
 	}
-	if w.config.LacksOwner(secret) && (isFirstFill || w.mayTryOwner()) {
-		if stored, err := w.updateWithOwner(ctx, secret, isFirstFill); err == nil || apierrors.IsConflict(err) {
+	mayTryOwner := isFirstFill || w.untilOwnerRetry() <= 0
+	if w.config.LacksOwner(secret) && mayTryOwner {
+		stored, err := w.updateWithOwner(ctx, secret, isFirstFill)
+		if err == nil || apierrors.IsConflict(err) {
 			return stored, err
 		}
 	}
@@ -64,30 +66,31 @@ func (w *secretWriter) put(ctx context.Context, secret *corev1.Secret, isFirstFi
 }
 
 func (w *secretWriter) create(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
-	// Creating a Secret must not undo an uninstall. If we may not look at an
+	// Creating a Secret must not undo an uninstall. If we may not read an
 	// owner, the garbage collector removes a Secret created in error. The API
 	// server itself refuses if the namespace is gone or terminating.
-	blind := false
+	unchecked := false
 	for _, owner := range secret.OwnerReferences {
 		switch err := w.api.checkOwner(ctx, secret.Namespace, owner); {
 		case err == nil:
 		case !apierrors.IsForbidden(err):
 			return nil, fmt.Errorf("it is not created, because %w", err)
-		case w.blindCreates.Tokens() < 1:
+		case w.uncheckedCreates.Tokens() < 1:
 			return nil, fmt.Errorf("it is not created, because its owner %s %s may be gone, as it keeps being deleted: "+
 				"it is tried again within ten minutes, or as soon as get on the owner is granted", owner.Kind, owner.Name)
 		default:
-			blind = true
+			unchecked = true
 		}
 	}
-	secrets, opts := w.api.core.Secrets(secret.Namespace), metav1.CreateOptions{FieldManager: target.FieldManager}
+	secrets := w.api.core.Secrets(secret.Namespace)
+	opts := metav1.CreateOptions{FieldManager: target.FieldManager}
 	stored, err := secrets.Create(ctx, secret, opts)
 	if apierrors.IsForbidden(err) && len(secret.OwnerReferences) > 0 {
-		secret.OwnerReferences = nil
+		secret.OwnerReferences = nil // OwnerReferencesPermissionEnforcement may be what refused.
 		return secrets.Create(ctx, secret, opts)
 	}
-	if err == nil && blind {
-		w.blindCreates.Allow()
+	if err == nil && unchecked {
+		w.uncheckedCreates.Allow()
 	}
 	return stored, err
 }
@@ -96,30 +99,42 @@ func (w *secretWriter) update(ctx context.Context, secret *corev1.Secret) (*core
 	return w.api.core.Secrets(secret.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: target.FieldManager})
 }
 
-// updateWithOwner takes an owner that we may not look at on trust only at first.
-// Later, the reference may be missing because the owner was deleted with
-// --cascade=orphan, and to put it back would have the Secret deleted.
-func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (stored *corev1.Secret, err error) {
-	if err = rotation.CheckOwnable(secret); err == nil {
-		err = w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
-	}
-	if err == nil || isFirstFill && apierrors.IsForbidden(err) {
-		if stored, err = w.update(ctx, w.config.WithOwner(secret)); apierrors.IsForbidden(err) {
-			err = fmt.Errorf("adding one takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
-		}
-	}
+// updateWithOwner stores secret with the owner reference, and remembers why if it cannot.
+func (w *secretWriter) updateWithOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (*corev1.Secret, error) {
+	stored, err := w.tryOwner(ctx, secret, isFirstFill)
 	if !apierrors.IsConflict(err) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.err, w.retryAt = inject.Reportable(err), time.Now().Add(w.retry.Next())
+		w.err = inject.Reportable(err)
+		w.retryAt = time.Now().Add(w.retry.Next())
 	}
 	return stored, err
 }
 
-func (w *secretWriter) mayTryOwner() bool {
+func (w *secretWriter) tryOwner(ctx context.Context, secret *corev1.Secret, isFirstFill bool) (*corev1.Secret, error) {
+	if err := rotation.CheckOwnable(secret); err != nil {
+		return nil, err
+	}
+	// An owner that we may not read is taken on trust only at first. Later, the reference
+	// may be missing because the owner was deleted with --cascade=orphan, and to put it
+	// back would have the Secret deleted.
+	err := w.api.checkOwner(ctx, secret.Namespace, *w.config.Owner)
+	isTakenOnTrust := isFirstFill && apierrors.IsForbidden(err)
+	if err != nil && !isTakenOnTrust {
+		return nil, err
+	}
+	stored, err := w.update(ctx, w.config.WithOwner(secret))
+	if apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("adding one takes delete on the Secret, and with blockOwnerDeletion also update on the owner's finalizers: %w", err)
+	}
+	return stored, err
+}
+
+// untilOwnerRetry is positive while the back-off after an attempt to add the owner lasts.
+func (w *secretWriter) untilOwnerRetry() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !time.Now().Before(w.retryAt)
+	return time.Until(w.retryAt)
 }
 
 func (w *secretWriter) ownerErr() error {
@@ -146,24 +161,19 @@ func (a *api) getOwner(ctx context.Context, namespace string, owner metav1.Owner
 	if err != nil {
 		return nil, err
 	}
-	root := "/apis"
-	if version.Group == "" {
-		root = "/api"
-	}
-	body, err := a.core.RESTClient().Get().AbsPath(path.Join(root, owner.APIVersion)).SetHeader("Accept", "application/json").DoRaw(ctx)
+	resources, err := a.client.Discover(ctx, version)
 	if err != nil {
 		return nil, err
 	}
-	var list metav1.APIResourceList
-	if err := json.Unmarshal(body, &list); err != nil {
-		return nil, fmt.Errorf("discover %s: %w", owner.APIVersion, err)
-	}
-	i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == owner.Kind && !strings.Contains(r.Name, "/") })
+	i := slices.IndexFunc(resources, func(r metav1.APIResource) bool {
+		isSubresource := strings.Contains(r.Name, "/")
+		return r.Kind == owner.Kind && !isSubresource
+	})
 	if i < 0 {
 		return nil, apierrors.NewNotFound(schema.GroupResource{Group: version.Group, Resource: owner.Kind}, owner.Name)
 	}
-	if !list.APIResources[i].Namespaced {
+	if !resources[i].Namespaced {
 		namespace = ""
 	}
-	return a.targets.Dynamic.Resource(version.WithResource(list.APIResources[i].Name)).Namespace(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	return a.client.Dynamic.Resource(version.WithResource(resources[i].Name)).Namespace(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 }

@@ -1,11 +1,11 @@
-// Package reconcile is the rotator's I/O. It reads the Secrets and targets, asks
-// package protocol what to do, sends the writes, and tells the provider what to serve.
+// Package reconcile is the rotator's I/O. It follows the Secrets and targets, asks
+// package rotation what to do, sends the writes, and tells the provider what to serve.
+// It sleeps until something changes or is due.
 package reconcile
 
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
@@ -15,27 +15,21 @@ import (
 	"github.com/livecert/livecert/provider"
 )
 
-const (
-	// Certificates' dates are compared on a tick, not with a timer set for the
-	// day, because timers stop while a machine is suspended.
-	slowestTick = time.Second
-	fastestTick = 10 * time.Millisecond
-	// busyTick applies during a wait that is shorter than a tick, as before a restore.
-	busyTick = 50 * time.Millisecond
-	maxSteps = 16
-)
+// maxSteps is how many steps of rotations are remembered.
+const maxSteps = 16
 
 // A reconciler does one replica's reading, deciding and writing.
 type reconciler struct {
-	*observer
-	writer *inject.Writer
-	access *inject.Access
-	events *events
+	config   *rotation.Config
+	observer *observer
+	writer   *inject.Writer
+	events   *events
 	// publish gets what to serve and to report, after every decision.
 	publish func(rotation.Served, rotation.Plan)
 
-	memory  rotation.Memory
-	started time.Time
+	memory     rotation.Memory
+	started    time.Time
+	hasDecided bool
 	// steps are the latest that the CAs have taken. To come back to one, as when
 	// an old copy of the Secret keeps being applied, is a fight and not progress.
 	steps []rotation.Progress
@@ -44,18 +38,20 @@ type reconciler struct {
 }
 
 func newReconciler(config *rotation.Config, api *api, events *events, publish func(rotation.Served, rotation.Plan)) *reconciler {
-	o := newObserver(config, api)
+	writer := inject.NewWriter(api.client.Allows, writePermissions(config))
 	return &reconciler{
-		observer: o, events: events, publish: publish,
-		writer: inject.NewWriter(o.wakeUp),
-		access: inject.NewAccess(api.targets, o.wakeUp, writePermissions(config)...),
+		config:   config,
+		observer: newObserver(config, api, writer.Wake),
+		writer:   writer,
+		events:   events,
+		publish:  publish,
 	}
 }
 
 func writePermissions(config *rotation.Config) []target.Permission {
-	var needs []target.Need
-	for _, subject := range slices.Concat([]rotation.Subject{config.Main}, config.Extras) {
-		needs = append(needs, target.SecretNeeds(subject.Secret, target.Kept)...)
+	needs := target.SecretNeeds(config.Main.Secret, target.Kept)
+	for _, extra := range config.Extras {
+		needs = append(needs, target.SecretNeeds(extra.Secret, target.Kept)...)
 	}
 	for _, spec := range config.Targets {
 		needs = append(needs, spec.Needs(target.Injected)...)
@@ -63,82 +59,125 @@ func writePermissions(config *rotation.Config) []target.Permission {
 	return target.Reviewed(needs)
 }
 
+// run reconciles until ctx ends. The caller runs the observer's watches.
 func (r *reconciler) run(ctx context.Context) {
-	var reviewing sync.WaitGroup
-	reviewing.Go(func() { r.access.Run(ctx) })
-	defer reviewing.Wait()
-	defer r.writer.Wait()
-	defer r.reading.Wait()
-
 	r.started = time.Now()
-	tick := min(slowestTick, max(fastestTick, min(r.config.Settle/4, r.config.Overlap/4, r.config.LeafLifetime/20, r.config.CALifetime/50)))
-	for ctx.Err() == nil {
-		pause := tick
-		if busy := r.reconcile(ctx); busy {
-			pause = min(tick, busyTick)
-		}
-		select {
-		case <-r.wake:
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-	}
+	r.writer.Run(ctx, r.reconcile)
+	r.observer.reading.Wait()
 }
 
-// reconcile is one round. It says whether the next should come soon.
-func (r *reconciler) reconcile(ctx context.Context) (busy bool) {
-	round := time.Now()
-	r.refresh(ctx)
-	if ctx.Err() != nil || !r.othersReadSince(r.started, false) {
-		return true // Reads fail when we stop, and the first ones may be under way.
+// reconcile is one round: read, decide, write.
+func (r *reconciler) reconcile(ctx context.Context) (requeueAfter time.Duration) {
+	if r.writer.HasBacklog() {
+		r.observer.main.reader.request() // Without a live read, the queued writes would be withdrawn.
 	}
-	r.noteProgress()
-	view, now := r.view(), time.Now()
+	seen := r.observer.observe(ctx)
+	isComplete := r.observer.awaitFirstAnswers()
+	confirmed := r.observer.confirm(ctx, func() {
+		if r.hasDecided {
+			r.decide(r.view(seen, false))
+		}
+	})
+	if ctx.Err() != nil {
+		return 0 // Reads fail when we stop, and that is not to be reported.
+	}
+	if !isComplete {
+		if r.observer.awaitFirstAnswers() {
+			return 0
+		}
+		return r.observer.requeueAfter(time.Minute)
+	}
+
+	view := r.view(seen, confirmed)
+	plan := r.decide(view)
+	r.writer.Sync(ctx, r.writes(view, plan))
+	return r.observer.requeueAfter(r.untilNextDecision(view, plan))
+}
+
+// decide makes a plan, and publishes what it says to serve and to report.
+func (r *reconciler) decide(view *rotation.View) rotation.Plan {
+	r.noteProgress(view.Main.Progress())
+	now := time.Now()
 	plan := rotation.Decide(r.config, view, &r.memory, rotation.Time{Wall: now.Round(0), Mono: now.Sub(r.started)})
-	plan.Findings = append(plan.Findings, r.warnings()...)
+	r.hasDecided = true
+	plan.Conditions = slices.Concat(plan.Conditions, r.warnings(plan))
 	r.publish(r.memory.Served(), plan)
-	r.events.findings(view.Main.Object, plan.Findings)
-	r.write(ctx, view, plan, round)
-	return plan.Recheck || !view.Main.Recorded && view.Main.Refusal == nil
+	r.events.recordConditions(view.Main.Object, plan.Conditions)
+	return plan
 }
 
-func (r *reconciler) noteProgress() {
-	if step := r.main.stored.Progress(); step != (rotation.Progress{}) && !slices.Contains(r.steps, step) {
-		r.steps = append(r.steps[max(0, len(r.steps)-maxSteps):], step)
-		r.writer.Progress()
+// noteProgress tells the writer of each step that is new.
+func (r *reconciler) noteProgress(step rotation.Progress) {
+	if step == (rotation.Progress{}) || slices.Contains(r.steps, step) {
+		return
 	}
+	r.steps = append(r.steps, step)
+	if len(r.steps) > maxSteps {
+		r.steps = r.steps[1:]
+	}
+	r.writer.Progress()
 }
 
-func (r *reconciler) view() *rotation.View {
-	secretView := func(s *secretObject) rotation.SecretView {
-		return rotation.SecretView{Stored: s.stored, Access: rotation.Access{ReadErr: s.last.err, WriteErr: r.writer.Err(s.String())}}
+// view joins seen with the newest version of the CA's Secret, and with how the last
+// requests went. confirmed says that the Secret has been read live since seen was taken.
+func (r *reconciler) view(seen snapshot, confirmed bool) *rotation.View {
+	o := r.observer
+	view := &rotation.View{
+		Main:            o.main.view(o.main.stored(), r.writer.Err(o.main.String())),
+		Unconfirmed:     !confirmed,
+		Skew:            o.api.clockSkew(),
+		NamespaceLabels: *o.namespaceLabels.Load(),
 	}
-	view := &rotation.View{Main: secretView(r.main), Skew: r.skew, NamespaceLabels: r.namespaceLabels}
-	for _, extra := range r.extras {
-		view.Extras = append(view.Extras, secretView(extra))
+	for i, extra := range o.extras {
+		view.Extras = append(view.Extras, extra.view(seen.extras[i], r.writer.Err(extra.String())))
 	}
-	for _, m := range r.members() {
-		access := rotation.Access{ReadErr: m.ReadErr, WriteErr: r.writer.Err(m.Spec.String())}
-		if access.WriteErr == nil && m.Spec.Optional() && r.writer.Waiting(m.Spec.String()) > r.lateAfter() {
-			access.WriteErr = errLate // So that it holds up no rotation.
-		}
-		view.Targets = append(view.Targets, rotation.TargetView{Object: target.Of(m), WriteErr: access.WriteErr})
+	for _, object := range seen.targets {
+		view.Targets = append(view.Targets, r.targetView(object))
 	}
 	return view
 }
 
-func (r *reconciler) warnings() []provider.Condition {
-	var findings []provider.Condition
-	warn := func(reason provider.Reason, subject, message string) {
-		findings = append(findings, engine.Warning(reason, subject, message))
+func (r *reconciler) targetView(object *target.Object) rotation.TargetView {
+	spec := object.Spec
+	// A step of a rotation must not rest on a target that only a watch vouches for.
+	if err := r.observer.targetReaders[spec.Target()].err; err != nil {
+		object = spec.Unread(err)
 	}
-	for _, denial := range r.access.Denials() {
-		warn(provider.ReasonPermissionMissing, denial.Object, denial.Message)
+	writeErr := r.writer.Err(spec.String())
+	if left, ok := r.patienceFor(spec); writeErr == nil && ok && left <= 0 {
+		writeErr = errLate
 	}
-	for _, s := range slices.Concat([]*secretObject{r.main}, r.extras) {
-		if err := s.writer.ownerErr(); err != nil && r.lacksOwner(s) {
-			warn(provider.ReasonOwnerNotSet, s.String(), s.String()+" has no owner reference, because "+err.Error())
+	return rotation.TargetView{Object: object, WriteErr: writeErr}
+}
+
+// patienceFor says how much longer the write to an optional object may go unanswered.
+// It then counts as failed, so that it holds up no rotation. ok is false for a required
+// object, and for one that has no write under way.
+func (r *reconciler) patienceFor(spec target.Spec) (left time.Duration, ok bool) {
+	if !spec.Optional() {
+		return 0, false
+	}
+	waited, ok := r.writer.Waiting(spec.String())
+	return r.observer.lateAfter() - waited, ok
+}
+
+// warnings are the conditions that the decision cannot know of.
+func (r *reconciler) warnings(plan rotation.Plan) []provider.Condition {
+	var conditions []provider.Condition
+	for _, denial := range r.writer.Denials() {
+		conditions = append(conditions, engine.Warning(provider.ReasonPermissionMissing, denial.Object, denial.Message))
+	}
+	for _, s := range r.unowned(plan) {
+		if err := s.writer.ownerErr(); err != nil {
+			message := s.String() + " has no owner reference, because " + err.Error()
+			conditions = append(conditions, engine.Warning(provider.ReasonOwnerNotSet, s.String(), message))
 		}
 	}
-	return findings
+	return conditions
+}
+
+// unowned returns the managed Secrets that lack the configured owner.
+func (r *reconciler) unowned(plan rotation.Plan) []*secret {
+	all := append([]*secret{r.observer.main}, r.observer.extras...)
+	return slices.DeleteFunc(all, func(s *secret) bool { return !slices.Contains(plan.Unowned, s.name) })
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -57,29 +58,46 @@ func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
 	if log.IsZero() {
 		log = logging.Default(logr.FromContextOrDiscard(ctx))
 	}
-	r := newReconciler(s.config, s.api, newEvents(ctx, s.api, s.config.Main.Secret, log), func(served rotation.Served, plan rotation.Plan) {
+	publish := func(served rotation.Served, plan rotation.Plan) {
 		if s.update(s.contentOf(served, plan)) {
 			n.Changed()
 		}
-	})
+	}
+	r := newReconciler(s.config, s.api, newEvents(ctx, s.api, s.config.Main.Secret, log), publish)
+
 	// At high verbosity client-go logs request bodies, and so keys, to ctx's logger.
 	ctx = logr.NewContext(ctx, logr.Discard())
 	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() { r.watches.Run(ctx, healthOnly{n}) })
+	watching.Go(func() { r.observer.watches.Run(ctx, watchListener{provider: n, wake: r.writer.Wake}) })
 	r.run(ctx)
+	watching.Wait()
 	return nil
 }
 
-// healthOnly drops news of changes, which must pass through the reconciler.
-type healthOnly struct{ provider.Notifier }
+// A watchListener wakes the reconciler for all news of the watches. Their health also
+// goes straight to the provider, but a change must pass through a decision first.
+type watchListener struct {
+	provider provider.Notifier
+	wake     func()
+}
 
-func (healthOnly) Changed() {}
+func (l watchListener) Changed() { l.wake() }
+
+func (l watchListener) Watching() {
+	l.provider.Watching()
+	l.wake()
+}
+
+func (l watchListener) Failed(err error) {
+	l.provider.Failed(err)
+	l.wake()
+}
 
 func (s *source) contentOf(served rotation.Served, plan rotation.Plan) provider.Content {
-	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts, Conditions: plan.Findings}
+	content := provider.Content{Rotation: &plan.Status, Verdicts: plan.Verdicts, Conditions: plan.Conditions}
 	if served.NotReady != nil {
-		content.NotReady = errors.Join(served.NotReady, engine.LoadErr(content.Conditions)) // Most waits have a cause.
+		// The readiness check should also say why the wait lasts.
+		content.NotReady = errors.Join(served.NotReady, engine.LoadErr(content.Conditions))
 	}
 	if served.Leaf == nil {
 		return content
@@ -122,11 +140,16 @@ func (s *source) update(content provider.Content) bool {
 }
 
 func sameContent(a, b *provider.Content) bool {
-	return slices.EqualFunc(a.Pairs, b.Pairs, func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }) &&
+	samePair := func(x, y provider.Pair) bool { return sameBlob(x.Cert, y.Cert) }
+	sameCondition := func(x, y provider.Condition) bool {
+		return x.Reason == y.Reason && x.Subject == y.Subject && x.Message == y.Message && engine.Failed(x) == engine.Failed(y)
+	}
+	return slices.EqualFunc(a.Pairs, b.Pairs, samePair) &&
 		slices.EqualFunc(a.CAs, b.CAs, sameBlob) &&
-		slices.EqualFunc(a.Conditions, b.Conditions, engine.SameCondition) && slices.Equal(a.Verdicts, b.Verdicts) &&
+		slices.EqualFunc(a.Conditions, b.Conditions, sameCondition) &&
+		slices.Equal(a.Verdicts, b.Verdicts) &&
 		fmt.Sprint(a.NotReady) == fmt.Sprint(b.NotReady) &&
-		engine.SameRotation(*a.Rotation, *b.Rotation)
+		reflect.DeepEqual(a.Rotation, b.Rotation)
 }
 
 func sameBlob(a, b provider.Blob) bool {

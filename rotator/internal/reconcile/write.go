@@ -2,131 +2,164 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
 )
 
-// A plannedWrite says since when a write has been planned on that version.
+// A plannedWrite says since when a write has been due on one version of the CA's Secret.
 type plannedWrite struct {
 	version string
 	since   time.Time
 }
 
-// write starts those of a plan's writes that are due. A watch may lag, so none
-// goes out on the word of a read from before it was planned. All rest on the
-// CA's Secret, and a write to that Secret rests on every other object too.
-func (r *reconciler) write(ctx context.Context, view *rotation.View, plan rotation.Plan, round time.Time) {
-	if !r.isDue(r.main, plan.Main) {
+// writes turns a plan into requests. A watch may lag, so none of them goes out on its
+// word alone. Every write rests on a live read of the CA's Secret in this round, and a
+// step in that Secret also on live reads of all other objects before that.
+func (r *reconciler) writes(view *rotation.View, plan rotation.Plan) []inject.Write {
+	isConfirmed := func() bool { return r.awaitConfirmation(view) }
+	var writes []inject.Write
+	addSecret := func(s *secret, stored *rotation.Stored, planned *rotation.SecretWrite, isReady func() bool) {
+		if planned != nil {
+			writes = append(writes, r.secretWrite(s, stored, planned, isReady))
+		} else if slices.Contains(plan.Unowned, s.name) && s.writer.untilOwnerRetry() <= 0 {
+			writes = append(writes, r.ownerWrite(s, stored.Object, isConfirmed))
+		}
+	}
+
+	main := r.observer.main
+	if plan.Main == nil || main.reader.err != nil || r.planned.version != versionOf(view.Main.Stored) {
 		r.planned = plannedWrite{}
-	} else {
-		if r.planned.since.IsZero() || r.planned.version != r.main.last.version {
-			r.planned = plannedWrite{version: r.main.last.version, since: round}
-		}
-		if r.othersReadSince(r.planned.since, restsOnWaits(plan.Main)) && r.readSince(round, r.main.object) {
-			r.planned = plannedWrite{}
-			r.putSecret(ctx, r.main, plan.Main, !view.Main.Recorded && plan.Main.Reason != rotation.ReasonRestored)
+	}
+	addSecret(main, view.Main.Stored, plan.Main, func() bool { return r.awaitAllReads(view, plan.Main) })
+	for i, extra := range r.observer.extras {
+		addSecret(extra, view.Extras[i].Stored, plan.Extras[i], isConfirmed)
+	}
+	for i, planned := range plan.Bundles {
+		if planned != nil {
+			writes = append(writes, r.bundleWrite(view.Targets[i].Object, planned, view.Main.Object, isConfirmed))
 		}
 	}
-	r.addOwner(ctx, r.main, plan.Main)
-
-	for i, extra := range r.extras {
-		if w := plan.Extras[i]; r.isDue(extra, w) && r.readSince(round, r.main.object) {
-			r.putSecret(ctx, extra, w, extra.stored.Leaf == nil)
-		}
-		r.addOwner(ctx, extra, plan.Extras[i])
-	}
-
-	for i, t := range view.Targets {
-		if w := plan.Bundles[i]; w == nil {
-			r.writer.Idle(t.Object.Spec.String())
-		} else if r.writer.Due(t.Object.Spec.String(), w.ResourceVersion) && r.readSince(round, r.main.object) {
-			r.patchTarget(ctx, target.Member{Spec: t.Object.Spec, Object: t.Object}, w)
-		}
-	}
-	r.writer.Rest(ctx, time.Since(r.refreshed))
+	return writes
 }
 
-// restsOnWaits is true of the writes that a failed read would set back.
-func restsOnWaits(w *rotation.SecretWrite) bool {
-	return w.Reason == rotation.ReasonPromoted || w.Reason == rotation.ReasonPruned || w.Reason == rotation.ReasonCheckpoint
+// awaitConfirmation says whether view has the CA's Secret from a live read. If not, it
+// requests one for the next round.
+func (r *reconciler) awaitConfirmation(view *rotation.View) bool {
+	if view.Unconfirmed {
+		r.observer.main.reader.request()
+	}
+	return !view.Unconfirmed
 }
 
-func (r *reconciler) isDue(s *secretObject, w *rotation.SecretWrite) bool {
-	if w == nil {
-		r.writer.Idle(s.String())
+// awaitAllReads says whether everything in view has been read live since write became
+// due, the CA's Secret last. If not, it requests the next of those reads.
+func (r *reconciler) awaitAllReads(view *rotation.View, write *rotation.SecretWrite) bool {
+	if r.observer.main.reader.err != nil {
+		return false // The other reads would be old by the time that this one works.
+	}
+	if r.planned.since.IsZero() {
+		r.planned = plannedWrite{version: versionOf(view.Main.Stored), since: time.Now()}
+	}
+	if !r.observer.awaitReadsSince(r.planned.since, write.EndsWait) || !r.awaitConfirmation(view) {
 		return false
 	}
-	return r.writer.Due(s.String(), s.last.version)
+	r.planned = plannedWrite{}
+	return true
 }
 
-func (r *reconciler) putSecret(ctx context.Context, s *secretObject, w *rotation.SecretWrite, isFirstFill bool) {
-	secret, err := w.Build()
-	isCheckpoint := w.Reason == rotation.ReasonCheckpoint
-	r.start(ctx, s.object, inject.Write{
-		Object: s.String(), Version: s.last.version,
-		Routine: isCheckpoint || w.Reason == rotation.ReasonIssued, BestEffort: isCheckpoint,
-		Rivals: target.SecretRivals(s.stored.Object, secret),
-		Send: func(ctx context.Context) error {
-			if err != nil {
-				return err
+// secretWrite carries out planned. It makes the Secret only once the write is due and
+// isReady, because that may generate keys.
+func (r *reconciler) secretWrite(s *secret, stored *rotation.Stored, planned *rotation.SecretWrite, isReady func() bool) inject.Write {
+	prepare := func(write *inject.Write) bool {
+		if !isReady() {
+			return false
+		}
+		next, buildErr := planned.Build()
+		write.Rivals = target.SecretRivals(stored.Object, next)
+		write.Send = thenRead(s.reader, func(ctx context.Context) error {
+			if buildErr != nil {
+				return buildErr
 			}
-			stored, err := s.writer.put(ctx, secret, isFirstFill)
-			if err == nil && !isCheckpoint {
-				r.events.wrote(stored, w.Notice)
-			}
-			return err
-		},
-	})
-}
-
-// addOwner gives the owner reference a write of its own, if none is planned.
-func (r *reconciler) addOwner(ctx context.Context, s *secretObject, planned *rotation.SecretWrite) {
-	if planned != nil || !r.lacksOwner(s) || !s.writer.mayTryOwner() || !r.writer.Due(s.String(), s.last.version) {
-		return
-	}
-	secret := s.stored.Object
-	r.start(ctx, s.object, inject.Write{
-		Object: s.String(), Version: s.last.version, Routine: true, BestEffort: true,
-		Send: func(ctx context.Context) error {
-			stored, err := s.writer.updateWithOwner(ctx, secret, false)
-			if err == nil {
-				r.events.wrote(stored, rotation.Notice{Reason: rotation.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
+			written, err := s.writer.put(ctx, next, planned.FirstFill)
+			if err == nil && !planned.Bookkeeping {
+				r.events.recordWrite(written, planned.Notice)
 			}
 			return err
-		},
-	})
-}
-
-func (r *reconciler) lacksOwner(s *secretObject) bool {
-	isManaged := func(s *secretObject) bool {
-		return s.last.err == nil && s.stored.Object != nil && s.stored.Refusal == nil
+		})
+		return true
 	}
-	return isManaged(r.main) && r.main.stored.Recorded && isManaged(s) && r.config.LacksOwner(s.stored.Object)
-}
-
-func (r *reconciler) patchTarget(ctx context.Context, m target.Member, w *rotation.BundleWrite) {
-	secret, t := r.main.stored.Object, r.targetNamed[m.Spec.Target()]
-	write := inject.PatchWrite(r.api.targets, m, target.Patch{Changes: w.Changes}, func() { r.events.wrote(secret, w.Notice) })
-	if !t.spec.HasSelector() {
-		r.start(ctx, t.object, write)
-	} else if t.pending == nil {
-		r.writer.Start(ctx, write) // Its watch will show the result.
+	return inject.Write{
+		Object:     s.String(),
+		Version:    versionOf(stored),
+		Routine:    planned.Bookkeeping || planned.Reason == rotation.ReasonIssued,
+		BestEffort: planned.Bookkeeping,
+		Prepare:    prepare,
 	}
 }
 
-// start sends w, and has obj read again afterwards. While a read of obj is under
-// way it does nothing, since that read may show w to be needless.
-func (r *reconciler) start(ctx context.Context, obj *object, w inject.Write) {
-	if obj.pending != nil {
-		return
+// ownerWrite adds the owner reference to a Secret that needs no other write.
+func (r *reconciler) ownerWrite(s *secret, object *corev1.Secret, isReady func() bool) inject.Write {
+	send := func(ctx context.Context) error {
+		written, err := s.writer.updateWithOwner(ctx, object, false)
+		if err == nil {
+			r.events.recordWrite(written, rotation.Notice{Reason: rotation.ReasonSecretUpdated, Message: "Added the owner of " + s.String()})
+		}
+		return err
 	}
-	send := w.Send
-	w.Send = func(ctx context.Context) error {
-		defer obj.disturbed.Store(true)
-		return send(ctx)
+	return inject.Write{
+		Object:     s.String(),
+		Version:    object.ResourceVersion,
+		Routine:    true,
+		BestEffort: true,
+		Prepare:    func(*inject.Write) bool { return isReady() },
+		Send:       thenRead(s.reader, send),
 	}
-	r.writer.Start(ctx, w)
+}
+
+// bundleWrite patches object. Its Event goes on main, the CA's Secret.
+func (r *reconciler) bundleWrite(object *target.Object, planned *rotation.BundleWrite, main *corev1.Secret, isReady func() bool) inject.Write {
+	onAccepted := func() { r.events.recordWrite(main, planned.Notice) }
+	write := inject.PatchWrite(r.observer.targets, object, target.Patch{Changes: planned.Changes}, onAccepted)
+	write.Prepare = func(*inject.Write) bool { return isReady() }
+	// A selector's objects are too many to list after each write. Their watch will show it.
+	if !object.Spec.IsSelected() {
+		write.Send = thenRead(r.observer.targetReaders[object.Spec.Target()], write.Send)
+	}
+	return write
+}
+
+// thenRead has the object read again after send, since the watch may be slow to show
+// its result. A refusal has changed nothing, so it needs no read.
+func thenRead(object *reader, send func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := send(ctx)
+		if !apierrors.IsForbidden(err) {
+			object.request()
+		}
+		return err
+	}
+}
+
+// untilNextDecision is plan.RequeueAfter, or less if before then an owner is to be tried
+// again, or the write to an optional object will be late. No event marks either.
+func (r *reconciler) untilNextDecision(view *rotation.View, plan rotation.Plan) time.Duration {
+	soonest := plan.RequeueAfter
+	for _, s := range r.unowned(plan) {
+		if left := s.writer.untilOwnerRetry(); left > 0 {
+			soonest = min(soonest, left)
+		}
+	}
+	for _, t := range view.Targets {
+		if left, ok := r.patienceFor(t.Object.Spec); ok && t.WriteErr == nil {
+			soonest = min(soonest, left)
+		}
+	}
+	return soonest
 }

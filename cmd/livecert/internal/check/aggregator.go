@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/target"
 )
 
@@ -84,7 +85,7 @@ func (c *cluster) getBackend(ctx context.Context, name string) entry {
 		return entries[0]
 	case errors.Is(err, target.ErrNoWebhook):
 		return entry{}
-	case target.IsAbsence(err, name):
+	case kubeclient.IsAbsence(err, name):
 		return entry{findings: []finding{{
 			Status:  problem,
 			Cause:   "no-apiservice",

@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
+	"github.com/livecert/livecert/internal/kube/kubeclient"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 )
@@ -92,7 +93,7 @@ func (c *cluster) resolve(ctx context.Context, s server) resolution {
 	}
 	service, err := c.typed.CoreV1().Services(s.service.Namespace).Get(ctx, s.service.Name, metav1.GetOptions{})
 	switch {
-	case target.IsAbsence(err, s.service.Name):
+	case kubeclient.IsAbsence(err, s.service.Name):
 		return unresolved(finding{
 			Status:  problem,
 			Cause:   "no-service",
