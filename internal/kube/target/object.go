@@ -51,8 +51,6 @@ type Object struct {
 	AnnotationBytes int
 
 	Bundles []Bundle
-	// Slots is the old name of Bundles.
-	Slots []Bundle
 	// Unusable says why no bundle can be stored in the object. An insecure
 	// APIService still has a Bundle, which says what it calls.
 	Unusable error

@@ -82,9 +82,6 @@ func (s Spec) Parse(u *unstructured.Unstructured) *Object {
 		o.specTests = specTests(u)
 	}
 	o.readManagers(u.Object)
-	if o.Unusable == nil {
-		o.Slots = o.Bundles
-	}
 	return o
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -51,9 +52,9 @@ func TestParseFindsHostAndBundle(t *testing.T) {
 		t.Run(c.spec.String(), func(t *testing.T) {
 			object := parse(t, c.spec, c.manifest)
 			require.NoError(t, object.Unusable)
-			require.Len(t, object.Slots, 1)
-			assert.Equal(t, c.host, object.Slots[0].Host)
-			assert.Equal(t, []*x509.Certificate{ca.X509}, object.Slots[0].Trusted)
+			require.Len(t, object.Bundles, 1)
+			assert.Equal(t, c.host, object.Bundles[0].Host)
+			assert.Equal(t, []*x509.Certificate{ca.X509}, object.Bundles[0].Trusted)
 		})
 	}
 }
@@ -70,16 +71,16 @@ func TestParseSaysWhyThereIsNoPlace(t *testing.T) {
 		"served locally":        {named(target.APIService), "spec: {}"},
 		"is in binaryData":      {target.ConfigMapKey("shop", "x", "ca"), "binaryData: {ca: Cg==}"},
 	} {
-		slots, err := c.spec.Select(parse(t, c.spec, c.manifest), func(string) bool { return true })
+		bundles, err := parse(t, c.spec, c.manifest).Chosen()
 		require.ErrorContains(t, err, want)
-		assert.Empty(t, slots, want)
+		assert.Empty(t, bundles, want)
 	}
 }
 
 func TestProviderPlaceholderIsAnEmptyBundle(t *testing.T) {
 	object := parse(t, named(target.Provider), "spec: {caBundle: <fill me in>}")
-	require.Len(t, object.Slots, 1)
-	assert.Empty(t, object.Slots[0].Data)
+	require.Len(t, object.Bundles, 1)
+	assert.Empty(t, object.Bundles[0].Data)
 }
 
 func TestTrustedIsWhatTheAPIServerReads(t *testing.T) {
@@ -89,42 +90,9 @@ func TestTrustedIsWhatTheAPIServerReads(t *testing.T) {
 	pool.AppendCertsFromPEM(data)
 	require.True(t, pool.Equal(testcerts.Pool(plain)))
 
-	slot := target.NewSlot("", "", data)
-	assert.Equal(t, []*x509.Certificate{plain.X509}, slot.Trusted)
-	assert.Equal(t, []*x509.Certificate{hidden.X509, plain.X509}, slot.Recovered)
-}
-
-func TestSelect(t *testing.T) {
-	spec := named(target.ValidatingWebhook)
-	object := parse(t, spec, `webhooks:
-- {name: a, clientConfig: {url: "https://ours"}}
-- {name: b, clientConfig: {url: "https://theirs"}}
-- {name: c, clientConfig: {url: "https://ours"}}`)
-	for name, c := range map[string]struct {
-		spec                   target.Spec
-		covered, want, wantErr string
-	}{
-		"by host":         {spec, "ours", "ac", ""},
-		"none covered":    {spec, "other", "", "which call ours, theirs:"},
-		"by name":         {spec.WithEntries([]string{"b"}), "ours", "b", ""},
-		"a missing name":  {spec.WithEntries([]string{"a", "z"}), "ours", "a", "no webhook entry named z"},
-		"all":             {spec.WithAllEntries(), "other", "abc", ""},
-		"the last choice": {spec.WithAllEntries().WithEntries([]string{"c"}), "ours", "c", ""},
-	} {
-		t.Run(name, func(t *testing.T) {
-			slots, err := c.spec.Select(object, func(host string) bool { return host == c.covered })
-			if c.wantErr == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, c.wantErr)
-			}
-			var names string
-			for _, slot := range slots {
-				names += slot.Name
-			}
-			assert.Equal(t, c.want, names)
-		})
-	}
+	b := target.NewBundle("", "", data)
+	assert.Equal(t, []*x509.Certificate{plain.X509}, b.Trusted)
+	assert.Equal(t, []*x509.Certificate{hidden.X509, plain.X509}, b.Recovered)
 }
 
 func TestMayIntercept(t *testing.T) {
@@ -156,21 +124,21 @@ func TestMayIntercept(t *testing.T) {
 		"namespace lacks the label": {onSecrets + onlyGuarded, map[string]string{"a": "b"}, false},
 		"namespace has the label":   {onSecrets + onlyGuarded, map[string]string{"guarded": "all"}, true},
 	} {
-		slot := parse(t, named(target.MutatingWebhook), "webhooks: [{"+c.entry+"}]").Slots[0]
-		assert.Equal(t, c.want, slot.MayIntercept(secret, c.namespaceLabels), name)
+		b := parse(t, named(target.MutatingWebhook), "webhooks: [{"+c.entry+"}]").Bundles[0]
+		assert.Equal(t, c.want, b.MayIntercept(secret, c.namespaceLabels), name)
 	}
 }
 
 func TestParseFindsTheServer(t *testing.T) {
-	slots := parse(t, named(target.ValidatingWebhook), `webhooks:
+	bundles := parse(t, named(target.ValidatingWebhook), `webhooks:
 - {failurePolicy: Ignore, clientConfig: {service: {namespace: shop, name: hook}}}
-- {clientConfig: {url: "https://hook.test/x"}}`).Slots
-	assert.Equal(t, &target.Service{Namespace: "shop", Name: "hook", Port: 443}, slots[0].Service)
-	assert.Equal(t, []bool{true, false}, []bool{slots[0].FailOpen, slots[1].FailOpen})
-	assert.Equal(t, "https://hook.test/x", slots[1].URL)
+- {clientConfig: {url: "https://hook.test/x"}}`).Bundles
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "hook", Port: 443}, bundles[0].Service)
+	assert.Equal(t, []bool{true, false}, []bool{bundles[0].FailOpen, bundles[1].FailOpen})
+	assert.Equal(t, "https://hook.test/x", bundles[1].URL)
 
-	slots = parse(t, named(target.APIService), "spec: {service: {namespace: shop, name: api, port: 8443}}").Slots
-	assert.Equal(t, &target.Service{Namespace: "shop", Name: "api", Port: 8443}, slots[0].Service)
+	bundles = parse(t, named(target.APIService), "spec: {service: {namespace: shop, name: api, port: 8443}}").Bundles
+	assert.Equal(t, &target.Service{Namespace: "shop", Name: "api", Port: 8443}, bundles[0].Service)
 }
 
 func TestFieldPathMustFitTheObject(t *testing.T) {
@@ -187,10 +155,10 @@ func TestFieldPathMustFitTheObject(t *testing.T) {
 	} {
 		require.ErrorContains(t, at(path).Unusable, want)
 	}
-	slots := at("spec backends * tls * ca").Slots
-	require.Len(t, slots, 2)
-	assert.Equal(t, "\n", string(slots[0].Data))
-	assert.Equal(t, "spec.backends.0.tls.1.ca", slots[1].Name)
+	bundles := at("spec backends * tls * ca").Bundles
+	require.Len(t, bundles, 2)
+	assert.Equal(t, "\n", string(bundles[0].Data))
+	assert.Equal(t, "spec.backends.0.tls.1.ca", bundles[1].Name)
 }
 
 func TestConfigMapDefaultsToThePodsNamespace(t *testing.T) {
@@ -199,4 +167,11 @@ func TestConfigMapDefaultsToThePodsNamespace(t *testing.T) {
 	require.NoError(t, err)
 	_, err = target.Append(specs, target.ConfigMapKey("shop", "trust", "ca.crt"))
 	require.EqualError(t, err, "ConfigMap/shop/trust/ca.crt is listed twice")
+}
+
+func TestThePackageImportsNoClient(t *testing.T) {
+	imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	require.NoError(t, err)
+	require.Contains(t, string(imports), "k8s.io/apimachinery")
+	assert.NotContains(t, string(imports), "k8s.io/client-go")
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -66,7 +67,7 @@ func (all Assessments) NotReady(refusal RefusalFunc) error {
 		}
 	}
 	if len(obstacles) > 0 {
-		return engine.Join(obstacles...)
+		return serving.Join(obstacles...)
 	}
 	return all.checkForTypos()
 }
@@ -91,7 +92,7 @@ func (all Assessments) checkForTypos() error {
 	if len(causes) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", errNoEntry, engine.Join(causes...))
+	return fmt.Errorf("%w: %w", errNoEntry, serving.Join(causes...))
 }
 
 // A sharedRefusal is one cause, with the bundles of an object that refuse for it.
