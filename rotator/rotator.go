@@ -20,7 +20,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/rotator/internal/reconcile"
 )
@@ -32,10 +32,10 @@ import (
 const (
 	// RotateAnnotation asks for an ordinary rotation. It also resets the
 	// certificates' names to the configured ones.
-	RotateAnnotation = rotation.RotateAnnotation
+	RotateAnnotation = format.RotateAnnotation
 	// RotateEmergencyAnnotation is for a stolen key. The old CA vouches for nothing
 	// new, and is dropped Settle after promotion, not Overlap.
-	RotateEmergencyAnnotation = rotation.RotateEmergencyAnnotation
+	RotateEmergencyAnnotation = format.RotateEmergencyAnnotation
 )
 
 // New returns a provider that manages the CA and serves its certificates. It

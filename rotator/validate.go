@@ -23,6 +23,8 @@ import (
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
+	"github.com/livecert/livecert/internal/rotation/issue"
 )
 
 const (
@@ -70,19 +72,19 @@ func (o Options) setSubjects(c *rotation.Config) (err error) {
 
 var errNoNames = errors.New("set Service, DNSNames or IPAddresses")
 
-func (c Certificate) subject(defaultNamespace string) (rotation.Subject, error) {
+func (c Certificate) subject(defaultNamespace string) (issue.Subject, error) {
 	c.Secret.Namespace = cmp.Or(c.Secret.Namespace, defaultNamespace)
 	if err := cmp.Or(
 		invalid("Secret.Namespace", c.Secret.Namespace, validation.IsDNS1123Label),
 		invalid("Secret.Name", c.Secret.Name, validation.IsDNS1123Subdomain),
 	); err != nil {
-		return rotation.Subject{}, err
+		return issue.Subject{}, err
 	}
 	hosts, err := c.hosts()
 	if err != nil {
-		return rotation.Subject{}, err
+		return issue.Subject{}, err
 	}
-	s := rotation.Subject{
+	s := issue.Subject{
 		Secret: c.Secret, Hosts: hosts, Usages: slices.Clone(c.Usages),
 		CommonName: c.CommonName, Organizations: slices.Clone(c.Organizations),
 	}
@@ -171,8 +173,7 @@ func (o Options) setTargets(c *rotation.Config) (err error) {
 }
 
 func (o Options) setDurations(c *rotation.Config) error {
-	c.CALifetime, c.LeafLifetime, c.Settle, c.Overlap = o.CALifetime, o.LeafLifetime, o.Settle, o.Overlap
-	c.DefaultDurations()
+	c.Durations = format.Durations{CALifetime: o.CALifetime, LeafLifetime: o.LeafLifetime, Settle: o.Settle, Overlap: o.Overlap}.WithDefaults()
 	switch {
 	case c.CALifetime < minLifetime:
 		return fmt.Errorf("CALifetime is %s, but must be at least %s", c.CALifetime, minLifetime)

@@ -107,7 +107,7 @@ func TestCertificateWithoutCAKeyIsReplacedAfterOverlap(t *testing.T) {
 			require.Equal(t, w.state().Leaf.CertPEM, r.leaf().CertPEM)
 			require.Equal(t, reasons{pruned, injected}, w.after(r.config.Overlap, r))
 			require.Equal(t, w.state().Published(), w.bundle(0))
-			require.Equal(t, test.cas != nil, slices.ContainsFunc(w.state().Bystanders, bystander.X509.Equal))
+			require.Equal(t, test.cas != nil, slices.ContainsFunc(w.state().Unrelated, bystander.X509.Equal))
 		})
 	}
 }

@@ -3,41 +3,49 @@ package rotation
 import (
 	"crypto/x509"
 	"fmt"
+	"time"
 
 	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
-func (d *decision) planBundles(s *State) {
+// planBundles returns, for each target, the patch after which our bundles hold the
+// published CAs and none of our obsolete ones. It also returns how soon time alone could
+// make another CA obsolete, or zero.
+func planBundles(in *input, o *orphans) ([]*BundleWrite, time.Duration) {
+	s := in.state
 	published := s.Published()
-	for i, t := range d.targets {
+	writes := make([]*BundleWrite, len(in.targets.all))
+	for i := range in.targets.all {
+		t := &in.targets.all[i]
 		var changes []target.Change
-		for j, slot := range t.Ours {
-			obsolete := func(ca *x509.Certificate) bool { return d.obsolete(s, ca, t.Spec, slot) }
-			changes = append(changes, target.Merge(t.Ours[j:j+1], published, obsolete)...)
+		for _, bundle := range t.Ours {
+			mustGo := func(ca *x509.Certificate) bool { return isObsolete(in, o, ca, t.Spec, bundle) }
+			changes = append(changes, target.Merge([]target.Bundle{bundle}, published, mustGo)...)
 		}
-		if changes != nil {
-			d.plan.Bundles[i] = &BundleWrite{
-				Notice:          Notice{ReasonInjected, fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.Spec, s.Generation, s.Phase())},
-				ResourceVersion: t.Object.ResourceVersion,
-				Changes:         changes,
-			}
+		if len(changes) > 0 {
+			message := fmt.Sprintf("Updated the CA bundle of %s (generation %d, %s)", t.Spec, s.Generation, s.Phase())
+			writes[i] = &BundleWrite{Notice: Notice{ReasonInjected, message}, ResourceVersion: t.ResourceVersion, Changes: changes}
 		}
 	}
+	return writes, o.untilRemovable(in)
 }
 
-// obsolete says whether a CA that the Secret does not publish is ours to remove from slot.
-func (d *decision) obsolete(s *State, ca *x509.Certificate, spec target.Spec, slot target.Bundle) bool {
-	switch {
-	case s.isRetired(ca):
+// isObsolete says whether ca, which the Secret does not publish, is ours to remove from a bundle.
+func isObsolete(in *input, o *orphans, ca *x509.Certificate, spec target.Spec, bundle target.Bundle) bool {
+	s := in.state
+	if in.naming.IsAdopted(ca) {
 		// An adopted CA may sign for other servers too, as a company's root does.
-		return d.owns(ca) || !d.isShared(slot) || s.ledger.mayRemove(ca, bundleID(spec, slot))
-	case !d.owns(ca):
-		return false
-	case d.now.Wall.After(ca.NotAfter) && !d.view.skewed() && !d.isShared(slot):
-		return true
-	default:
-		// This holds only of an orphan. A replica that still serves one switches
-		// Settle after it catches up.
-		return d.memory.lasted(orphanFact(s, ca), d.Overlap+d.Settle)
+		if !s.IsRetired(ca) {
+			return false
+		}
+		return !in.targets.isShared(bundle) || s.Ledger.MayRemove(ca, format.BundleID(spec, bundle))
 	}
+	if s.IsRetired(ca) || o.isRemovable(in, ca) {
+		return true
+	}
+	// A CA with our subject may be another cluster's, but once it has expired it is of
+	// no use to the callers of this server.
+	hasExpired := in.now.After(ca.NotAfter) && !in.clockIsWrong
+	return hasExpired && !in.targets.isShared(bundle)
 }

@@ -1,126 +1,168 @@
+// Package rotation decides what a replica of the rotator does next. It does no I/O and
+// reads no clock: [Decide] is given the settings, what was read ([View]), what this
+// replica has seen before ([Memory]), and the time.
+//
+// Every replica runs the same decision, and none leads. That is safe because each write
+// is conditional on the version that was read, and only stored certificates are served.
+// The invariants are that whatever a replica may be serving verifies against every
+// target's bundle, for replicas less than Overlap behind and emergencies aside; and that
+// no CA is both published and retired.
+//
+// The packages below this one each do one job:
+//
+//   - format is the Secret's content, and the lengths of the waits;
+//   - issue makes certificates;
+//   - adopt judges whose a Secret is;
+//   - phase chooses and takes the steps of a rotation;
+//   - stopwatch measures waits.
 package rotation
 
 import (
-	"crypto/x509"
-	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/livecert/livecert/internal/engine"
-	"github.com/livecert/livecert/internal/kube/target"
+	"github.com/livecert/livecert/internal/rotation/adopt"
+	"github.com/livecert/livecert/internal/rotation/format"
+	"github.com/livecert/livecert/internal/rotation/stopwatch"
 	"github.com/livecert/livecert/provider"
 )
 
-// A decision holds the inputs of one call of Decide, and the plan so far.
-type decision struct {
-	*Config
-	view   *View
-	memory *Memory
-	now    Time
+// longestSleep bounds the time between decisions, because timers stop while a machine
+// is suspended, and do not follow a wall clock that is stepped.
+const longestSleep = time.Minute
 
-	targets target.Assessments
-	// targetCAs are all that any target holds, and covered says whether a host is ours.
-	targetCAs []*x509.Certificate
-	covered   func(host string) bool
-	// state is nil unless the Secret is sound and ours to manage.
-	state *State
-	// outdated is set if the Secret is an old copy, whose CAs must not come back.
-	outdated bool
-	plan     Plan
-	found    map[FindingID]bool
+// Memory is what one replica has seen, and for how long. The zero value is a replica
+// that has just started. Each part has an update method, and nothing else changes it.
+type Memory struct {
+	clock clock
+	// backup is what a lost Secret is restored from.
+	backup backup
+	// spread is how long the CAs have been where a rotation needs them.
+	spread spread
+	// orphans are the CAs that a lost Secret left in the bundles.
+	orphans orphans
+	// bookkeeper knows which adopted CAs this replica put into shared bundles.
+	bookkeeper bookkeeper
+	// server is what the replica serves, and whether it has been ready.
+	server server
 }
 
 // Decide records v in m, and returns what to write and to report. Afterwards,
 // [Memory.Served] says what to serve.
 func Decide(c *Config, v *View, m *Memory, now Time) Plan {
-	v = c.withEvidence(v, m)
-	d := &decision{Config: c, view: v, memory: m, now: now, targets: c.assess(v), targetCAs: v.targetCAs(), covered: c.coverage(v)}
-	d.found = map[FindingID]bool{}
-	m.verdicts.Begin()
-	d.outdated = v.Main.ReadErr == nil && d.isOldCopy(v.Main.Stored)
-	if v.Main.ReadErr == nil && d.memory.stored == nil {
-		d.refuseRevoked()
-	}
-	if v.Main.ReadErr == nil && v.Main.Refusal == nil && v.Main.Recorded && !d.outdated {
-		d.state = v.Main.State
-	}
-	d.observe()
+	in := judgeView(c, v, &m.backup, now.Wall)
+	servingChangesIn := m.update(in, now.Mono)
 
-	d.plan.Extras, d.plan.Bundles = make([]*SecretWrite, len(c.Extras)), make([]*BundleWrite, len(v.Targets))
-	d.reportAccess(c.Main, v.Main)
-	switch {
-	case v.Main.ReadErr != nil, v.Main.Refusal != nil:
-		// "Not read" is never "absent", and nothing may be derived from either.
-	case d.state == nil:
-		d.recover()
-	default:
-		d.advance(d.state)
-		d.planExtras(d.state)
-		d.planBundles(d.state)
-		d.planLedger(d.state)
+	plan := Plan{Extras: make([]*SecretWrite, len(v.Extras)), Bundles: make([]*BundleWrite, len(v.Targets))}
+	var main decision
+	var extrasChangeIn, bundlesChangeIn time.Duration
+	switch in.main.Status {
+	case adopt.Unreadable, adopt.Foreign, adopt.ReadOnly:
+		// Nothing may be derived from such a Secret. "Not read" is never "absent".
+	case adopt.Absent, adopt.OldCopy, adopt.Adoptable, adopt.Incomplete:
+		main = decideRecovery(in, &m.backup, &m.orphans)
+	case adopt.Managed:
+		main = decideManaged(in, m)
+		plan.Extras, extrasChangeIn = planExtras(in, &m.backup, &m.spread, m.Served().Extras)
+		plan.Bundles, bundlesChangeIn = planBundles(in, &m.orphans)
+		plan.Unowned = unownedSecrets(in)
 	}
-	if v.skewed() {
-		d.problem(provider.ReasonClockSkew, d.Main.name(), fmt.Errorf("this replica's clock is more than %s from the API server's, so it issues no certificates", Backdate))
+	if main.next != nil {
+		plan.Main = writeMain(in, m, main)
 	}
-	d.reportTargets()
-	d.reportVerdicts()
-	d.reportPhase()
-	d.reportAnnotations()
-	d.plan.Conditions = d.plan.Findings
-	d.plan.Unowned = d.unowned()
-	d.plan.RequeueAfter = d.requeueAfter()
-	return d.plan
+
+	r := newReport(in, plan, &m.backup, &m.server, main.conditions)
+	plan.Conditions = r.conditions
+	plan.Status = r.status
+	plan.Verdicts = r.verdicts
+	plan.RequeueAfter = stopwatch.Soonest(longestSleep, in.untilNextDate(),
+		servingChangesIn, main.requeueAfter, extrasChangeIn, bundlesChangeIn, r.requeueAfter)
+	return plan
 }
 
-// base returns what a write to the CA's Secret starts from, or nil for a new one.
-func (d *decision) base() *corev1.Secret {
-	if d.view.Main.Object == nil && d.memory.stored != nil {
-		return recreated(d.memory.stored.Object)
+// Served returns what to serve, as of the last call of Decide.
+func (m *Memory) Served() Served { return m.server.served }
+
+// update returns how soon time alone could change what is served, or zero.
+func (m *Memory) update(in *input, now time.Duration) time.Duration {
+	canRead := in.main.Status != adopt.Unreadable
+	elapsed := m.clock.update(now, canRead)
+	if !canRead {
+		m.server.pause(in, now)
+		return 0
 	}
-	return d.view.Main.Object
+	m.backup.update(in, elapsed)
+	m.spread.update(in, elapsed)
+	m.orphans.update(in, m.backup.sawLoss, elapsed)
+	m.bookkeeper.update(in, elapsed)
+	return m.server.update(in, m.backup.main != nil, elapsed, now)
 }
 
-// write plans a step on the CA's Secret.
-func (d *decision) write(next step, reason Reason, message string) {
-	base := d.base()
-	d.plan.Main = &SecretWrite{Notice: Notice{reason, message}, Build: func() (*corev1.Secret, error) {
-		s, err := next()
+// A clock counts the time in which the CA's Secret could be read. An outage must not
+// count towards a wait, because the other replicas may have been cut off too.
+type clock struct {
+	last      time.Duration
+	couldRead bool
+	// uncounted is the time up to the start of an outage.
+	uncounted time.Duration
+}
+
+// update returns how far the stopwatches are to advance.
+func (c *clock) update(now time.Duration, canRead bool) time.Duration {
+	if c.couldRead {
+		c.uncounted += now - c.last
+	}
+	c.last = now
+	c.couldRead = canRead
+	if !canRead {
+		return 0
+	}
+	elapsed := c.uncounted
+	c.uncounted = 0
+	return elapsed
+}
+
+// A decision is the next write to the CA's Secret, or else what that waits for.
+type decision struct {
+	// next makes the state to store, and is nil if no write is due. It may generate
+	// keys, so it runs only when the write is about to be sent.
+	next   func() (*format.State, error)
+	notice Notice
+
+	conditions []provider.Condition
+	// requeueAfter is how soon time alone could change the decision, or zero for never.
+	requeueAfter time.Duration
+}
+
+func store(next func() (*format.State, error), reason Reason, message string) decision {
+	return decision{next: next, notice: Notice{Reason: reason, Message: message}}
+}
+
+// writeMain adds to a decision what every write of the CA's Secret does.
+func writeMain(in *input, m *Memory, d decision) *SecretWrite {
+	build := func() (*corev1.Secret, error) {
+		next, err := d.next()
 		if err != nil {
 			return nil, err
 		}
-		s.reinstate()
-		s.ledger = d.ledgerFor(s)
-		data, err := s.data()
+		s := *next
+		s.Reinstate()
+		s.Ledger = m.bookkeeper.ledgerFor(in, &s, &m.orphans)
+		data, err := s.Data()
 		if err != nil {
 			return nil, err
 		}
-		return d.noteSchedule(d.secretWith(d.Main.Secret, base, data), s), nil
-	}}
-	d.plan.Main.FirstFill = !d.view.Main.Recorded && reason != ReasonRestored
-	d.plan.Main.EndsWait = reason == ReasonPromoted || reason == ReasonPruned
-	d.plan.Main.Bookkeeping = reason == ReasonCheckpoint
-}
-
-// annotations are those that the Secret will have after our write.
-func (d *decision) annotations() map[string]string {
-	secret := d.base()
-	if secret == nil {
-		return d.Annotations
+		secret := in.config.secretWith(in.config.Main.Secret, in.base, data)
+		in.config.schedule().Annotate(secret, m.backup.latestState(in), &s, in.now)
+		return secret, nil
 	}
-	return withMissing(secret.Annotations, d.Annotations)
-}
-
-func (d *decision) problem(reason provider.Reason, subject string, err error) {
-	d.find(engine.Failure(reason, subject, err))
-}
-
-func (d *decision) warn(reason provider.Reason, subject, message string) {
-	d.find(engine.Warning(reason, subject, message))
-}
-
-// find drops a repeat, as when a promotion and a prune wait for the same target.
-func (d *decision) find(f provider.Condition) {
-	if id := IDOf(f); !d.found[id] {
-		d.found[id], d.plan.Findings = true, append(d.plan.Findings, f)
+	reason := d.notice.Reason
+	return &SecretWrite{
+		Notice:      d.notice,
+		FirstFill:   !in.main.Recorded && reason != ReasonRestored,
+		EndsWait:    reason == ReasonPromoted || reason == ReasonPruned,
+		Bookkeeping: reason == ReasonLedger,
+		Build:       build,
 	}
 }

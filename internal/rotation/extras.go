@@ -2,127 +2,166 @@ package rotation
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation/adopt"
+	"github.com/livecert/livecert/internal/rotation/format"
+	"github.com/livecert/livecert/internal/rotation/issue"
+	"github.com/livecert/livecert/internal/rotation/stopwatch"
 )
 
-func (c *Config) extraName(i int) string { return c.Extras[i].name() }
-
-func (d *decision) planExtras(s *State) {
-	for i, extra := range d.view.Extras {
-		d.reportAccess(d.Extras[i], extra)
-		switch {
-		case extra.ReadErr != nil, extra.Refusal != nil:
-		case extra.Object == nil && d.uninstalled():
-		case extra.Object == nil && d.memory.extras[i] != nil && !d.memory.lasted(fact{kind: extraAbsent, in: d.extraName(i)}, deletionPause):
-		default:
-			d.plan.Extras[i] = d.planExtra(s, i)
+// planExtras returns the write that each extra Secret needs, and how soon time alone
+// could call for another, or zero. served are the extra certificates that this replica serves.
+func planExtras(in *input, b *backup, sp *spread, served []*format.KeyPair) ([]*SecretWrite, time.Duration) {
+	writes := make([]*SecretWrite, len(in.extras))
+	requeueAfter := b.extrasAbsent.Until(deletionPause)
+	for i, extra := range in.extras {
+		if !extra.IsWritable() {
+			continue
 		}
+		base := extra.Object
+		if extra.Status == adopt.Absent {
+			wasJustDeleted := b.extras[i] != nil && !b.extrasAbsent[i].Reached(deletionPause)
+			if wasJustDeleted || b.isUninstalled(in) {
+				continue
+			}
+			base = recreated(b.extras[i])
+		}
+		var dueIn time.Duration
+		writes[i], dueIn = planExtra(in, sp, extra, base, served[i])
+		requeueAfter = stopwatch.Soonest(requeueAfter, dueIn)
 	}
+	return writes, requeueAfter
 }
 
-func (d *decision) planExtra(s *State, i int) *SecretWrite {
-	subject, extra, ca := d.Extras[i], d.view.Extras[i], d.issuer(s)
-	base := extra.Object
-	if base == nil {
-		base = recreated(d.memory.extras[i])
+func planExtra(in *input, sp *spread, extra secret, base *corev1.Secret, served *format.KeyPair) (*SecretWrite, time.Duration) {
+	s := in.state
+	ca := s.Signer
+	if !s.CanIssue() {
+		ca = cmp.Or(s.Next, s.Signer)
 	}
-	write := func(reason Reason, message string, leaf func() (*KeyPair, error)) *SecretWrite {
-		return &SecretWrite{Notice: Notice{reason, message}, FirstFill: extra.Leaf == nil, Build: func() (*corev1.Secret, error) {
+	write := func(reason Reason, message string, leaf func() (*format.KeyPair, error)) *SecretWrite {
+		build := func() (*corev1.Secret, error) {
 			pair, err := leaf()
 			if err != nil {
 				return nil, err
 			}
-			return d.secretWith(subject.Secret, base, leafData(pair, s.Bundle())), nil
-		}}
+			return in.config.secretWith(extra.subject.Secret, base, s.LeafData(pair)), nil
+		}
+		return &SecretWrite{Notice: Notice{reason, message}, FirstFill: extra.Leaf == nil, Build: build}
 	}
 
-	var current *KeyPair
-	adopted := d.keepsAdopted(s, subject, extra)
-	if adopted || extra.issuedBy(ca.Cert()) {
+	// current is the stored certificate, if that may stay.
+	var current *format.KeyPair
+	isAdopted := keepsAdopted(in, extra)
+	if isAdopted || extra.LeafIsFrom(ca.Cert()) {
 		current = extra.Leaf
-	} else if d.keepsUnrelated(s, extra) {
-		return nil
-	}
-	if cause := d.renewalCause(subject, current, ca); cause != "" && !adopted && !d.view.skewed() {
-		if current != nil || !s.Requested {
-			subject = subject.extending(d.vouchedExtra(s, i))
+	} else if isTrustedButUnpublished(in, extra) {
+		if isSettled, settlesIn := settledInTargets(in, sp, ca.Cert()); !isSettled {
+			return nil, settlesIn
 		}
-		return write(ReasonIssued, fmt.Sprintf("Issued the certificate in secret %s, because %s", subject.Secret, cause),
-			func() (*KeyPair, error) { return d.newLeaf(subject, ca, s.Cross, d.now.Wall) })
+	}
+
+	var renewalIn time.Duration
+	caCanIssue := s.CanIssue() || ca == s.Next
+	if caCanIssue && !isAdopted && !in.clockIsWrong {
+		var cause string
+		cause, renewalIn = in.issuer().RenewalCause(extra.subject, current, ca)
+		if cause != "" {
+			subject := extra.subject
+			resetsNames := current == nil && s.Requested
+			if !resetsNames {
+				subject = subject.Extending(firstFromOurCA(s, extra.Leaf, served))
+			}
+			message := fmt.Sprintf("Issued the certificate in secret %s, because %s", subject.Secret, cause)
+			return write(ReasonIssued, message, func() (*format.KeyPair, error) { return in.issuer().NewLeaf(subject, ca, s.Cross) }), 0
+		}
 	}
 	if current == nil {
-		return nil
+		return nil, 0
 	}
-	chained := d.chained(s, current)
-	if chained == current && bytes.Equal(base.Data[keyCAs], s.Bundle()) && !d.lacksMetadata(base) {
-		return nil
+
+	leaf := withCurrentChain(in, current)
+	if leaf == current && bytes.Equal(base.Data[format.KeyCAs], s.Bundle()) && !in.config.lacksMetadata(base) {
+		return nil, renewalIn
 	}
-	return write(ReasonSecretUpdated, fmt.Sprintf("Updated secret %s (generation %d, %s)", subject.Secret, s.Generation, s.Phase()),
-		func() (*KeyPair, error) { return chained, nil })
+	message := fmt.Sprintf("Updated secret %s (generation %d, %s)", extra.subject.Secret, s.Generation, s.Phase())
+	return write(ReasonSecretUpdated, message, func() (*format.KeyPair, error) { return leaf, nil }), 0
 }
 
-// issuer returns the CA for new extra certificates.
-func (d *decision) issuer(s *State) *KeyPair {
-	if s.Next != nil && !d.canIssue(s) {
-		return s.Next
-	}
-	return s.Signer
-}
-
-// vouchedExtra returns the certificate whose names its successor keeps, or nil.
-// It must be from a CA of ours, or whoever may write the extra Secret could
-// have any name signed.
-func (d *decision) vouchedExtra(s *State, i int) *KeyPair {
-	for _, leaf := range []*KeyPair{d.view.Extras[i].Leaf, d.memory.served.Extras[i]} {
-		if leaf != nil && slices.ContainsFunc(s.Published(), func(ca *x509.Certificate) bool { return signed(ca, leaf.Cert()) }) {
+// firstFromOurCA returns the certificate whose names its successor keeps, or nil. It must
+// be from a published CA, or whoever may write an extra Secret could have any name signed.
+func firstFromOurCA(s *format.State, leaves ...*format.KeyPair) *format.KeyPair {
+	for _, leaf := range leaves {
+		if leaf == nil {
+			continue
+		}
+		if slices.ContainsFunc(s.Published(), func(ca *x509.Certificate) bool { return trust.Signed(ca, leaf.Cert()) }) {
 			return leaf
 		}
 	}
 	return nil
 }
 
-// keepsAdopted is true while a certificate from an adopted CA that cannot issue
-// must stay, because whoever mounts ca.crt may not have the staged CA yet.
-func (d *decision) keepsAdopted(s *State, subject Subject, extra SecretView) bool {
-	adopted := trust.Union(certOf(s.Signer), s.Previous)
-	if d.canIssue(s) || !slices.ContainsFunc(adopted, extra.issuedBy) {
+// keepsAdopted is true while a certificate from an adopted CA that cannot issue must
+// stay, because whoever mounts ca.crt may not have the staged CA yet.
+func keepsAdopted(in *input, extra secret) bool {
+	s := in.state
+	if s.CanIssue() {
 		return false
 	}
-	return subject.satisfiedBy(extra.Leaf.Cert()) && verifies(adopted, extra.Leaf.Chain, d.now.Wall)
+	adopted := trust.Union(s.Signer.Certs(), s.Previous)
+	return slices.ContainsFunc(adopted, extra.LeafIsFrom) &&
+		extra.subject.IsSatisfiedBy(extra.Leaf.Cert()) &&
+		issue.Verifies(adopted, extra.Leaf.Chain, in.now)
 }
 
-// keepsUnrelated is true while a certificate that the targets trust, from a CA
-// that we do not publish, must stay because they have not settled on ours.
-func (d *decision) keepsUnrelated(s *State, extra SecretView) bool {
-	related := d.canIssue(s) && slices.ContainsFunc(s.Published(), extra.issuedBy)
-	trusts := func(cas []*x509.Certificate) bool { return verifies(cas, extra.Leaf.Chain, d.now.Wall) }
-	if extra.Leaf == nil || related || !d.anySlot(trusts) {
+// isTrustedButUnpublished says whether the targets accept the stored certificate under a
+// CA that no rotation of ours is replacing, as after the loss of the CA's Secret. Nobody
+// has then waited for the targets to get its successor.
+func isTrustedButUnpublished(in *input, extra secret) bool {
+	if extra.Leaf == nil {
 		return false
 	}
-	pending, stuck := d.unsettledTargets(d.issuer(s).Cert(), d.Settle)
-	return pending != nil || stuck != nil
+	if in.state.CanIssue() && slices.ContainsFunc(in.state.Published(), extra.LeafIsFrom) {
+		return false
+	}
+	return in.targets.anyBundle(func(cas []*x509.Certificate) bool { return issue.Verifies(cas, extra.Leaf.Chain, in.now) })
 }
 
-// extrasBehind lists the extra certificates that may still need one of old.
-func (d *decision) extrasBehind(s *State, old ...*x509.Certificate) []int {
-	alive := filter(old, func(ca *x509.Certificate) bool { return !unusable(ca, d.now.Wall) || d.view.skewed() })
-	var behind []int
-	for i, extra := range d.view.Extras {
-		needsOld := slices.ContainsFunc(alive, extra.issuedBy)
-		if extra.ReadErr != nil || extra.Leaf == nil && extra.Refusal == nil {
-			// Whoever loaded it earlier still uses it, whichever CA that was from.
-			// That guess is not worth keeping a stolen CA for.
-			needsOld = len(alive) > 0 && !s.Emergency
+// settledInTargets says whether every target with a say has held ca for Settle, and how
+// soon time alone could change that.
+func settledInTargets(in *input, sp *spread, ca *x509.Certificate) (isSettled bool, requeueAfter time.Duration) {
+	isSettled = true
+	for _, c := range sp.inTargets(in, ca) {
+		isSettled = isSettled && c.Held.Reached(in.config.Settle)
+		requeueAfter = stopwatch.Soonest(requeueAfter, c.Held.Until(in.config.Settle))
+	}
+	return isSettled, requeueAfter
+}
+
+// extrasNeeding returns the extra Secrets whose users may still need one of cas.
+func extrasNeeding(in *input, cas []*x509.Certificate) []secret {
+	inDate := trust.Filter(cas, func(ca *x509.Certificate) bool { return in.clockIsWrong || !format.IsOutOfDate(ca, in.now) })
+	var needing []secret
+	for _, extra := range in.extras {
+		needsOne := slices.ContainsFunc(inDate, extra.LeafIsFrom)
+		hasLostLeaf := extra.Leaf == nil && extra.Refusal == nil
+		if hasLostLeaf || extra.Status == adopt.Unreadable {
+			// Whoever loaded the certificate earlier still uses it, whichever CA it was
+			// from. That guess is not worth keeping a stolen CA for.
+			needsOne = len(inDate) > 0 && !in.state.Emergency
 		}
-		if needsOld {
-			behind = append(behind, i)
+		if needsOne {
+			needing = append(needing, extra)
 		}
 	}
-	return behind
+	return needing
 }

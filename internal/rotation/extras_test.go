@@ -10,17 +10,19 @@ import (
 
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
+	"github.com/livecert/livecert/internal/rotation/issue"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 )
 
 const extraHost = "second.shop.svc"
 
 func withServerExtra(c *rotation.Config) *rotation.Config {
-	c.Extras = []rotation.Subject{{Secret: extraName, Hosts: []string{extraHost}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}}
+	c.Extras = []issue.Subject{{Secret: extraName, Hosts: []string{extraHost}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}}
 	return c
 }
 
-func (w *world) extra() *rotation.Stored { return newConfig(0).ReadExtra(w.secrets[extraName]) }
+func (w *world) extra() *format.Secret { return newConfig(0).ReadExtra(w.secrets[extraName]) }
 
 func TestWriterOfAnExtraSecretCannotChooseItsNames(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))

@@ -8,11 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
-func (w *world) inspect() *rotation.Inspection {
-	in, err := rotation.Inspect(w.secrets[mainName], w.now())
+func (w *world) inspect() *format.Inspection {
+	in, err := format.Inspect(w.secrets[mainName], w.now())
 	require.NoError(w.t, err)
 	return in
 }
@@ -52,8 +53,8 @@ func TestInspectionOfASecretWithoutAScheduleGoesByTheDefaults(t *testing.T) {
 
 func TestInspectionListsRequestsUntilTheyAreTakenUp(t *testing.T) {
 	w, r := started(t, newConfig(1))
-	w.annotate(rotation.RotateEmergencyAnnotation, "now")
-	require.Equal(t, []string{rotation.RotateEmergencyAnnotation}, w.inspect().Pending)
+	w.annotate(format.RotateEmergencyAnnotation, "now")
+	require.Equal(t, []string{format.RotateEmergencyAnnotation}, w.inspect().Pending)
 	w.sync(r)
 	require.Empty(t, w.inspect().Pending)
 	w.requireForetold(w.inspect().Rotation.At, promoted, r)
@@ -62,7 +63,7 @@ func TestInspectionListsRequestsUntilTheyAreTakenUp(t *testing.T) {
 
 func TestInspectionSaysWhyASecretIsNotTheRotators(t *testing.T) {
 	w, _ := started(t, withExtra(newConfig(1)))
-	_, err := rotation.Inspect(w.secrets[extraName], w.now())
+	_, err := format.Inspect(w.secrets[extraName], w.now())
 	require.ErrorContains(t, err, `whose CA is in secret "shop/tls"`)
 
 	for want, change := range map[string]func(*corev1.Secret){
@@ -74,7 +75,7 @@ func TestInspectionSaysWhyASecretIsNotTheRotators(t *testing.T) {
 	} {
 		secret := w.secrets[mainName].DeepCopy()
 		change(secret)
-		_, err := rotation.Inspect(secret, w.now())
+		_, err := format.Inspect(secret, w.now())
 		require.ErrorContains(t, err, want)
 	}
 }

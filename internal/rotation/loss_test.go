@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -19,7 +20,7 @@ import (
 func inPhase(t *testing.T, phase provider.Phase) (*world, *replica) {
 	w, r := started(t, newConfig(1))
 	if phase != provider.PhaseSteady {
-		w.annotate(rotation.RotateAnnotation, "1")
+		w.annotate(format.RotateAnnotation, "1")
 		w.sync(r)
 	}
 	if phase == provider.PhasePromoted {

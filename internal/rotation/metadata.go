@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
-// secretWith returns a copy of base with data and any missing labels and annotations. A nil
-// base stands for a new Secret. The copy keeps base's resourceVersion, which
-// makes the write conditional, and everything else that is not ours.
+// secretWith returns a copy of base with data set, and with any missing labels and
+// annotations. A nil base stands for a new Secret. The copy keeps everything that is not
+// ours, and the resourceVersion, which makes the write conditional.
 func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data map[string][]byte) *corev1.Secret {
 	secret := base.DeepCopy()
 	if secret == nil {
@@ -33,38 +34,46 @@ func (c *Config) secretWith(name types.NamespacedName, base *corev1.Secret, data
 	}
 	secret.Labels = withMissing(secret.Labels, c.Labels)
 	secret.Annotations = withMissing(secret.Annotations, c.Annotations)
-	if c.Owner != nil && secret.ResourceVersion == "" {
-		// A remembered owner may be an earlier incarnation of ours, and gone.
+	if secret.ResourceVersion == "" {
+		// The owner of a deleted Secret may have been made again since, with another UID.
 		secret.OwnerReferences = slices.DeleteFunc(secret.OwnerReferences, c.isOwner)
 	}
 	return secret
 }
 
-// recreated returns what to create in place of a deleted Secret, or nil for nil.
+// recreated returns what to create in place of a deleted Secret, or nil if that is nil.
+// It leaves out other people's data: whoever deleted a password does not want it back.
 func recreated(deleted *corev1.Secret) *corev1.Secret {
 	if deleted == nil {
 		return nil
 	}
-	data := maps.Clone(deleted.Data)
-	maps.DeleteFunc(data, func(key string, _ []byte) bool { return !slices.Contains(restoredKeys, key) })
-	kind := corev1.SecretTypeTLS
-	if deleted.Type == corev1.SecretTypeOpaque {
-		kind = deleted.Type
-	}
-	return &corev1.Secret{
+	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: deleted.Namespace, Name: deleted.Name,
-			Labels: untracked(deleted.Labels), Annotations: untracked(deleted.Annotations), OwnerReferences: deleted.OwnerReferences,
+			Namespace:       deleted.Namespace,
+			Name:            deleted.Name,
+			Labels:          untracked(deleted.Labels),
+			Annotations:     untracked(deleted.Annotations),
+			OwnerReferences: deleted.OwnerReferences,
 		},
-		Type: kind,
-		Data: data,
+		// Most other types need keys that are not brought back.
+		Type: corev1.SecretTypeTLS,
+		Data: map[string][]byte{},
 	}
+	if deleted.Type == corev1.SecretTypeOpaque {
+		secret.Type = deleted.Type
+	}
+	for key, value := range deleted.Data {
+		if format.IsOwnKey(key) || key == format.KeyCRLs {
+			secret.Data[key] = value
+		}
+	}
+	return secret
 }
 
-// trackingKeys begin the labels and annotations by which Argo CD, kubectl and
-// kapp know what they have applied. They prune whatever has one and is not in
-// their manifests, and would do so again after each restore.
-var trackingKeys = []string{
+// trackingPrefixes begin the labels and annotations by which Argo CD, kubectl and kapp
+// know what they have applied. They prune whatever has one and is not in their
+// manifests, and would do so again after each restore.
+var trackingPrefixes = []string{
 	"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "app.kubernetes.io/instance",
 	corev1.LastAppliedConfigAnnotation, "applyset.kubernetes.io/", "kapp.k14s.io/",
 }
@@ -72,7 +81,7 @@ var trackingKeys = []string{
 func untracked(metadata map[string]string) map[string]string {
 	metadata = maps.Clone(metadata)
 	maps.DeleteFunc(metadata, func(key, _ string) bool {
-		return slices.ContainsFunc(trackingKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+		return slices.ContainsFunc(trackingPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 	})
 	return metadata
 }
@@ -81,42 +90,56 @@ func (c *Config) lacksMetadata(secret *corev1.Secret) bool {
 	return lacksKey(secret.Labels, c.Labels) || lacksKey(secret.Annotations, c.Annotations)
 }
 
-// LacksOwner is false outside the main Secret's namespace, where the garbage
-// collector would not find the owner and would delete the Secret.
-func (c *Config) LacksOwner(secret *corev1.Secret) bool {
-	return c.Owner != nil && secret.Namespace == c.Main.Secret.Namespace && !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
+func lacksKey(have, want map[string]string) bool {
+	for key := range want {
+		if _, ok := have[key]; !ok {
+			return true
+		}
+	}
+	return false
 }
 
-// restoredKeys are the rotator's own, and that of the CRLs which it enforces.
-var restoredKeys = []string{keyCert, keyKey, keyCAs, keyCRLs, keyCAKey, keyNextKey, keyCross, keyRecord, keyCheckpoint, keyLedger}
-
-func otherKeys(secret *corev1.Secret) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(secret.Data)), func(key string) bool {
-		return len(secret.Data[key]) == 0 || slices.Contains(restoredKeys, key)
-	})
+// withMissing leaves the values that are there, so that we never fight over one.
+func withMissing(have, want map[string]string) map[string]string {
+	if len(want) == 0 {
+		return have
+	}
+	merged := maps.Clone(want)
+	maps.Copy(merged, have)
+	return merged
 }
 
-// unowned returns the managed Secrets that lack the owner.
-func (d *decision) unowned() (names []types.NamespacedName) {
-	for _, s := range append([]SecretView{d.view.Main}, d.view.Extras...) {
-		if d.state != nil && s.ReadErr == nil && s.Object != nil && s.Refusal == nil && d.LacksOwner(s.Object) {
-			names = append(names, types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Name})
+func unownedSecrets(in *input) []types.NamespacedName {
+	var names []types.NamespacedName
+	for _, s := range append([]secret{in.main}, in.extras...) {
+		if s.IsWritable() && s.Object != nil && in.config.LacksOwner(s.Object) {
+			names = append(names, s.subject.Secret)
 		}
 	}
 	return names
 }
 
-// CheckOwnable fails if secret has data that must not go with the owner.
+// LacksOwner says whether secret should get the configured owner. One outside the main
+// Secret's namespace should not: the garbage collector would not find the owner there,
+// and would delete the Secret.
+func (c *Config) LacksOwner(secret *corev1.Secret) bool {
+	if c.Owner == nil || secret.Namespace != c.Main.Secret.Namespace {
+		return false
+	}
+	return !slices.ContainsFunc(secret.OwnerReferences, c.isOwner)
+}
+
+// CheckOwnable fails if secret has data that must not be deleted with the owner.
 func CheckOwnable(secret *corev1.Secret) error {
-	others := otherKeys(secret)
+	others := format.OtherKeys(secret)
 	if len(others) == 0 {
 		return nil
 	}
 	return fmt.Errorf("deleting the owner would also delete its %s: check the Secret's name, or remove what is not needed", trust.List(others, trust.Quote))
 }
 
-// WithOwner returns a copy of secret that does not lack the owner. No plan adds
-// it, because whether that is safe and allowed shows only when it is written.
+// WithOwner returns a copy of secret that does not lack the owner. No plan adds the
+// owner, because whether that is safe and allowed shows only when it is written.
 func (c *Config) WithOwner(secret *corev1.Secret) *corev1.Secret {
 	secret = secret.DeepCopy()
 	if c.LacksOwner(secret) {
@@ -129,25 +152,4 @@ func (c *Config) WithOwner(secret *corev1.Secret) *corev1.Secret {
 	return secret
 }
 
-// isOwner is true of other incarnations too, so that replicas do not fight over them.
-func (c *Config) isOwner(ref metav1.OwnerReference) bool {
-	return ref.UID == c.Owner.UID || ref.Kind == c.Owner.Kind && ref.Name == c.Owner.Name
-}
-
-func lacksKey(have, want map[string]string) bool {
-	for key := range want {
-		if _, ok := have[key]; !ok {
-			return true
-		}
-	}
-	return false
-}
-
-func withMissing(have, want map[string]string) map[string]string {
-	if len(want) == 0 {
-		return have
-	}
-	merged := maps.Clone(want)
-	maps.Copy(merged, have)
-	return merged
-}
+func (c *Config) isOwner(ref metav1.OwnerReference) bool { return format.IsOwner(ref, c.Owner) }

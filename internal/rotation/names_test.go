@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 func TestNamesAreAddedAndOnlyARequestResetsThem(t *testing.T) {
@@ -26,7 +26,7 @@ func TestNamesAreAddedAndOnlyARequestResetsThem(t *testing.T) {
 	require.NoError(t, old.leaf().Cert().VerifyHostname("192.0.2.1"))
 	w.after(old.config.Overlap, old, newer)
 
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(old, newer)
 	w.after(old.config.Settle, old)
 	require.Equal(t, []string{host}, old.leaf().Cert().DNSNames)

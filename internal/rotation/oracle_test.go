@@ -14,6 +14,7 @@ import (
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // maxOwnCAs is generous, since each loss of the Secret may leave CAs behind for
@@ -27,7 +28,7 @@ type oracle struct {
 	checks int64
 
 	seen   *corev1.Secret
-	stored *rotation.Stored
+	stored *format.Secret
 	// everStored has each leaf that the CA's Secret has held.
 	everStored map[string]bool
 	// retired CAs were dropped by a prune, and gone ones have left every target too.
@@ -53,7 +54,7 @@ type version struct {
 }
 
 type verification struct {
-	chain  *rotation.KeyPair
+	chain  *format.KeyPair
 	bundle *target.Object
 }
 
@@ -147,7 +148,7 @@ func (o *oracle) check() {
 func (o *oracle) covers(a *actor) bool {
 	switch served := a.memory.Served(); {
 	case !a.ready(), o.suspended, o.elapsed-a.readAt >= o.config.Overlap-o.config.Settle,
-		a.skew.Abs() > rotation.Backdate: // Its own readiness check finds nothing in date.
+		a.skew.Abs() > format.Backdate: // Its own readiness check finds nothing in date.
 		a.coveredSince = -1
 	case a.coveredSince < 0 && o.isCurrent(served):
 		a.coveredSince = o.elapsed
@@ -181,7 +182,7 @@ func versionAt(versions []version, then time.Duration) *target.Object {
 	return versions[0].object
 }
 
-func (o *oracle) mustVerify(i int, pair *rotation.KeyPair, bundle *target.Object) {
+func (o *oracle) mustVerify(i int, pair *format.KeyPair, bundle *target.Object) {
 	o.checks++
 	// A verdict is reused for a few minutes, since only expiry could change it.
 	key := verification{pair, bundle}

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pki/pemread"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
@@ -156,7 +156,7 @@ func TestCAThatWasTakenForLostMayBeCopiedInAgain(t *testing.T) {
 
 func TestStagedCAThatARestoreMissedIsRemoved(t *testing.T) {
 	w, slow := started(t, newConfig(1))
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	dying := w.replica(slow.config)
 	perform(dying.look())
 	latePatch := dying.look()
@@ -237,7 +237,9 @@ func TestLoopbackNameDoesNotMakeAKeyOurs(t *testing.T) {
 
 			alone := newConfig(1)
 			alone.Main.Hosts = []string{loopback}
-			require.NoError(t, alone.ReadMain(w.secrets[mainName]).Refusal)
+			r = w.replica(alone)
+			w.sync(r)
+			require.Empty(t, r.finding(provider.ReasonSecretRefused))
 		})
 	}
 }

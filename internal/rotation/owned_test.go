@@ -13,13 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
 
 // emergency requests an emergency rotation and lets every wait run out.
 func (w *world) emergency(r *replica) {
-	w.annotate(rotation.RotateEmergencyAnnotation, w.nextVersion())
+	w.annotate(format.RotateEmergencyAnnotation, w.nextVersion())
 	w.idle(r)
 }
 
@@ -152,7 +153,7 @@ func TestEmergencyWaitsForMountsOfExtraCertificates(t *testing.T) {
 		c := withExtra(newConfig(1))
 		c.Overlap = overlap
 		w, r := started(t, c)
-		w.annotate(rotation.RotateEmergencyAnnotation, "1")
+		w.annotate(format.RotateEmergencyAnnotation, "1")
 		w.sync(r)
 		for _, step := range []rotation.Reason{promoted, pruned} {
 			require.WithinDuration(t, w.now().Add(wait), w.inspect().Rotation.At, 0)

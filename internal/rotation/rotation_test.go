@@ -16,6 +16,7 @@ import (
 
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
@@ -30,7 +31,7 @@ const (
 	issued   = rotation.ReasonIssued
 	updated  = rotation.ReasonSecretUpdated
 	injected = rotation.ReasonInjected
-	noted    = rotation.ReasonCheckpoint
+	noted    = rotation.ReasonLedger
 )
 
 type reasons = []rotation.Reason
@@ -46,7 +47,7 @@ func started(t *testing.T, c *rotation.Config) (*world, *replica) {
 
 // rotate requests a rotation and sees it through.
 func (w *world) rotate(replicas ...*replica) {
-	w.annotate(rotation.RotateAnnotation, w.nextVersion())
+	w.annotate(format.RotateAnnotation, w.nextVersion())
 	c := replicas[0].config
 	for _, wait := range []time.Duration{0, c.Settle, c.Overlap} {
 		w.after(wait, replicas...)
@@ -69,7 +70,7 @@ func TestRacingReplicasMakeTheSameWritesAsOne(t *testing.T) {
 			}
 			require.Empty(t, w.after(19*day, all...))
 
-			w.annotate(rotation.RotateAnnotation, "1")
+			w.annotate(format.RotateAnnotation, "1")
 			require.Equal(t, reasons{staged, injected, injected}, w.after(0, all...))
 			require.Empty(t, w.after(c.Settle-1, all...))
 			require.Equal(t, reasons{promoted}, w.after(1, all...))
@@ -117,7 +118,7 @@ func TestRenewalAtTwoThirds(t *testing.T) {
 func TestPromotedChainVerifiesUnderEitherCA(t *testing.T) {
 	w, r := started(t, newConfig(1))
 	old := w.bundle(0)
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(r)
 	w.after(r.config.Settle, r)
 	require.NoError(t, verify(old, r.leaf().Chain, w.now()))
@@ -128,7 +129,7 @@ func TestPromotedChainVerifiesUnderEitherCA(t *testing.T) {
 
 func TestSettleRestartsWhenABundleIsWiped(t *testing.T) {
 	w, r := started(t, newConfig(1))
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(r)
 	w.setBundle(0, nil)
 	require.Equal(t, reasons{injected}, w.after(r.config.Settle-1, r))
@@ -153,7 +154,7 @@ func TestRotationThatKeepsRestartingIsReported(t *testing.T) {
 
 func TestWaitsIgnoreTheWallClockAndOutages(t *testing.T) {
 	w, r := started(t, newConfig(1))
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(r)
 	w.began = w.began.Add(day)
 	require.Empty(t, w.after(0, r))
@@ -178,9 +179,9 @@ func TestPausedReplicaCannotPutBackAPrunedCA(t *testing.T) {
 
 func TestRequestsAreHandledOnce(t *testing.T) {
 	w, r := started(t, newConfig(1))
-	w.annotate(rotation.RotateAnnotation, "from the manifest")
+	w.annotate(format.RotateAnnotation, "from the manifest")
 	w.sync(r)
-	w.annotate(rotation.RotateAnnotation, "by hand")
+	w.annotate(format.RotateAnnotation, "by hand")
 	require.Empty(t, w.after(0, r))
 	require.NotEmpty(t, r.finding(provider.ReasonRotationWaiting))
 	w.after(r.config.Settle, r)
@@ -188,17 +189,17 @@ func TestRequestsAreHandledOnce(t *testing.T) {
 	w.after(r.config.Settle, r)
 	w.after(r.config.Overlap, r)
 
-	w.annotate(rotation.RotateAnnotation, "from the manifest")
+	w.annotate(format.RotateAnnotation, "from the manifest")
 	require.Empty(t, w.after(0, r, w.replica(r.config)))
 }
 
 func TestEmergencyReplacesEveryKey(t *testing.T) {
 	w, r := started(t, withExtra(newConfig(1)))
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(r)
 	before, extraKey := w.state(), w.secrets[extraName].Data["tls.key"]
 
-	w.annotate(rotation.RotateEmergencyAnnotation, "1")
+	w.annotate(format.RotateEmergencyAnnotation, "1")
 	w.sync(r)
 	require.NotContains(t, w.bundle(0), before.Next.Cert(), "the staged CA's key was stolen too")
 	require.Equal(t, reasons{promoted, issued}, w.after(2*time.Minute, r))
@@ -268,7 +269,7 @@ func TestOnlyWhatCanCallUsHasASay(t *testing.T) {
 			require.Contains(t, r.finding(test.warning), "hooks-1")
 			w.rotate(r)
 
-			w.annotate(rotation.RotateEmergencyAnnotation, "1")
+			w.annotate(format.RotateEmergencyAnnotation, "1")
 			w.sync(r)
 			require.Contains(t, w.after(r.config.Settle, r), promoted)
 			require.Contains(t, w.after(r.config.Settle, r), pruned)
@@ -286,7 +287,7 @@ func TestOptionalTargetThatCallsUsHasASay(t *testing.T) {
 	w.after(c.ReadyAfter, r)
 	require.False(t, r.ready())
 
-	w.annotate(rotation.RotateAnnotation, "1")
+	w.annotate(format.RotateAnnotation, "1")
 	w.sync(r)
 	w.setBundle(1, nil)
 	require.NotContains(t, w.after(c.Settle, r), promoted)
@@ -311,7 +312,7 @@ func TestRecoveryAfterDowntimePastExpiry(t *testing.T) {
 	for _, phase := range []provider.Phase{provider.PhaseSteady, provider.PhaseStaged, provider.PhasePromoted} {
 		t.Run(string(phase), func(t *testing.T) {
 			w, r := started(t, withExtra(newConfig(1)))
-			w.annotate(rotation.RotateAnnotation, "1")
+			w.annotate(format.RotateAnnotation, "1")
 			for wait := time.Duration(0); w.state().Phase() != phase; wait = r.config.Settle {
 				w.after(wait, r)
 			}
@@ -332,7 +333,7 @@ func TestSkewedReplicaIssuesNothing(t *testing.T) {
 		require.Empty(t, w.after(0, wrong))
 		require.NotEmpty(t, wrong.finding(provider.ReasonClockSkew))
 		w.sync(w.replica(newConfig(1)))
-		w.annotate(rotation.RotateEmergencyAnnotation, "1")
+		w.annotate(format.RotateEmergencyAnnotation, "1")
 		require.Empty(t, w.after(0, wrong))
 	}
 }
@@ -366,7 +367,7 @@ func TestNoPruneWhileAnExtraCertificateNeedsTheCA(t *testing.T) {
 		if deleted {
 			delete(w.secrets, extraName) // Its pods still have the old one mounted.
 		}
-		w.annotate(rotation.RotateAnnotation, "1")
+		w.annotate(format.RotateAnnotation, "1")
 		r = w.replica(r.config)
 		w.sync(r)
 		require.Equal(t, reasons{promoted}, w.after(r.config.Settle, r))

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 func TestScheduleTellsAReaderOfTheReplicasOptions(t *testing.T) {
@@ -15,7 +15,7 @@ func TestScheduleTellsAReaderOfTheReplicasOptions(t *testing.T) {
 	w, r := started(t, c)
 	w.requireForetoldLife(r, func() {})
 	require.False(t, w.inspect().Assumed)
-	require.Empty(t, rotation.UnknownAnnotations(w.secrets[mainName].Annotations))
+	require.Empty(t, format.UnknownAnnotations(w.secrets[mainName].Annotations))
 
 	prunedAt := w.now()
 	w.requireForetold(w.inspect().Renewal.At, issued, r)

@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/internal/testing/testcerts"
 	"github.com/livecert/livecert/provider"
 )
@@ -269,7 +270,7 @@ func (s *simulation) pass(limit time.Duration) {
 	}
 	s.elapsed += s.upTo(limit)
 	for _, a := range s.actors {
-		if a.view.Main.Stored != nil {
+		if a.view.Main.Secret != nil {
 			rotation.Decide(a.config, &a.view, &a.memory, a.time())
 		}
 	}
@@ -284,7 +285,7 @@ func (s *simulation) attend() {
 	}
 	clear(s.denied)
 	i := s.rand.IntN(len(s.actors))
-	for s.actors[i].skew.Abs() > rotation.Backdate {
+	for s.actors[i].skew.Abs() > format.Backdate {
 		s.actors[i] = s.newActor()
 	}
 	for range 4 {
@@ -324,7 +325,7 @@ func (s *simulation) fault(i int) {
 	case secret == nil:
 	case n < 9:
 		s.note("rotation requested")
-		s.annotate(rotation.RotateAnnotation, s.nextVersion())
+		s.annotate(format.RotateAnnotation, s.nextVersion())
 	case n == 9:
 		s.note("Secret deleted")
 		delete(s.secrets, mainName)
@@ -344,7 +345,7 @@ func (s *simulation) fault(i int) {
 		s.oracle.copyIn(i%2, otherClustersCA(1+s.rand.IntN(20), []string{"", "ELSEWHERE"}[s.rand.IntN(2)]))
 	case n == 12 && s.harsh:
 		s.note("emergency requested")
-		s.annotate(rotation.RotateEmergencyAnnotation, s.nextVersion())
+		s.annotate(format.RotateEmergencyAnnotation, s.nextVersion())
 	case n == 13 && s.harsh:
 		s.note("bundle wiped")
 		s.setBundle(1, []byte("placeholder"))
@@ -369,11 +370,11 @@ func (s *simulation) convergeUnderRestarts() {
 
 	s.attend()
 	s.inFlight = nil
-	s.annotate(rotation.RotateAnnotation, s.nextVersion())
+	s.annotate(format.RotateAnnotation, s.nextVersion())
 	for began, pods := s.elapsed, 0; pods == 0 || !s.atRest(); pods++ {
 		require.Less(s.t, s.elapsed-began, limit, "the rotation does not end: %s", s.oracle.describe())
 		s.actors[0] = s.newActor()
-		s.actors[0].skew %= rotation.Backdate
+		s.actors[0].skew %= format.Backdate
 		const ticks = 6
 		life := s.upTo(overlap / 4)
 		if pods%4 == 3 {

@@ -17,6 +17,8 @@ import (
 
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
+	"github.com/livecert/livecert/internal/rotation/issue"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -34,8 +36,8 @@ var (
 
 func newConfig(targets int) *rotation.Config {
 	c := &rotation.Config{
-		Main:       rotation.Subject{Secret: mainName, Hosts: []string{host}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}},
-		CALifetime: 365 * day, LeafLifetime: 30 * day, Settle: 10 * time.Second, Overlap: time.Hour,
+		Main:      issue.Subject{Secret: mainName, Hosts: []string{host}, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}},
+		Durations: format.Durations{CALifetime: 365 * day, LeafLifetime: 30 * day, Settle: 10 * time.Second, Overlap: time.Hour},
 	}
 	for i := range targets {
 		c.Targets = append(c.Targets, target.Named(target.ValidatingWebhook, fmt.Sprint("hooks-", i)))
@@ -44,7 +46,7 @@ func newConfig(targets int) *rotation.Config {
 }
 
 func withExtra(c *rotation.Config) *rotation.Config {
-	c.Extras = []rotation.Subject{{Secret: extraName, CommonName: "client", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}}
+	c.Extras = []issue.Subject{{Secret: extraName, CommonName: "client", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}}
 	return c
 }
 
@@ -131,7 +133,7 @@ func (w *world) annotate(key, value string) {
 }
 
 // state reads the CA's Secret as a newcomer would.
-func (w *world) state() *rotation.State {
+func (w *world) state() *format.State {
 	stored := newConfig(0).ReadMain(w.secrets[mainName])
 	require.True(w.t, stored.Recorded, "the Secret is not sound")
 	return stored.State
@@ -164,9 +166,9 @@ func (w *world) replica(c *rotation.Config) *replica {
 func (r *replica) reads() []func() {
 	draft := r.view
 	draft.Targets, draft.Extras = slices.Clone(draft.Targets), slices.Clone(draft.Extras)
-	readSecret := func(into *rotation.SecretView, name types.NamespacedName, parse func(*corev1.Secret) *rotation.Stored) {
-		if secret := r.w.secrets[name]; into.Stored == nil || into.Object != secret {
-			into.Stored = parse(secret)
+	readSecret := func(into *rotation.SecretView, name types.NamespacedName, parse func(*corev1.Secret) *format.Secret) {
+		if secret := r.w.secrets[name]; into.Secret == nil || into.Object != secret {
+			into.Secret = parse(secret)
 		}
 		into.ReadErr = nil
 	}
@@ -300,7 +302,7 @@ func (w *world) after(d time.Duration, replicas ...*replica) []rotation.Reason {
 	return slices.Clone(w.accepted[before:])
 }
 
-func (r *replica) leaf() *rotation.KeyPair { return r.memory.Served().Leaf }
+func (r *replica) leaf() *format.KeyPair { return r.memory.Served().Leaf }
 
 func (r *replica) ready() bool { return r.leaf() != nil && r.memory.Served().NotReady == nil }
 

@@ -121,7 +121,7 @@ func TestOnlyAChangeOfSpecIsAConflict(t *testing.T) {
 		s.options.Targets = []cabundle.Target{h.target}
 		r := s.startReady(1)
 		_, bundle := s.read(h)
-		assert.Equal(t, string(s.secret().Data["ca.crt"])+string(other.CertPEM()), string(bundle), h.kind)
+		assert.Equal(t, string(other.CertPEM())+string(s.secret().Data["ca.crt"]), string(bundle), h.kind)
 		assert.Empty(t, r.Errors(), h.kind)
 		r.stopRotator()
 	}

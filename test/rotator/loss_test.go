@@ -77,12 +77,10 @@ func TestEmptiedSecretIsRestored(t *testing.T) {
 func TestDeletedSecretIsRestoredAndRotated(t *testing.T) {
 	s := parallelScene(t)
 	s.startReady(3)
-	s.editSecret(func(secret *corev1.Secret) { secret.Data["theirs"] = []byte("kept") })
 	s.admit()
 	old := s.signer()
 	s.startDuring(s.deleteSecret)
 	s.awaitReplaced(old)
-	assert.Equal(t, "kept", string(s.secret().Data["theirs"]))
 
 	// Again, in the middle of a rotation.
 	old = s.request(rotator.RotateAnnotation)

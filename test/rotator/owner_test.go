@@ -76,23 +76,17 @@ func TestOwnerDoesNotTakeOthersDataWithIt(t *testing.T) {
 	s := parallelScene(t, quickly)
 	s.withOwner()
 	s.create(&corev1.Secret{ObjectMeta: s.meta(secretName), StringData: map[string]string{"password": "hunter2"}})
+	s.handOver(secretName)
 	r := s.startReady(1)
 	require.Empty(t, s.secret().OwnerReferences)
 	s.awaitWarning(r, `would also delete its "password"`)
 	s.rotate()
 	require.Equal(t, "hunter2", string(s.secret().Data["password"]))
 
+	// A restore leaves the password out, so nothing stands in the owner's way.
 	require.NoError(t, s.cluster.Client.Delete(t.Context(), s.secret()))
-	restored := &corev1.Secret{ObjectMeta: s.meta(secretName)}
-	await(t, "a restore", func() bool {
-		return s.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(restored), restored) == nil
-	})
-	require.Empty(t, restored.OwnerReferences)
-	require.Equal(t, "hunter2", string(restored.Data["password"]))
-
-	s.editSecret(func(secret *corev1.Secret) { delete(secret.Data, "password") })
 	await(t, "the owner", func() bool { return len(s.secret().OwnerReferences) == 1 })
-	s.awaitNoWarning(r)
+	require.NotContains(t, s.secret().Data, "password")
 }
 
 // The suite's API server has the OwnerReferencesPermissionEnforcement plugin.

@@ -49,12 +49,11 @@ func TestSelectorFollowsItsObjects(t *testing.T) {
 	s.install(labelled(renamed(widgetCRD, "Plain")))
 	s.install(renamed(convertedWidgetCRD, "Unlabelled"))
 	r := s.start()
-	s.awaitProblem(r, selector.String()+" matches no object")
-	require.Error(t, r.Ready(nil))
+	s.awaitWarning(r, selector.String()+" matches no object")
+	s.awaitReady(r)
 
-	// Another server's CRD is a fault only while the selector has none of ours.
 	s.install(labelled(strings.Replace(renamed(convertedWidgetCRD, "Alien"), "name: hook", "name: theirs", 1)))
-	s.awaitProblem(r, "which call theirs."+s.ns+".svc")
+	s.awaitWarning(r, "which call theirs."+s.ns+".svc")
 	s.install(labelled(convertedWidgetCRD))
 	s.awaitHealthy(r)
 	s.awaitWarning(r, "which call theirs."+s.ns+".svc")
@@ -137,7 +136,7 @@ func TestFieldOfAnyResource(t *testing.T) {
 		cabundle.Field(gateways, edge, "spec", "tls", "client", "example.com/ca.crt").PlainPEM(),
 		cabundle.Field(gateways, edge, "spec", "caBundel").Optional())
 	r := s.start()
-	s.awaitProblem(r, fmt.Sprintf("gateways.%[1]s.test/%[1]s/edge/spec.backends.*.caBundle does not exist", s.ns))
+	s.awaitWarning(r, fmt.Sprintf("gateways.%[1]s.test/%[1]s/edge/spec.backends.*.caBundle does not exist", s.ns))
 
 	s.apply(gatewayCRD, s.ns)
 	s.apply(gateway, s.ns)

@@ -138,7 +138,7 @@ func TestSettleDoesNotDelayTheFirstStart(t *testing.T) {
 	s.refuseWrites(webhookResource, "", forbidden("not yet"))
 	r := s.start()
 	s.awaitProblem(r, "not yet")
-	require.ErrorContains(t, r.Ready(nil), "not trusted yet")
+	require.ErrorContains(t, r.Ready(nil), "would refuse what is being served")
 	require.ErrorContains(t, r.Ready(nil), "not yet", "the cause")
 
 	s.intercept(nil)

@@ -11,6 +11,7 @@ import (
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 const (
@@ -38,7 +39,7 @@ type observer struct {
 
 	// last and lastMain are what the previous round saw.
 	last     snapshot
-	lastMain *rotation.Stored
+	lastMain *format.Secret
 	// needsLabels is set when the labels of the Secret's namespace are to be read again.
 	needsLabels     atomic.Bool
 	namespaceLabels atomic.Pointer[map[string]string]
@@ -47,7 +48,7 @@ type observer struct {
 // A snapshot is everything but the CA's Secret, as the caches had it at one moment.
 type snapshot struct {
 	targets []*target.Object
-	extras  []*rotation.Stored
+	extras  []*format.Secret
 }
 
 // newObserver returns an observer that calls wake when a live read has ended.
@@ -226,7 +227,7 @@ func (o *observer) requeueAfter(limit time.Duration) time.Duration {
 	return limit
 }
 
-func (o *observer) isSkewed() bool { return o.api.clockSkew().Abs() > rotation.Backdate }
+func (o *observer) isSkewed() bool { return o.api.clockSkew().Abs() > format.Backdate }
 
 // refreshLabels reads the labels of the Secret's namespace if they are needed. They
 // only sharpen a warning, so a failure is ignored.

@@ -12,6 +12,7 @@ import (
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -32,7 +33,7 @@ type reconciler struct {
 	hasDecided bool
 	// steps are the latest that the CAs have taken. To come back to one, as when
 	// an old copy of the Secret keeps being applied, is a fight and not progress.
-	steps []rotation.Progress
+	steps []format.Progress
 	// planned is the write to the CA's Secret that waits for its reads, if any.
 	planned plannedWrite
 }
@@ -107,8 +108,8 @@ func (r *reconciler) decide(view *rotation.View) rotation.Plan {
 }
 
 // noteProgress tells the writer of each step that is new.
-func (r *reconciler) noteProgress(step rotation.Progress) {
-	if step == (rotation.Progress{}) || slices.Contains(r.steps, step) {
+func (r *reconciler) noteProgress(step format.Progress) {
+	if step == (format.Progress{}) || slices.Contains(r.steps, step) {
 		return
 	}
 	r.steps = append(r.steps, step)

@@ -9,6 +9,7 @@ import (
 	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // A secret is the CA's Secret or an extra one, with all that reads and writes it.
@@ -20,13 +21,13 @@ type secret struct {
 	// changed receives a value when the cache has a new version.
 	changed chan struct{}
 
-	parse func(*corev1.Secret) *rotation.Stored
+	parse func(*corev1.Secret) *format.Secret
 	// parsed is the result of parse for parsedFrom.
-	parsed     *rotation.Stored
+	parsed     *format.Secret
 	parsedFrom *corev1.Secret
 }
 
-func newSecret(watches *kubewatch.Group, config *rotation.Config, api *api, name types.NamespacedName, parse func(*corev1.Secret) *rotation.Stored) *secret {
+func newSecret(watches *kubewatch.Group, config *rotation.Config, api *api, name types.NamespacedName, parse func(*corev1.Secret) *format.Secret) *secret {
 	s := &secret{name: name, writer: newSecretWriter(config, api), changed: make(chan struct{}, 1), parse: parse, parsed: parse(nil)}
 	cfg := api.secretWatch(name)
 	cfg.OnChange = func() { serving.Signal(s.changed) }
@@ -47,7 +48,7 @@ func (s *secret) String() string { return "secret " + s.name.String() }
 
 // stored returns the newest version that is known. It keeps its pointer until the
 // Secret changes.
-func (s *secret) stored() *rotation.Stored {
+func (s *secret) stored() *format.Secret {
 	if object, _ := s.watcher.Get(); object != s.parsedFrom {
 		s.parsed = s.parse(object)
 		s.parsedFrom = object
@@ -57,8 +58,8 @@ func (s *secret) stored() *rotation.Stored {
 
 // view presents stored to the decision. While the watch is open the Secret counts as
 // known, and a live read that fails only stands in the way of writes.
-func (s *secret) view(stored *rotation.Stored, writeErr error) rotation.SecretView {
-	v := rotation.SecretView{Stored: stored}
+func (s *secret) view(stored *format.Secret, writeErr error) rotation.SecretView {
+	v := rotation.SecretView{Secret: stored}
 	v.WriteErr = writeErr
 	switch err := s.reader.err; {
 	case err == nil:
@@ -71,7 +72,7 @@ func (s *secret) view(stored *rotation.Stored, writeErr error) rotation.SecretVi
 }
 
 // versionOf returns the resource version of a Secret, or "" if it does not exist.
-func versionOf(stored *rotation.Stored) string {
+func versionOf(stored *format.Secret) string {
 	if stored.Object == nil {
 		return ""
 	}

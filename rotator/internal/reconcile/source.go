@@ -19,6 +19,7 @@ import (
 	"github.com/livecert/livecert/internal/engine/logging"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -118,7 +119,7 @@ func (s *source) contentOf(served rotation.Served, plan rotation.Plan) provider.
 	return content
 }
 
-func pairOf(secret types.NamespacedName, pair *rotation.KeyPair) provider.Pair {
+func pairOf(secret types.NamespacedName, pair *format.KeyPair) provider.Pair {
 	return provider.Pair{Cert: blobOf(secret, "tls.crt", pair.CertPEM), Key: blobOf(secret, "tls.key", pair.KeyPEM)}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/livecert/livecert/internal/kube/inject"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // A plannedWrite says since when a write has been due on one version of the CA's Secret.
@@ -25,7 +26,7 @@ type plannedWrite struct {
 func (r *reconciler) writes(view *rotation.View, plan rotation.Plan) []inject.Write {
 	isConfirmed := func() bool { return r.awaitConfirmation(view) }
 	var writes []inject.Write
-	addSecret := func(s *secret, stored *rotation.Stored, planned *rotation.SecretWrite, isReady func() bool) {
+	addSecret := func(s *secret, stored *format.Secret, planned *rotation.SecretWrite, isReady func() bool) {
 		if planned != nil {
 			writes = append(writes, r.secretWrite(s, stored, planned, isReady))
 		} else if slices.Contains(plan.Unowned, s.name) && s.writer.untilOwnerRetry() <= 0 {
@@ -34,12 +35,12 @@ func (r *reconciler) writes(view *rotation.View, plan rotation.Plan) []inject.Wr
 	}
 
 	main := r.observer.main
-	if plan.Main == nil || main.reader.err != nil || r.planned.version != versionOf(view.Main.Stored) {
+	if plan.Main == nil || main.reader.err != nil || r.planned.version != versionOf(view.Main.Secret) {
 		r.planned = plannedWrite{}
 	}
-	addSecret(main, view.Main.Stored, plan.Main, func() bool { return r.awaitAllReads(view, plan.Main) })
+	addSecret(main, view.Main.Secret, plan.Main, func() bool { return r.awaitAllReads(view, plan.Main) })
 	for i, extra := range r.observer.extras {
-		addSecret(extra, view.Extras[i].Stored, plan.Extras[i], isConfirmed)
+		addSecret(extra, view.Extras[i].Secret, plan.Extras[i], isConfirmed)
 	}
 	for i, planned := range plan.Bundles {
 		if planned != nil {
@@ -65,7 +66,7 @@ func (r *reconciler) awaitAllReads(view *rotation.View, write *rotation.SecretWr
 		return false // The other reads would be old by the time that this one works.
 	}
 	if r.planned.since.IsZero() {
-		r.planned = plannedWrite{version: versionOf(view.Main.Stored), since: time.Now()}
+		r.planned = plannedWrite{version: versionOf(view.Main.Secret), since: time.Now()}
 	}
 	if !r.observer.awaitReadsSince(r.planned.since, write.EndsWait) || !r.awaitConfirmation(view) {
 		return false
@@ -76,7 +77,7 @@ func (r *reconciler) awaitAllReads(view *rotation.View, write *rotation.SecretWr
 
 // secretWrite carries out planned. It makes the Secret only once the write is due and
 // isReady, because that may generate keys.
-func (r *reconciler) secretWrite(s *secret, stored *rotation.Stored, planned *rotation.SecretWrite, isReady func() bool) inject.Write {
+func (r *reconciler) secretWrite(s *secret, stored *format.Secret, planned *rotation.SecretWrite, isReady func() bool) inject.Write {
 	prepare := func(write *inject.Write) bool {
 		if !isReady() {
 			return false

@@ -16,7 +16,7 @@ import (
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // searchedKinds are those in which bundles are looked for. The command has to
@@ -36,7 +36,7 @@ type holder struct {
 }
 
 // findHolders returns what it could find, and why that may not be all.
-func (c *cluster) findHolders(ctx context.Context, state *rotation.Inspection) (holders []holder, errs []error) {
+func (c *cluster) findHolders(ctx context.Context, state *format.Inspection) (holders []holder, errs []error) {
 	for _, kind := range searchedKinds {
 		namespace := metav1.NamespaceAll
 		if kind == target.ConfigMap && !c.allNamespaces {
@@ -65,7 +65,7 @@ func (c *cluster) isNotInstalled(kind target.Kind) bool {
 }
 
 // holdersIn returns at most one holder, or for a ConfigMap one for each key.
-func holdersIn(kind target.Kind, u *unstructured.Unstructured, state *rotation.Inspection) []holder {
+func holdersIn(kind target.Kind, u *unstructured.Unstructured, state *format.Inspection) []holder {
 	var holders []holder
 	for _, spec := range specsOf(kind, u) {
 		object := spec.Parse(u)
@@ -102,12 +102,12 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) []target.Spec {
 }
 
 // callsServer says whether a bundle belongs to an entry whose host the Secret's certificate covers.
-func callsServer(state *rotation.Inspection, bundle target.Bundle) bool {
+func callsServer(state *format.Inspection, bundle target.Bundle) bool {
 	return bundle.Host != "" && state.Leaf != nil && state.Leaf.Cert().VerifyHostname(bundle.Host) == nil
 }
 
 // mustFollow says whether a bundle has to keep up with the Secret's CAs.
-func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Bundle) bool {
+func mustFollow(state *format.Inspection, spec target.Spec, bundle target.Bundle) bool {
 	// The host decides first, because the bundle may have been wiped.
 	if callsServer(state, bundle) {
 		return true
@@ -128,7 +128,7 @@ func mustFollow(state *rotation.Inspection, spec target.Spec, bundle target.Bund
 }
 
 // missingCAs returns the CAs that the Secret publishes, and that a bundle of h lacks.
-func (h holder) missingCAs(state *rotation.Inspection) []*x509.Certificate {
+func (h holder) missingCAs(state *format.Inspection) []*x509.Certificate {
 	var missing []*x509.Certificate
 	for _, ca := range state.Published() {
 		if slices.ContainsFunc(h.followers, func(bundle target.Bundle) bool { return !trust.Contains(bundle.Trusted, ca) }) {
@@ -139,7 +139,7 @@ func (h holder) missingCAs(state *rotation.Inspection) []*x509.Certificate {
 }
 
 // retiredCAs returns the CAs that h still has, although the rotator is to remove them there.
-func (h holder) retiredCAs(state *rotation.Inspection) []*x509.Certificate {
+func (h holder) retiredCAs(state *format.Inspection) []*x509.Certificate {
 	var retired []*x509.Certificate
 	for _, bundle := range h.followers {
 		for _, ca := range bundle.Recovered {
@@ -153,7 +153,7 @@ func (h holder) retiredCAs(state *rotation.Inspection) []*x509.Certificate {
 
 // otherCAs returns the CAs from elsewhere that h trusts when it calls the server.
 // Whoever has the key of one can pose as the server, and no rotation changes that.
-func (h holder) otherCAs(state *rotation.Inspection) []*x509.Certificate {
+func (h holder) otherCAs(state *format.Inspection) []*x509.Certificate {
 	var others []*x509.Certificate
 	for _, bundle := range h.followers {
 		others = trust.Union(others, state.OtherCAs(bundle))

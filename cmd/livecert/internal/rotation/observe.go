@@ -14,7 +14,7 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/target"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // An observation is what was read from the cluster for one report.
@@ -23,7 +23,7 @@ type observation struct {
 	secret *corev1.Secret
 	// state is the Secret as a replica reads it. It is nil if the Secret is
 	// damaged, and damage then says so.
-	state  *rotation.Inspection
+	state  *format.Inspection
 	damage error
 
 	// The other fields are empty until a search fills them.
@@ -46,9 +46,9 @@ func (c *cluster) readSecret(ctx context.Context) (observation, error) {
 
 func (c *cluster) inspect(secret *corev1.Secret) (observation, error) {
 	seen := observation{at: c.now(), secret: secret}
-	state, err := rotation.Inspect(secret, seen.at)
+	state, err := format.Inspect(secret, seen.at)
 	switch {
-	case errors.Is(err, rotation.ErrDamaged):
+	case errors.Is(err, format.ErrDamaged):
 		seen.damage = fmt.Errorf("secret %s is damaged: %w", c.secret, err)
 	case err != nil:
 		return observation{}, fmt.Errorf("the rotator keeps no CA in secret %s: %w", c.secret, err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/pki/trust"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -82,7 +82,7 @@ func newReport(seen observation) *report {
 	r := &report{
 		Secret:             seen.secret.Namespace + "/" + seen.secret.Name,
 		Events:             seen.events[max(0, len(seen.events)-recentEvents):],
-		UnknownAnnotations: rotation.UnknownAnnotations(seen.secret.Annotations),
+		UnknownAnnotations: format.UnknownAnnotations(seen.secret.Annotations),
 		seen:               seen,
 	}
 	if seen.damage != nil {
@@ -141,7 +141,7 @@ func (r *report) addCertificates() {
 		r.addRole("next", state.Next.Cert())
 	}
 	r.addRole("previous", state.Previous...)
-	r.addRole("unrelated", state.Bystanders...)
+	r.addRole("unrelated", state.Unrelated...)
 	if state.Cross != nil {
 		r.addRole("cross", state.Cross)
 	}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/kube/inject"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 const rotateHelp = `Ask the rotator for a new CA, and follow the rotation.
@@ -84,10 +84,10 @@ func (o *rotateOptions) run(cmd *cobra.Command, args []string) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	annotation := rotation.RotateAnnotation
+	annotation := format.RotateAnnotation
 	what := "a rotation"
 	if o.emergency {
-		annotation = rotation.RotateEmergencyAnnotation
+		annotation = format.RotateEmergencyAnnotation
 		what = "an emergency rotation"
 	}
 	seen, err := c.request(ctx, annotation)

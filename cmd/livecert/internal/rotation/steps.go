@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/livecert/livecert/internal/pki/trust"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/provider"
 )
 
@@ -61,7 +61,7 @@ func (r *report) addRequests() {
 			Annotation: annotation,
 			Value:      r.seen.secret.Annotations[annotation],
 			Since:      annotatedAt(r.seen.secret, annotation),
-			Queued:     annotation == rotation.RotateAnnotation && r.Phase != provider.PhaseSteady,
+			Queued:     annotation == format.RotateAnnotation && r.Phase != provider.PhaseSteady,
 		})
 	}
 }
@@ -110,7 +110,7 @@ func (r *report) addSteps() {
 	slices.SortStableFunc(r.Next, func(a, b step) int { return a.At.Compare(b.At) })
 }
 
-func (r *report) addStep(what action, due rotation.Due, waitsFor []string) {
+func (r *report) addStep(what action, due format.Due, waitsFor []string) {
 	s := step{Step: what, At: due.At.UTC(), Overdue: r.seen.at.After(due.Overdue), WaitsFor: waitsFor}
 	if s.Overdue {
 		r.Problems = append(r.Problems, "overdue: "+s.describeDelay())
@@ -124,16 +124,16 @@ func (r *report) rotationStep() step {
 }
 
 // dueOf says since when a replica could have taken q up.
-func (r *report) dueOf(q request) rotation.Due {
+func (r *report) dueOf(q request) format.Due {
 	at := q.Since
 	if at.IsZero() {
 		at = r.seen.at
 	}
 	// An ordinary request was queued until the last rotation ended.
-	if q.Annotation == rotation.RotateAnnotation && r.Since.After(at) {
+	if q.Annotation == format.RotateAnnotation && r.Since.After(at) {
 		at = r.Since
 	}
-	return rotation.Due{At: at, Overdue: at.Add(requestLimit)}
+	return format.Due{At: at, Overdue: at.Add(requestLimit)}
 }
 
 // obstacles lists what the next step of a rotation waits for, besides the time.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/livecert/livecert/cmd/livecert/internal/command"
 	"github.com/livecert/livecert/internal/pki/trust"
-	"github.com/livecert/livecert/internal/rotation"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 const (
@@ -135,5 +135,5 @@ func (r *report) writeVerdict(page *command.Page) {
 
 func describeUnknownAnnotation(annotation string) string {
 	return fmt.Sprintf("the annotation %s is unknown, and has no effect; a rotation is asked for with %s or %s",
-		trust.Quote(annotation), rotation.RotateAnnotation, rotation.RotateEmergencyAnnotation)
+		trust.Quote(annotation), format.RotateAnnotation, format.RotateEmergencyAnnotation)
 }
