@@ -24,7 +24,7 @@ func (r report) WriteTable(page *command.Page) {
 		if r.namespace == "" {
 			page.WriteString("No admission webhook, CRD conversion or APIService to check.\n")
 		} else {
-			fmt.Fprintf(page, "No admission webhook, CRD conversion or APIService calls a Service in %q.\n", r.namespace)
+			page.WriteString("No admission webhook, CRD conversion or APIService calls a Service in " + trust.Quote(r.namespace) + ".\n")
 		}
 		return
 	}

@@ -59,7 +59,7 @@ func TestAnEntryThatIsNeverCalledIsNamedAndNotWaitedFor(t *testing.T) {
 		s.create(config)
 	}
 	text := s.start("rotate --emergency --wait --timeout 1m " + theSecret).exits(command.ExitOK)
-	require.Regexp(t, `done .* warning the old CA "livecert CA 1 .*" is still in ValidatingWebhookConfiguration/`+s.namespace+"-copy, which", text)
+	require.Regexp(t, `done the old CA is gone from the bundles that the rotation waits for .* warning the old CA "livecert CA 1 .*" is still in ValidatingWebhookConfiguration/`+s.namespace+"-copy, which", text)
 	require.Equal(t, "ok", s.status().Status)
 }
 

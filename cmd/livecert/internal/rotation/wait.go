@@ -275,6 +275,10 @@ func (w *waiter) since(t time.Time) time.Duration {
 
 // isWithdrawn says whether someone removed the request before it took effect.
 func (w *waiter) isWithdrawn() bool {
+	// A Secret that was made anew has no annotation either, and may have the same generation.
+	if w.isPruned() {
+		return false
+	}
 	return w.latest.seen.secret.Annotations[w.annotation] == "" && w.latest.Generation == w.requested.Generation
 }
 
@@ -333,12 +337,20 @@ func (w *waiter) keepers() []string {
 // sayDone also says where an old key may still count, since that is what the
 // user needs to know after a leak.
 func (w *waiter) sayDone() {
-	w.out.say("done", fmt.Sprintf("the old CA is gone from the bundles (objects found: %d)", len(w.latest.Targets)))
+	var leftovers []string
 	for _, ca := range w.oldCAs() {
 		if objects := objectsWith(w.latest.seen.holders, ca); len(objects) > 0 {
-			w.out.say("warning", fmt.Sprintf("the old CA %s is still in %s, which the rotation does not wait for: remove it there once nobody needs it",
+			leftovers = append(leftovers, fmt.Sprintf("the old CA %s is still in %s, which the rotation does not wait for: remove it there once nobody needs it",
 				shortName(ca), strings.Join(objects, ", ")))
 		}
+	}
+	done := "the old CA is gone from the bundles"
+	if len(leftovers) > 0 {
+		done += " that the rotation waits for"
+	}
+	w.out.say("done", fmt.Sprintf("%s (objects found: %d)", done, len(w.latest.Targets)))
+	for _, leftover := range leftovers {
+		w.out.say("warning", leftover)
 	}
 	w.out.warnOfOtherTrust(w.latest)
 	if w.cluster.allNamespaces {

@@ -86,6 +86,19 @@ func TestWhatHeldAnEarlierPhaseUpIsNotRepeated(t *testing.T) {
 	require.NotContains(t, r.text(), "RotationWaiting")
 }
 
+func TestASecretThatIsMadeAnewIsNoWithdrawnRequest(t *testing.T) {
+	s := newScene(t, brief, brief)
+	s.install()
+	r := s.start("rotate --wait " + theSecret)
+	r.awaitText("requested")
+	require.NoError(t, s.cluster.Client.Delete(t.Context(), s.secret(theSecret)))
+	r.awaitText("not found")
+	s.setBundle(nil)
+	require.NoError(t, s.cluster.Client.Update(t.Context(), &corev1.ConfigMap{ObjectMeta: s.meta("trust")}))
+	s.replica(s.cluster.Config)
+	require.NotContains(t, r.exits(command.ExitOK), "was removed")
+}
+
 // replicaAfter starts a replica once the clock has passed t, because Events have only seconds.
 func (s *scene) replicaAfter(t time.Time) {
 	time.Sleep(time.Until(t))
