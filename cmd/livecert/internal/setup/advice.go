@@ -3,6 +3,7 @@ package setup
 import (
 	"crypto/x509"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/livecert/livecert/internal/kube/target"
 	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 // cureForWriters says what becomes of a program that fills the Secret or the bundles today.
@@ -97,7 +99,9 @@ func (a *adviser) noteOtherUser(o *mention) {
 	if a.mode != guard && (o.mounts || len(o.arguments) > 0) {
 		text += " See whether it is what fills the Secret or the bundles today."
 	}
-	lost := slices.DeleteFunc(slices.Sorted(slices.Values(o.keys)), func(key string) bool { return isRotatorKey(key) || a.secret.shipped.data()[key] != nil })
+	shipped := a.secret.shipped.data()
+	isKept := func(key string) bool { return format.IsOwnKey(key) || key == format.KeyCRLs || shipped[key] != nil }
+	lost := slices.DeleteFunc(slices.Sorted(slices.Values(o.keys)), isKept)
 	if a.mode == rotator && len(lost) > 0 {
 		text += fmt.Sprintf(" It reads the key %s, which the rotator does not write. Change that to ca.crt for the CA, or to tls.crt and tls.key for the pair.", join(lost, trust.Quote))
 	}
@@ -193,15 +197,16 @@ func (a *adviser) replaceIssuers(issuers, generators []*mention) {
 		a.remove(why, "%s, or the part of it that makes or injects the certificate", o)
 	}
 	const overwrites = "Applying it again would overwrite the rotator's certificate" + helmWarning
-	own, others := a.secret.keys()
+	data := a.secret.shipped.data()
+	own := slices.DeleteFunc(slices.Sorted(maps.Keys(data)), func(key string) bool { return !format.IsOwnKey(key) })
 	switch {
 	case len(own) == 0:
-	case len(own) == len(a.secret.shipped.data()):
+	case len(own) == len(data):
 		a.remove(overwrites, "%s", a.secret.shipped)
 	default:
 		a.remove(overwrites, "the keys %s of %s", join(own, trust.Quote), a.secret.shipped)
 	}
-	if len(others) > 0 {
+	if others := format.OtherKeys(&corev1.Secret{Data: data}); len(others) > 0 {
 		a.note("%s also has %s. The rotator refuses a Secret with other data unless this server's certificate is in it, and whoever reads that data could read the CA's key. "+
 			"Better name a new Secret with --secret.", a.secret.shipped, trust.List(others, trust.Quote))
 	}
@@ -210,7 +215,8 @@ func (a *adviser) replaceIssuers(issuers, generators []*mention) {
 		return slices.ContainsFunc(a.hosts(), func(host string) bool { return strings.HasPrefix(host+".cluster.local.", name+".") })
 	})
 	if len(names) > 0 {
-		a.note("The certificate is also for %s. Put the names that clients use into DNSNames, or the rotator will drop them.", join(names, trust.Quote))
+		a.note("The certificate is also for %s. Put the names that clients use into DNSNames, or the rotator will drop them. "+
+			"If other servers use it, as they may a wildcard, leave it to them, and name a new Secret with --secret.", join(names, trust.Quote))
 	}
 }
 

@@ -56,8 +56,11 @@ type manifests struct {
 
 func newManifests(objects []*object) *manifests {
 	m := &manifests{
-		byKind: map[string][]*object{}, byName: map[key]*object{},
-		byPodLabel: map[key][]*object{}, byHost: map[key][]*object{}, mentions: map[key][]*mention{},
+		byKind:     map[string][]*object{},
+		byName:     map[key]*object{},
+		byPodLabel: map[key][]*object{},
+		byHost:     map[key][]*object{},
+		mentions:   map[key][]*mention{},
 	}
 	// A later manifest of an object replaces an earlier one, as it does when they are applied.
 	for _, o := range objects {

@@ -94,7 +94,8 @@ func (r *report) writeMarkdown(page *command.Page) {
 	paragraph(page, "# RBAC")
 	for _, p := range r.Servers {
 		subject := fmt.Sprintf("For port %s of %s, ", p.Port, p.Workloads[0])
-		codeBlock(page, subject+`put these markers into a Go file, between empty lines, and run controller-gen. If other markers of yours give a namespace, spell it as they do.`, "go", p.Markers)
+		codeBlock(page, subject+"put these markers into a Go file, between empty lines, and run controller-gen. "+
+			"If other markers of yours give a namespace, spell it as they do.", "go", p.Markers)
 		codeBlock(page, subject+"add this to the manifests:", "yaml", p.RBAC)
 	}
 }

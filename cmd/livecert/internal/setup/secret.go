@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/internal/pki/trust"
+	"github.com/livecert/livecert/internal/rotation/format"
 )
 
 const (
@@ -37,23 +37,6 @@ type secret struct {
 // isShippedEmpty is true of a Secret that stays in the manifests for the rotator to fill.
 func (s secret) isShippedEmpty() bool { return s.shipped != nil && len(s.shipped.data()) == 0 }
 
-// keys sorts the keys of the Secret's manifest into those that the rotator writes, and
-// other data. CRLs are neither, since the rotator keeps them and reads them.
-func (s secret) keys() (own, others []string) {
-	for _, key := range slices.Sorted(maps.Keys(s.shipped.data())) {
-		if isRotatorKey(key) {
-			own = append(own, key)
-		} else if key != "ca.crl" {
-			others = append(others, key)
-		}
-	}
-	return own, others
-}
-
-func isRotatorKey(key string) bool {
-	return slices.Contains([]string{"tls.crt", "tls.key", "ca.crt", "ca.key"}, key)
-}
-
 // data returns what the manifest of a Secret holds. o may be nil.
 func (o *object) data() map[string][]byte {
 	data := map[string][]byte{}
@@ -75,7 +58,7 @@ func (o *object) data() map[string][]byte {
 // into. A blank password is not, and neither is a token that Kubernetes fills in.
 func (o *object) isBlank() bool {
 	for key, value := range o.data() {
-		if len(value) > 0 || !isRotatorKey(key) {
+		if len(value) > 0 || !format.IsOwnKey(key) {
 			return false
 		}
 	}

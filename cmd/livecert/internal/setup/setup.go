@@ -111,10 +111,11 @@ func (o *options) run(stdin io.Reader, cmd *cobra.Command) error {
 	default:
 		r.writeMarkdown(out)
 	}
-	if _, err := fmt.Fprintln(cmd.OutOrStdout(), strings.TrimRight(out.String(), "\n")); err != nil || !r.incomplete {
-		return err
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.TrimRight(out.String(), "\n"))
+	if err == nil && r.incomplete {
+		return command.ExitStatus(command.ExitProblem)
 	}
-	return command.ExitStatus(command.ExitProblem)
+	return err
 }
 
 // report leaves out a server that it cannot plan for, and fails if that leaves none.
