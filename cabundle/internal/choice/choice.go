@@ -102,6 +102,10 @@ type caller struct {
 	bundle *target.Bundle
 	// client is what the bundle's callers verify with.
 	client trust.Entry
+	// ungraded is set, while one certificate is judged, if the bundle refuses every
+	// version of it and another bundle accepts one. Its refusal then lowers no grade,
+	// because a bundle that nothing satisfies must not cost the others their Settle.
+	ungraded bool
 }
 
 // Step decides what is served at now. It also returns when it must be called
@@ -157,7 +161,7 @@ func (g *Guard) begin(v View, now time.Time) *step {
 		object := &s.targets[i]
 		for j := range object.Callers {
 			bundle := &object.Callers[j]
-			s.callers = append(s.callers, caller{object, bundle, s.clientOf(bundle)})
+			s.callers = append(s.callers, caller{object: object, bundle: bundle, client: s.clientOf(bundle)})
 		}
 	}
 	g.arrivals.observe(s.targets, now.Add(g.Settle))

@@ -44,11 +44,11 @@ func (s *step) pickAll(certs []serving.Cert) []pick {
 // pick takes the versions of one certificate, newest first, and chooses the one
 // that scores best.
 func (s *step) pick(versions []serving.Cert) pick {
-	jury := s.juryFor(versions)
-	newest := s.score(&versions[0], jury)
+	callers := s.callersFor(versions)
+	newest := s.score(&versions[0], callers)
 	best := pick{score: newest}
 	for i := 1; i < len(versions) && best.score.grade != settled; i++ {
-		if older := s.score(&versions[i], jury); older.beats(best.score) {
+		if older := s.score(&versions[i], callers); older.beats(best.score) {
 			best = pick{score: older, version: i}
 		}
 	}
@@ -64,7 +64,7 @@ func (s *step) pick(versions []serving.Cert) pick {
 	}
 	// The preference ranks it among the source's other certificates.
 	switch {
-	case len(jury) == 0:
+	case len(callers) == 0:
 		best.cert.Priority.Preference = int(refused) + len(s.targets)
 	case best.score.refusing > 0:
 		best.cert.Priority.Preference = int(refused) + best.score.refusing
@@ -74,18 +74,10 @@ func (s *step) pick(versions []serving.Cert) pick {
 	return best
 }
 
-// A juror is a caller that judges the versions of one certificate.
-type juror struct {
-	caller
-	// abstains is set if it refuses every version, while another caller accepts
-	// one. A bundle that nothing satisfies must not cost the others their Settle.
-	abstains bool
-}
-
-// juryFor leaves out the callers whose host none of versions covers. They are
-// left to the source's other certificates.
-func (s *step) juryFor(versions []serving.Cert) []juror {
-	jury := make([]juror, 0, len(s.callers))
+// callersFor returns the callers that judge the versions of one certificate. Those
+// whose host none of versions covers are left to the source's other certificates.
+func (s *step) callersFor(versions []serving.Cert) []caller {
+	callers := make([]caller, 0, len(s.callers))
 	anyAccepts := false
 	for _, c := range s.callers {
 		covers := func(cert serving.Cert) bool { return trust.Covers(cert.Chain[0], c.client.Host) }
@@ -94,14 +86,15 @@ func (s *step) juryFor(versions []serving.Cert) []juror {
 		}
 		accepts := slices.ContainsFunc(versions, func(cert serving.Cert) bool { return s.verifies(cert.Chain, c.client) })
 		anyAccepts = anyAccepts || accepts
-		jury = append(jury, juror{caller: c, abstains: !accepts})
+		c.ungraded = !accepts
+		callers = append(callers, c)
 	}
 	if !anyAccepts {
-		for i := range jury {
-			jury[i].abstains = false
+		for i := range callers {
+			callers[i].ungraded = false
 		}
 	}
-	return jury
+	return callers
 }
 
 func (s *step) verifies(chain []*x509.Certificate, client trust.Entry) bool {

@@ -28,13 +28,13 @@ const (
 
 // A score is how one version of a certificate fares with the targets.
 type score struct {
-	// grade leaves out the jurors that abstain.
+	// grade leaves out the callers that are ungraded.
 	grade grade
 	// waitsFor is the cause of any grade but settled.
 	waitsFor error
 	// needsHelp is set if a refusal is not one that Inject is about to cure.
 	needsHelp bool
-	// refusing counts the objects with a bundle that refuses it, abstaining or not.
+	// refusing counts the objects with a bundle that refuses it, ungraded or not.
 	refusing int
 	// validFrom is since when it has been in date for all that accept it.
 	validFrom time.Time
@@ -60,25 +60,25 @@ func (sc score) beats(other score) bool {
 	}
 }
 
-// score asks each juror about cert, and asks for a step when its grade may improve.
-func (s *step) score(cert *serving.Cert, jury []juror) score {
+// score asks each caller about cert, and asks for a step when its grade may improve.
+func (s *step) score(cert *serving.Cert, callers []caller) score {
 	var sc score
 	var lastRefusing *target.Assessment
-	for _, j := range jury {
-		paths, err := s.Verifier.Verify(cert.Chain, j.client, s.now)
+	for _, c := range callers {
+		paths, err := s.Verifier.Verify(cert.Chain, c.client, s.now)
 		if err == nil {
-			s.scoreAcceptance(&sc, cert, j.caller, paths)
+			s.scoreAcceptance(&sc, cert, c, paths)
 			continue
 		}
-		if j.object != lastRefusing {
+		if c.object != lastRefusing {
 			sc.refusing++
-			lastRefusing = j.object
+			lastRefusing = c.object
 		}
 		// Of several refusals, the report should have one that will not pass by itself.
-		if !j.abstains && !sc.needsHelp {
+		if !c.ungraded && !sc.needsHelp {
 			sc.grade = refused
-			sc.waitsFor = fmt.Errorf("%s would refuse it: %w", j.object.Describe(j.bundle.Name), err)
-			sc.needsHelp = !s.injectCures(cert.Chain, issuerOf(cert), j.bundle)
+			sc.waitsFor = fmt.Errorf("%s would refuse it: %w", c.object.Describe(c.bundle.Name), err)
+			sc.needsHelp = !s.injectCures(cert.Chain, issuerOf(cert), c.bundle)
 		}
 	}
 	return sc
