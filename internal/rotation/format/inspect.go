@@ -141,18 +141,19 @@ func (in *Inspection) MustGo(ca *x509.Certificate, spec target.Spec, bundle targ
 	if !in.IsRetired(ca) || trust.Contains(in.Published(), ca) {
 		return false
 	}
-	return in.Issued(ca) || in.callsServer(bundle) || in.Ledger.MayRemove(ca, BundleID(spec, bundle))
+	return in.Issued(ca) || in.CallsServer(bundle) || in.Ledger.MayRemove(ca, BundleID(spec, bundle))
 }
 
 // OtherCAs returns the CAs that an entry which calls this server trusts, and that
 // the rotator neither publishes nor is about to remove. It is nil for any other entry.
 func (in *Inspection) OtherCAs(bundle target.Bundle) []*x509.Certificate {
-	if !in.callsServer(bundle) {
+	if !in.CallsServer(bundle) {
 		return nil
 	}
 	return trust.Filter(bundle.Trusted, func(ca *x509.Certificate) bool { return !in.Knows(ca) })
 }
 
-func (in *Inspection) callsServer(bundle target.Bundle) bool {
+// CallsServer says whether bundle belongs to an entry whose host the Secret's certificate covers.
+func (in *Inspection) CallsServer(bundle target.Bundle) bool {
 	return bundle.Host != "" && in.Leaf != nil && trust.Covers(in.Leaf.Cert(), bundle.Host)
 }

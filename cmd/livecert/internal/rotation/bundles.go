@@ -73,7 +73,7 @@ func holdersIn(kind target.Kind, u *unstructured.Unstructured, state *format.Ins
 		for _, bundle := range object.Bundles {
 			switch {
 			case errors.Is(object.Unusable, target.ErrInsecure):
-				h.insecure = callsServer(state, bundle)
+				h.insecure = state.CallsServer(bundle)
 			case bundle.IsCalled() && mustFollow(state, spec, bundle):
 				h.followers = append(h.followers, bundle)
 			case slices.ContainsFunc(bundle.Recovered, state.Knows):
@@ -101,15 +101,10 @@ func specsOf(kind target.Kind, u *unstructured.Unstructured) []target.Spec {
 	return specs
 }
 
-// callsServer says whether a bundle belongs to an entry whose host the Secret's certificate covers.
-func callsServer(state *format.Inspection, bundle target.Bundle) bool {
-	return bundle.Host != "" && state.Leaf != nil && state.Leaf.Cert().VerifyHostname(bundle.Host) == nil
-}
-
 // mustFollow says whether a bundle has to keep up with the Secret's CAs.
 func mustFollow(state *format.Inspection, spec target.Spec, bundle target.Bundle) bool {
 	// The host decides first, because the bundle may have been wiped.
-	if callsServer(state, bundle) {
+	if state.CallsServer(bundle) {
 		return true
 	}
 	for _, ca := range bundle.Recovered {
