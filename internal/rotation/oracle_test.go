@@ -35,6 +35,9 @@ type oracle struct {
 	published     []*x509.Certificate
 	retired, gone map[string]bool
 
+	// cameBack is the adopted CA, once its issuer has applied it again.
+	cameBack *x509.Certificate
+
 	// strays first reached a bundle when the Secret no longer had them, by a patch
 	// that outlived it. They may be taken for another cluster's, and then stay.
 	strays map[string]bool
@@ -204,6 +207,7 @@ func (o *oracle) followSecret() {
 		}
 		if o.stored.Recorded {
 			now := o.stored.State.Published()
+			require.False(o.t, slices.ContainsFunc(now, o.stored.State.IsRetired), "a CA is both published and retired: %s", o.describe())
 			for _, ca := range o.published {
 				if !slices.ContainsFunc(now, ca.Equal) && o.accepted[len(o.accepted)-1] == rotation.ReasonPruned {
 					o.retired[ca.Subject.String()] = true
@@ -236,6 +240,9 @@ func (o *oracle) followTargets() {
 			present[ca.Subject.String()] = true
 			if _, seen := o.strays[ca.Subject.String()]; !seen {
 				o.strays[ca.Subject.String()] = !o.stored.Recorded || !slices.ContainsFunc(o.published, ca.Equal)
+			}
+			if ca.Equal(o.cameBack) {
+				continue
 			}
 			require.False(o.t, o.gone[ca.Subject.String()], "the pruned CA %s is back: %s", ca.Subject.CommonName, o.describe())
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/internal/rotation"
 	"github.com/livecert/livecert/internal/rotation/format"
 	"github.com/livecert/livecert/internal/testing/testcerts"
@@ -94,6 +95,8 @@ type simulation struct {
 	// harsh adds the faults that suspend the invariant for a while.
 	harsh   bool
 	foreign *testcerts.Cert
+	// oldIssuer is the CA that was adopted, if any. It may come back after it was replaced.
+	oldIssuer *testcerts.Cert
 	// companyRoot is adopted, but others rely on it in the second bundle.
 	companyRoot *x509.Certificate
 	// attendedAt is when a replica last had its writes carried out in full.
@@ -134,7 +137,8 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	s.targets[1].shared = seed%5 < 2
 	s.setBundle(1, nil)
 	if seed%3 == 1 {
-		ca := testcerts.NewCA("adopted")
+		ca := caLasting(time.Hour, []time.Duration{day, 30 * day, 30 * day}[seed/3%3])
+		s.oldIssuer = ca
 		if s.targets[1].shared && !s.harsh {
 			s.companyRoot = ca.X509
 			s.setBundle(1, ca.CertPEM())
@@ -193,8 +197,12 @@ func (s *simulation) step() {
 	case n < 100:
 		// Replica 0 is often quick, which is what leaves the others behind.
 		s.work(0)
-	case n < 600:
+	case n < 550:
 		s.act(i)
+	case n < 590:
+		s.watch(i)
+	case n < 600:
+		s.checkRequeue(i)
 	case n < 780:
 		s.deliver()
 	case n < 975:
@@ -237,6 +245,60 @@ func (s *simulation) act(i int) {
 		}
 		s.inFlight = append(s.inFlight, pending)
 	}
+}
+
+// watch gives a replica the news of one watch, which is no ground for a write.
+func (s *simulation) watch(i int) {
+	a := s.actors[i]
+	if s.elapsed < a.stalledUntil || a.reading != nil || a.view.Main.Secret == nil {
+		return
+	}
+	a.view.Unconfirmed = true
+	if n := s.rand.IntN(len(s.targets) + 1); n < len(s.targets) {
+		a.view.Targets[n].Object = a.readTarget(n)
+	} else {
+		a.view.Main.Secret = a.config.ReadMain(s.secrets[mainName])
+	}
+	rotation.Decide(a.config, &a.view, &a.memory, a.time())
+}
+
+// checkRequeue requires that a replica which sleeps for as long as it is told misses nothing.
+func (s *simulation) checkRequeue(i int) {
+	a := s.actors[i]
+	if a.view.Main.Secret == nil {
+		return
+	}
+	// A copy of the memory goes through the next few times that it is to wake.
+	memory, now := a.memory, a.time()
+	advance := func(by time.Duration) { now = rotation.Time{Wall: now.Wall.Add(by), Mono: now.Mono + by} }
+	for range 4 {
+		plan := rotation.Decide(a.config, &a.view, &memory, now)
+		require.Positive(s.t, plan.RequeueAfter)
+		before := summarize(plan, memory.Served())
+		advance(plan.RequeueAfter - time.Nanosecond)
+		later := rotation.Decide(a.config, &a.view, &memory, now)
+		require.Equal(s.t, before, summarize(later, memory.Served()), "replica %d would sleep through a change, for %s", i, plan.RequeueAfter)
+		advance(time.Nanosecond)
+	}
+}
+
+// summarize lists what a decision writes, reports and serves.
+func summarize(plan rotation.Plan, served rotation.Served) (lines []string) {
+	for _, write := range append([]*rotation.SecretWrite{plan.Main}, plan.Extras...) {
+		if write != nil {
+			lines = append(lines, write.Message)
+		}
+	}
+	for _, write := range plan.Bundles {
+		if write != nil {
+			lines = append(lines, write.Message, string(write.Changes[0].Data))
+		}
+	}
+	for _, c := range plan.Conditions {
+		lines = append(lines, fmt.Sprint(c.Reason, " ", c.Subject))
+	}
+	certs := slices.Concat(served.Leaf.Certs(), served.CAs)
+	return append(lines, fmt.Sprint(plan.Status, plan.Verdicts, served.NotReady == nil, trust.Fingerprints(certs)))
 }
 
 func (s *simulation) traced(i int, write func()) {
@@ -284,6 +346,9 @@ func (s *simulation) attend() {
 		t.denied = false
 	}
 	clear(s.denied)
+	if s.oracle.cameBack != nil && s.secrets[mainName] != nil {
+		s.annotate(takeOver, "true") // An emergency may have retired it.
+	}
 	i := s.rand.IntN(len(s.actors))
 	for s.actors[i].skew.Abs() > format.Backdate {
 		s.actors[i] = s.newActor()
@@ -307,7 +372,7 @@ func (s *simulation) work(i int) {
 
 func (s *simulation) fault(i int) {
 	secret := s.secrets[mainName]
-	switch n := s.rand.IntN(15); {
+	switch n := s.rand.IntN(16); {
 	case n < 3:
 		s.note("replica %d crashes and restarts", i)
 		s.actors[i] = s.newActor()
@@ -343,6 +408,8 @@ func (s *simulation) fault(i int) {
 	case n == 14:
 		s.note("another cluster's CA is copied in")
 		s.oracle.copyIn(i%2, otherClustersCA(1+s.rand.IntN(20), []string{"", "ELSEWHERE"}[s.rand.IntN(2)]))
+	case n == 15 && s.oldIssuer != nil:
+		s.bringBackOldIssuer()
 	case n == 12 && s.harsh:
 		s.note("emergency requested")
 		s.annotate(format.RotateEmergencyAnnotation, s.nextVersion())
@@ -350,6 +417,21 @@ func (s *simulation) fault(i int) {
 		s.note("bundle wiped")
 		s.setBundle(1, []byte("placeholder"))
 		s.oracle.wiped = true
+	}
+}
+
+// bringBackOldIssuer applies the adopted CA's keys again, often while no replica runs.
+func (s *simulation) bringBackOldIssuer() {
+	withKey, noReplicaRuns := s.rand.IntN(2) == 0, s.rand.IntN(3) > 0
+	s.note("the old issuer comes back: with its key %t, while no replica runs %t", withKey, noReplicaRuns)
+	leaf := s.oldIssuer.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: s.oldIssuer.X509.NotAfter})
+	s.edit(mainName, func(secret *corev1.Secret) { delete(secret.Annotations, takeOver) })
+	s.applyData(foreignData(s.oldIssuer, leaf, withKey))
+	s.oracle.cameBack = s.oldIssuer.X509
+	if noReplicaRuns {
+		for i := range s.actors {
+			s.actors[i] = s.newActor()
+		}
 	}
 }
 

@@ -182,7 +182,7 @@ func (r *replica) reads() []func() {
 	}
 	return append(reads, func() {
 		readSecret(&draft.Main, mainName, r.config.ReadMain)
-		draft.Skew = r.skew
+		draft.Skew, draft.Unconfirmed = r.skew, false
 		r.view = draft
 		if draft.Main.Recorded && draft.Main.State.Leaf != nil {
 			r.readAt = began
