@@ -34,9 +34,16 @@ const (
 	maxCommonName = 64
 )
 
+var errNoNames = errors.New("set Service, DNSNames or IPAddresses")
+
 // config checks the options and fills in their defaults.
 func (o Options) config() (*rotation.Config, error) {
-	c := &rotation.Config{Labels: maps.Clone(o.Labels), Annotations: maps.Clone(o.Annotations), Owner: o.Owner.DeepCopy(), ReadyAfter: trust.Moment}
+	c := &rotation.Config{
+		ReadyAfter:  trust.Moment,
+		Labels:      maps.Clone(o.Labels),
+		Annotations: maps.Clone(o.Annotations),
+		Owner:       o.Owner.DeepCopy(),
+	}
 	for _, set := range []func(*rotation.Config) error{o.setSubjects, o.setTargets, o.setDurations, o.setKeyType, checkMetadata} {
 		if err := set(c); err != nil {
 			return nil, err
@@ -45,39 +52,41 @@ func (o Options) config() (*rotation.Config, error) {
 	return c, nil
 }
 
-func (o Options) setSubjects(c *rotation.Config) (err error) {
-	if o.Secret.Namespace, err = podnamespace.Resolve(o.Secret.Namespace); err != nil {
+func (o Options) setSubjects(c *rotation.Config) error {
+	namespace, err := podnamespace.Resolve(o.Secret.Namespace)
+	if err != nil {
 		return fmt.Errorf("the option Secret.Namespace %w", err)
 	}
 	main := Certificate{Secret: o.Secret, Service: o.Service, Services: o.Services, DNSNames: o.DNSNames, IPAddresses: o.IPAddresses, Usages: o.Usages}
-	if c.Main, err = main.subject(""); err != nil {
+	c.Main, err = main.subject(namespace)
+	if err != nil {
 		return err
 	}
 	if len(c.Main.Hosts) == 0 {
 		return errNoNames
 	}
-	used := []types.NamespacedName{o.Secret}
+
+	used := map[types.NamespacedName]bool{c.Main.Secret: true}
 	for i, cert := range o.Certificates {
-		subject, err := cert.subject(o.Secret.Namespace)
-		if err == nil && slices.Contains(used, subject.Secret) {
-			err = fmt.Errorf("the Secret %s is used twice", subject.Secret)
-		}
+		subject, err := cert.subject(namespace)
 		if err != nil {
 			return fmt.Errorf("in Certificates[%d]: %w", i, err)
 		}
-		used, c.Extras = append(used, subject.Secret), append(c.Extras, subject)
+		if used[subject.Secret] {
+			return fmt.Errorf("in Certificates[%d]: the Secret %s is used twice", i, subject.Secret)
+		}
+		used[subject.Secret] = true
+		c.Extras = append(c.Extras, subject)
 	}
 	return nil
 }
 
-var errNoNames = errors.New("set Service, DNSNames or IPAddresses")
-
 func (c Certificate) subject(defaultNamespace string) (issue.Subject, error) {
 	c.Secret.Namespace = cmp.Or(c.Secret.Namespace, defaultNamespace)
-	if err := cmp.Or(
-		invalid("Secret.Namespace", c.Secret.Namespace, validation.IsDNS1123Label),
-		invalid("Secret.Name", c.Secret.Name, validation.IsDNS1123Subdomain),
-	); err != nil {
+	if err := invalid("Secret.Namespace", c.Secret.Namespace, validation.IsDNS1123Label); err != nil {
+		return issue.Subject{}, err
+	}
+	if err := invalid("Secret.Name", c.Secret.Name, validation.IsDNS1123Subdomain); err != nil {
 		return issue.Subject{}, err
 	}
 	hosts, err := c.hosts()
@@ -85,72 +94,90 @@ func (c Certificate) subject(defaultNamespace string) (issue.Subject, error) {
 		return issue.Subject{}, err
 	}
 	s := issue.Subject{
-		Secret: c.Secret, Hosts: hosts, Usages: slices.Clone(c.Usages),
-		CommonName: c.CommonName, Organizations: slices.Clone(c.Organizations),
+		Secret:        c.Secret,
+		CommonName:    c.CommonName,
+		Organizations: slices.Clone(c.Organizations),
+		Hosts:         hosts,
+		Usages:        slices.Clone(c.Usages),
 	}
 	if len(s.Usages) == 0 {
 		s.Usages = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	}
-	switch {
-	case slices.ContainsFunc(s.Usages, func(u x509.ExtKeyUsage) bool {
-		return u != x509.ExtKeyUsageServerAuth && u != x509.ExtKeyUsageClientAuth
-	}):
-		return s, errors.New("only ExtKeyUsageServerAuth and ExtKeyUsageClientAuth may be in Usages")
-	case len(hosts) == 0 && slices.Contains(s.Usages, x509.ExtKeyUsageServerAuth):
-		return s, errNoNames
-	case len(hosts) == 0 && s.CommonName == "":
-		return s, errors.New("set CommonName, Service, DNSNames or IPAddresses")
-	case !utf8.ValidString(s.CommonName) || slices.ContainsFunc(s.Organizations, func(o string) bool { return !utf8.ValidString(o) }):
-		return s, errors.New("only valid UTF-8 may be in CommonName and Organizations")
-	case s.CommonName == "":
+	if s.CommonName == "" && len(hosts) > 0 {
 		s.CommonName = hosts[0][:min(len(hosts[0]), maxCommonName)]
 	}
-	return s, nil
+	return s, checkSubject(s)
 }
 
+func checkSubject(s issue.Subject) error {
+	for _, usage := range s.Usages {
+		if usage != x509.ExtKeyUsageServerAuth && usage != x509.ExtKeyUsageClientAuth {
+			return errors.New("only ExtKeyUsageServerAuth and ExtKeyUsageClientAuth may be in Usages")
+		}
+	}
+	if len(s.Hosts) == 0 && s.IsServer() {
+		return errNoNames
+	}
+	if s.CommonName == "" {
+		return errors.New("set CommonName, Service, DNSNames or IPAddresses")
+	}
+	for _, text := range append([]string{s.CommonName}, s.Organizations...) {
+		if !utf8.ValidString(text) {
+			return errors.New("only valid UTF-8 may be in CommonName and Organizations")
+		}
+	}
+	return nil
+}
+
+// hosts returns each name once, in the form that a client compares.
 func (c Certificate) hosts() ([]string, error) {
 	var hosts []string
-	add := func(host string) {
-		if !slices.Contains(hosts, host) {
-			hosts = append(hosts, host)
-		}
-	}
-	addService := func(option string, service types.NamespacedName) error {
-		name, namespace := service.Name, cmp.Or(service.Namespace, c.Secret.Namespace)
-		qualified := name + "." + namespace
-		for _, host := range []string{qualified + ".svc", qualified + ".svc.cluster.local", qualified, name} {
-			add(host)
-		}
-		return cmp.Or(invalid(option+".Name", name, validation.IsDNS1123Label), invalid(option+".Namespace", namespace, validation.IsDNS1123Label))
-	}
 	if c.Service != (types.NamespacedName{}) {
-		if err := addService("Service", c.Service); err != nil {
+		names, err := serviceHosts("Service", c.Service, c.Secret.Namespace)
+		if err != nil {
 			return nil, err
 		}
+		hosts = names
 	}
 	for i, service := range c.Services {
-		if err := addService(fmt.Sprintf("Services[%d]", i), service); err != nil {
+		names, err := serviceHosts(fmt.Sprintf("Services[%d]", i), service, c.Secret.Namespace)
+		if err != nil {
 			return nil, err
 		}
+		hosts = issue.AppendMissing(hosts, names...)
 	}
 	for i, name := range c.DNSNames {
 		if ip := net.ParseIP(name); ip != nil {
-			add(ip.String()) // As a DNS name, no client would match it.
+			// As a DNS name, no client would match it.
+			hosts = issue.AppendMissing(hosts, ip.String())
 			continue
 		}
 		name = strings.ToLower(strings.TrimSuffix(name, "."))
 		if err := invalid(fmt.Sprintf("DNSNames[%d]", i), strings.TrimPrefix(name, "*."), validation.IsDNS1123Subdomain); err != nil {
 			return nil, err
 		}
-		add(name)
+		hosts = issue.AppendMissing(hosts, name)
 	}
 	for i, ip := range c.IPAddresses {
 		if ip.To16() == nil {
 			return nil, fmt.Errorf("IPAddresses[%d] is not an IP address", i)
 		}
-		add(ip.String())
+		hosts = issue.AppendMissing(hosts, ip.String())
 	}
 	return hosts, nil
+}
+
+// serviceHosts begins with the name that the API server verifies.
+func serviceHosts(option string, service types.NamespacedName, defaultNamespace string) ([]string, error) {
+	namespace := cmp.Or(service.Namespace, defaultNamespace)
+	if err := invalid(option+".Name", service.Name, validation.IsDNS1123Label); err != nil {
+		return nil, err
+	}
+	if err := invalid(option+".Namespace", namespace, validation.IsDNS1123Label); err != nil {
+		return nil, err
+	}
+	qualified := service.Name + "." + namespace
+	return []string{qualified + ".svc", qualified + ".svc.cluster.local", qualified, service.Name}, nil
 }
 
 func invalid(option, value string, check func(string) []string) error {
@@ -163,11 +190,13 @@ func invalid(option, value string, check func(string) []string) error {
 	return nil
 }
 
-func (o Options) setTargets(c *rotation.Config) (err error) {
+func (o Options) setTargets(c *rotation.Config) error {
 	for i, t := range o.Targets {
-		if c.Targets, err = target.Append(c.Targets, target.Spec(t)); err != nil {
+		specs, err := target.Append(c.Targets, target.Spec(t))
+		if err != nil {
 			return fmt.Errorf("in Targets[%d]: %w", i, err)
 		}
+		c.Targets = specs
 	}
 	return nil
 }

@@ -8,7 +8,17 @@
 // target's bundle, for replicas less than Overlap behind and emergencies aside; and that
 // no CA is both published and retired.
 //
-// The packages below this one each do one job:
+// One rotation is three writes to the Secret: stage, promote and prune. Each is one call
+// of Decide, in which:
+//
+//  1. the View is judged, which makes an input (input.go);
+//  2. the stopwatches advance for the places that have each CA (spread.go), and the
+//     replica takes up the stored certificate, to serve it;
+//  3. package phase says whether a step is due, and makes the next state (managed.go);
+//  4. each target is patched to hold the CAs that the Secret publishes (bundles.go).
+//
+// A replica acts on a step only once it reads that step back from the Secret, whichever
+// replica wrote it. The packages below this one each do one job:
 //
 //   - format is the Secret's content, and the lengths of the waits;
 //   - issue makes certificates;
