@@ -3,6 +3,8 @@ package bench_test
 import (
 	"context"
 	"crypto/tls"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +29,7 @@ func BenchmarkGetCertificate(b *testing.B) {
 		_, theirs := watcherKind{open: openUpstream}.start(b, rig.NewVolume(b, leaf))
 		questions := rig.Questions(b, []string{rig.Host}, []tls.Certificate{leaf.TLS()})
 		b.Run("impl=atomic", func(b *testing.B) { rig.Lookups(b, newAtomicLoad(leaf.TLS()).GetCertificate, questions) })
+		b.Run("impl=compare", func(b *testing.B) { rig.Lookups(b, newLoadAndCompare(leaf.TLS()).GetCertificate, questions) })
 		b.Run("impl=livecert", func(b *testing.B) { rig.Lookups(b, ours, questions) })
 		b.Run("impl=upstream", func(b *testing.B) { rig.Lookups(b, theirs, questions) })
 	})
@@ -46,7 +49,37 @@ func compareWithAtomicLoad(b *testing.B, p provider.CertificateProvider) {
 	cert := *p.Snapshot().Certificates[0].TLS
 	questions := rig.Questions(b, []string{rig.Host}, []tls.Certificate{cert})
 	b.Run("impl=atomic", func(b *testing.B) { rig.Lookups(b, installed(newAtomicLoad(cert)), questions) })
+	b.Run("impl=compare", func(b *testing.B) { rig.Lookups(b, installed(newLoadAndCompare(cert)), questions) })
 	b.Run("impl=livecert", func(b *testing.B) { rig.Lookups(b, installed(p), questions) })
+}
+
+// A loadAndCompare is the least that noticing an uncovered name could cost: an
+// atomic load and one string comparison.
+type loadAndCompare struct {
+	current   atomic.Pointer[namedCertificate]
+	uncovered atomic.Uint64
+	// The other methods are never called.
+	provider.CertificateProvider
+}
+
+type namedCertificate struct {
+	name string
+	cert *tls.Certificate
+}
+
+func newLoadAndCompare(cert tls.Certificate) *loadAndCompare {
+	var l loadAndCompare
+	// Strings that share their bytes would be equal without being compared.
+	l.current.Store(&namedCertificate{name: strings.Clone(rig.Host), cert: &cert})
+	return &l
+}
+
+func (l *loadAndCompare) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	current := l.current.Load()
+	if hello != nil && hello.ServerName != current.name {
+		l.uncovered.Add(1)
+	}
+	return current.cert, nil
 }
 
 // installed returns the function that a server gets from p.

@@ -71,15 +71,21 @@ type result struct {
 	verdicts   []Verdict
 }
 
-// newEngine publishes the first state. Its conditions are logged later, since
-// Start may bring a logger.
 func newEngine(config engineConfig) *engine {
-	e := &engine{config: config, children: newChildren(config.children)}
+	e := &engine{}
+	e.init(config)
+	return e
+}
+
+// init publishes the first state. Its conditions are logged later, since Start
+// may bring a logger.
+func (e *engine) init(config engineConfig) {
+	e.config = config
+	e.children = newChildren(config.children)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.sync(false)
 	e.log = newChangeLog(config, e.current.Load())
-	return e
 }
 
 // Start follows the source until ctx ends. It then returns nil, and the last

@@ -9,15 +9,16 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// maxSoleNames is how many names are quicker to compare than to look up.
-const maxSoleNames = 8
+// nameSlots is the size of the table of a sole certificate's names.
+const nameSlots = 32
 
 // A lookup is the part of a state that finds the certificate for a handshake.
 type lookup struct {
-	// sole is set if every hello gets the same certificate. soleNames are the
-	// names for which it can be returned at once, with nothing to report.
+	// sole is set if every hello gets the same certificate. It is returned at once
+	// for soleNames, which it covers. Each of those is filed under its length, so
+	// that one comparison is enough. A name that finds its slot taken uses the index.
 	sole      *tls.Certificate
-	soleNames []string
+	soleNames [nameSlots]string
 	// index chooses among several certificates, in the order that [Select] documents.
 	index *selector.Index
 }
@@ -27,11 +28,13 @@ func newLookup(s *state) lookup {
 	for i := range s.Certs {
 		candidates[i] = s.Certs[i].Candidate()
 	}
-	index := selector.New(candidates, s.clock)
-	l := lookup{index: index, sole: index.Sole()}
+	l := lookup{index: selector.New(candidates, s.clock)}
 	// The first handshake takes the long way, so that it is noted.
-	if l.sole != nil && s.usedAsServer && len(l.sole.Leaf.DNSNames) <= maxSoleNames {
-		l.soleNames = append(slices.Clone(l.sole.Leaf.DNSNames), "")
+	if sole := l.index.Sole(); sole != nil && s.usedAsServer {
+		l.sole = sole
+		for _, name := range slices.Backward(sole.Leaf.DNSNames) {
+			l.soleNames[len(name)%nameSlots] = name
+		}
 	}
 	return l
 }
@@ -39,12 +42,8 @@ func newLookup(s *state) lookup {
 // GetCertificate returns the certificate that best suits hello, which may be nil.
 func (e *engine) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	s := e.current.Load()
-	if hello != nil {
-		for _, name := range s.soleNames {
-			if name == hello.ServerName {
-				return s.sole, nil
-			}
-		}
+	if hello != nil && s.sole != nil && hello.ServerName == s.soleNames[len(hello.ServerName)%nameSlots] {
+		return s.sole, nil
 	}
 	return e.chooseCertificate(hello)
 }

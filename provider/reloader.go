@@ -15,7 +15,7 @@ import (
 // A Reloader is the [CertificateProvider] for a [Source].
 type Reloader struct {
 	// engine calls decide after every read, and serves the result.
-	*engine
+	engine
 	source Source
 	opts   Options
 	// readRequests holds at most one request, so that a burst of changes is one read.
@@ -56,7 +56,7 @@ func New(source Source, opts Options) (*Reloader, error) {
 		grace:        writeGrace{clock: opts.Clock},
 		parsed:       &parsedContent{},
 	}
-	r.engine = newEngine(engineConfig{decide: r.decide, run: r.run, logger: opts.Logger, onError: opts.OnError, clock: opts.Clock})
+	r.init(engineConfig{decide: r.decide, run: r.run, logger: opts.Logger, onError: opts.OnError, clock: opts.Clock})
 	return r, nil
 }
 

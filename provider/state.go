@@ -101,7 +101,7 @@ func compareStates(previous, next *state) stateChange {
 		return contentChanged
 	case !slices.EqualFunc(previous.Certs, next.Certs, sameRank):
 		return rankingChanged
-	case previous.sole != nil && previous.usedAsServer != next.usedAsServer:
+	case previous.usedAsServer != next.usedAsServer && previous.index.Sole() != nil:
 		return rankingChanged // The lookup can now take its shortcut.
 	case !sameReport(previous, next):
 		return reportChanged
