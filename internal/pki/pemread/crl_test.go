@@ -110,3 +110,27 @@ func TestCRLOf100000SerialsFitsTheLimits(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, got.CRLs[0].RevokedCertificateEntries, 100_000)
 }
+
+// ReadTrust must find the CAs that Bundle finds, and account for every CRL by a
+// list or by an error that quotes nothing.
+func FuzzReadTrust(f *testing.F) {
+	ca := testcerts.NewCA("root")
+	for _, crl := range []testcerts.CRL{ca.Revoke(ca.Leaf()), ca.RevokeInVersion1(ca.Leaf())} {
+		f.Add(crl.Raw)
+		f.Add(crl.Raw[:80])
+		f.Add(append(ca.CertPEM(), crl.PEM()...))
+		f.Add(append(crl.PEM()[:150], ca.CertPEM()...))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got, err := readTrust(string(data))
+		if err != nil {
+			return
+		}
+		cas, _, _ := readBundle(string(data))
+		require.Equal(t, raw(cas), raw(got.CAs))
+		require.Equal(t, len(pemread.SalvageCRLs(data)) > 0, len(got.CRLs)+len(got.BadCRLs) > 0)
+		for _, bad := range got.BadCRLs {
+			require.Regexp(t, `^ca\.crt: block [ -~]{10,400}$`, bad.Err.Error())
+		}
+	})
+}
