@@ -275,7 +275,7 @@ func TestSeveralListsOfOneCA(t *testing.T) {
 	s.refuses(a, b)
 
 	shard := func(name byte, listed *cert) testcerts.CRL {
-		return ca.RevokeWith(withExtension(28, true, 0x30, 7, 0xa0, 5, 0xa0, 3, 0x86, 1, name), listed)
+		return ca.RevokeWith(withExtension(28, 0x30, 7, 0xa0, 5, 0xa0, 3, 0x86, 1, name), listed)
 	}
 	s = trusting(t, ca)
 	first, second = shard('1', a), shard('2', b)
@@ -308,8 +308,8 @@ func extension(id int, critical bool, value ...byte) []pkix.Extension {
 	return []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, id}, Critical: critical, Value: value}}
 }
 
-func withExtension(id int, critical bool, value ...byte) func(*x509.RevocationList) {
-	return func(crl *x509.RevocationList) { crl.ExtraExtensions = extension(id, critical, value...) }
+func withExtension(id int, value ...byte) func(*x509.RevocationList) {
+	return func(crl *x509.RevocationList) { crl.ExtraExtensions = extension(id, true, value...) }
 }
 
 func TestEveryListThatVerifiesIsApplied(t *testing.T) {
@@ -321,13 +321,13 @@ func TestEveryListThatVerifiesIsApplied(t *testing.T) {
 		}
 	}
 	for name, edit := range map[string]func(*x509.RevocationList){
-		"indirect":                  withExtension(28, true, 0x30, 3, 0x84, 1, 0xff),
+		"indirect":                  withExtension(28, 0x30, 3, 0x84, 1, 0xff),
 		"entry that names nobody":   inEntry(29, true),
-		"attribute certificates":    withExtension(28, true, 0x30, 3, 0x85, 1, 0xff),
-		"damaged scope":             withExtension(28, true, 0x30, 3),
-		"unknown critical":          withExtension(99, true, 5, 0),
+		"attribute certificates":    withExtension(28, 0x30, 3, 0x85, 1, 0xff),
+		"damaged scope":             withExtension(28, 0x30, 3),
+		"unknown critical":          withExtension(99, 5, 0),
 		"unknown critical in entry": inEntry(99, true),
-		"only leaves":               withExtension(28, true, 0x30, 3, 0x81, 1, 0xff),
+		"only leaves":               withExtension(28, 0x30, 3, 0x81, 1, 0xff),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := trusting(t, ca)
