@@ -45,13 +45,13 @@ func (s *caSecrets) Watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 	return s.selectedBy(opts).Watch(ctx, opts)
 }
 
-func startCASecrets(t *testing.T) *caSecrets {
+func startCASecrets(t *testing.T, caOnly bool) *caSecrets {
 	s := &caSecrets{t: t, client: fake.NewClientset().CoreV1()}
-	s.create("a", testcerts.NewCA("a").CertPEM())
-	s.create("b", testcerts.NewCA("b").CertPEM())
+	s.create("a", issuedBy("a"))
+	s.create("b", issuedBy("b"))
 	var err error
 	s.CertificateProvider, err = secret.NewForClient(s, secret.Options{
-		Namespace: "ns", Names: []string{"a", "b"}, CAOnly: true, Logger: logr.FromSlogHandler(slog.DiscardHandler),
+		Namespace: "ns", Names: []string{"a", "b"}, CAOnly: caOnly, Logger: logr.FromSlogHandler(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	conformance.Start(t, s)
@@ -59,8 +59,15 @@ func startCASecrets(t *testing.T) *caSecrets {
 	return s
 }
 
-func (s *caSecrets) create(name string, bundle []byte) {
-	object := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"ca.crt": bundle}}
+// issuedBy returns the data of a TLS Secret under a new CA.
+func issuedBy(name string) map[string][]byte {
+	ca := testcerts.NewCA(name)
+	leaf := ca.Leaf()
+	return map[string][]byte{"ca.crt": ca.CertPEM(), "tls.crt": leaf.CertPEM(), "tls.key": leaf.KeyPEM()}
+}
+
+func (s *caSecrets) create(name string, data map[string][]byte) {
+	object := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
 	_, err := s.client.Secrets(name).Create(s.t.Context(), object, metav1.CreateOptions{})
 	require.NoError(s.t, err)
 	synctest.Wait()
@@ -86,7 +93,7 @@ func (s *caSecrets) trustsAfter(d time.Duration, want ...string) {
 
 func TestCAsOfADeletedSecretGoWhileAnotherRemains(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startCASecrets(t)
+		s := startCASecrets(t, true)
 		s.delete("a")
 		s.trustsAfter(3*time.Minute-time.Millisecond, "a", "b")
 		require.ErrorContains(t, s.Snapshot().LoadErr, "stay trusted until")
@@ -97,22 +104,32 @@ func TestCAsOfADeletedSecretGoWhileAnotherRemains(t *testing.T) {
 		// Neither the loss of the other, nor a broken return, brings them back.
 		s.delete("b")
 		s.trustsAfter(time.Hour, "b")
-		s.create("a", []byte("junk"))
+		s.create("a", map[string][]byte{"ca.crt": []byte("junk")})
 		s.trustsAfter(time.Hour, "b")
 	})
 }
 
 func TestSecretsThatAreRestoredOneByOneLoseNoCA(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startCASecrets(t)
+		s := startCASecrets(t, true)
 		s.delete("a")
 		s.trustsAfter(2*time.Minute, "a", "b")
 		s.delete("b")
 		s.trustsAfter(time.Hour, "a", "b")
-		s.create("b", testcerts.NewCA("b").CertPEM())
+		s.create("b", issuedBy("b"))
 		s.trustsAfter(2*time.Minute, "a", "b")
-		s.create("a", testcerts.NewCA("a").CertPEM())
+		s.create("a", issuedBy("a"))
 		s.trustsAfter(time.Hour, "a", "b")
 		require.NoError(t, s.Snapshot().LoadErr)
+	})
+}
+
+func TestCAOfADeletedSecretsPairStaysForAnotherGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startCASecrets(t, false)
+		s.delete("a")
+		s.trustsAfter(6*time.Minute-time.Millisecond, "a", "b")
+		s.trustsAfter(time.Millisecond, "b")
+		require.Len(t, s.Snapshot().Certificates, 2, "the last good pair stays")
 	})
 }

@@ -102,6 +102,7 @@ type Client interface {
 // replaced after 45 seconds where New takes 4, and throttling is reported only
 // after ten retries. Reads also wait for the client's rate limiter: at its default
 // of 5 a second, 120 Secrets take 22 seconds to load. Each is served as it arrives.
+// A watch that is cut and then resumes is not reported.
 func NewForClient[C Client](core interface{ Secrets(namespace string) C }, opts Options) (provider.CertificateProvider, error) {
 	value := reflect.ValueOf(core)
 	isNilPointer := value.Kind() == reflect.Pointer && value.IsNil()
