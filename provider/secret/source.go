@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/livecert/livecert/internal/engine"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/kube/kubewatch"
 	"github.com/livecert/livecert/internal/pki/trust"
 	"github.com/livecert/livecert/provider"
@@ -119,8 +119,8 @@ func (s *source) whyUnread(unread []watchedSecret) error {
 	case failing && err != nil:
 		return err
 	case len(unread) == 1:
-		return engine.Because(provider.ReasonNotReadYet, fmt.Errorf("waiting for the first read of %s", unread[0].reader.description))
+		return serving.Because(provider.ReasonNotReadYet, fmt.Errorf("waiting for the first read of %s", unread[0].reader.description))
 	default:
-		return engine.Because(provider.ReasonNotReadYet, errors.New("waiting for the first read of several secrets"))
+		return serving.Because(provider.ReasonNotReadYet, errors.New("waiting for the first read of several secrets"))
 	}
 }
