@@ -21,6 +21,8 @@ var errStartedTwice = errors.New("provider was already started: start it once, a
 // which decides what is in service. The engine calls it after every change, and
 // publishes the result through one atomic pointer, which is all that a handshake reads.
 type engine struct {
+	// current is immutable. It has the last result, the lookup that finds a
+	// certificate in it for a handshake, and the Snapshot that users see.
 	current atomic.Pointer[state]
 	// handshakes is what handshakes have shown about the program around the provider.
 	handshakes   handshakeRecord
@@ -137,11 +139,13 @@ func (e *engine) editAndSync(edit func(), afterRead bool) *Snapshot {
 // one. It returns the provider's own result, without what its children report.
 func (e *engine) sync(afterRead bool) result {
 	previous := e.current.Load()
-	next := e.sumOfChildren()
+	next := e.sumOfChildren() // This is empty for a source.
 	now := next.clock.Now()
 
 	own, recheck := e.config.decide(e.childResults(), now)
 	next.Set = own.Set
+
+	// The rest of the state is for people and metrics. It has no say in what is served.
 	r := &report{now: now, conditions: slices.Clone(own.conditions), recheck: recheck}
 	e.addCommonConditions(next, r)
 	own.conditions = e.recordConditions(r, next.unreported, afterRead)
@@ -152,12 +156,14 @@ func (e *engine) sync(afterRead bool) result {
 		e.recordChange(previous, next, change, now)
 		e.publish(previous, next, change)
 	}
+	// Time alone can change the result, as when a renewal becomes valid.
 	e.scheduleRefresh(next.clock, r.recheck)
 	return own
 }
 
 // publish makes next the state that handshakes see, and wakes whoever follows the provider.
 func (e *engine) publish(previous, next *state, change stateChange) {
+	// A lookup is costly to build, and a new condition or count does not alter it.
 	if change == reportChanged {
 		next.lookup = previous.lookup
 	} else {

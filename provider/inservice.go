@@ -58,6 +58,7 @@ func (s *inService) update(content *parsedContent, admitEarly bool, r *report) s
 		if dropped := pair.updateCA(cas, stuck, s.trusted.CAs, r); dropped != nil {
 			droppedCAs = append(droppedCAs, dropped)
 		}
+		// If a renewal lacks a usage, an earlier certificate stays in service behind it.
 		pair.losses.update(&pair.current, r)
 		for _, skipped := range latest.skipped {
 			r.warn(ReasonBlockSkipped, latest.name, skipped.Error())

@@ -106,6 +106,8 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) readOutcome {
 	return outcome
 }
 
+// apply parses what Load returned, and has the engine decide again. If Load
+// failed, the content of the last read stays.
 func (r *Reloader) apply(content Content, loadErr error, began time.Time, grace time.Duration) readOutcome {
 	parsed := r.parsed
 	status := r.status
@@ -119,6 +121,8 @@ func (r *Reloader) apply(content Content, loadErr error, began time.Time, grace 
 	if sourceFailed {
 		err = nil // The source itself says why something is missing.
 	}
+	// Content that newly fails, or got shorter, may be half written. It is ignored
+	// until the grace has passed, when the loop reads again.
 	if left := r.grace.check(r.parsed, parsed, err, began, grace); left > 0 {
 		return readOutcome{graceLeft: left}
 	}
@@ -136,7 +140,7 @@ func (r *Reloader) decide(_ []*result, now time.Time) (result, time.Time) {
 	// A source that manages its own CA renews by its own schedule, and reports on that.
 	ownSchedule := len(r.status.rotations) > 0
 	set := r.inService.update(r.parsed, ownSchedule, report)
-	report.addDates(set.Certs, nil)
+	report.addDates(set.Certs, nil) // It warns of what is expired or about to be.
 	if ownSchedule {
 		report.dropRenewalWarnings()
 	}
