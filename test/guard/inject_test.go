@@ -80,7 +80,7 @@ func TestAStalePodThatBringsARemovedCABackIsReported(t *testing.T) {
 
 	stale := s.start(first)
 	stale.awaitKeepingA()
-	current.awaitKeptElsewhere("a")
+	current.awaitAKeptElsewhere()
 	stale.awaitReady().stop()
 	s.awaitNames("b", s.bundle)
 	current.awaitQuiet()

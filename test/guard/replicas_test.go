@@ -114,9 +114,9 @@ func (r *replica) awaitKeepingA() {
 	r.awaitCondition(provider.ReasonCAStillNeeded, `"CN=a"`)
 }
 
-func (r *replica) awaitKeptElsewhere(ca string) {
+func (r *replica) awaitAKeptElsewhere() {
 	r.scene.t.Helper()
-	r.awaitCondition(provider.ReasonCANeededElsewhere, `"CN=`+ca+`"`)
+	r.awaitCondition(provider.ReasonCANeededElsewhere, `"CN=a"`)
 }
 
 // issueBroken returns a certificate from a new CA, without its intermediate and with it.
@@ -152,7 +152,7 @@ func TestAReplicaThatHoldsARenewalBackKeepsItsCAWhenAnotherMovesOn(t *testing.T)
 	second := d.pod(c)
 	d.outlastDispute()
 	first.awaitKeepingA()
-	second.awaitKeptElsewhere("a")
+	second.awaitAKeptElsewhere()
 
 	first.mount(c)
 	d.awaitEnd("c", first, second)
@@ -263,7 +263,7 @@ func TestARolloutToAnotherCAStallsAndIsUndone(t *testing.T) {
 	old, undone := d.pod(a), d.pod(b)
 	d.outlastDispute()
 	old.awaitKeepingA()
-	undone.awaitKeptElsewhere("a")
+	undone.awaitAKeptElsewhere()
 
 	undone.stop()
 	d.awaitEnd("a", old)

@@ -104,7 +104,7 @@ func TestRolloutBesideTheReleasedVersion(t *testing.T) {
 				r.awaitKeepingA()
 			} else {
 				r.mount(second)
-				r.awaitKeptElsewhere("a")
+				r.awaitAKeptElsewhere()
 			}
 			// The replica that is behind keeps vetoing the removal of its CA.
 			d.awaitMark(a, true)
