@@ -119,6 +119,15 @@ func (o *operator) mountSecret() {
 	require.NoError(o.t, json.Unmarshal(patched, deployment))
 }
 
+// installAllButPods leaves only the Deployment for install to create.
+func (o *operator) installAllButPods() {
+	o.t.Helper()
+	deployment := find[*appsv1.Deployment](o)
+	drop[*appsv1.Deployment](o)
+	o.create(o.objects...)
+	o.objects = []client.Object{deployment}
+}
+
 // install creates the objects. Any args replace those of the manifests.
 func (o *operator) install(args ...string) {
 	o.t.Helper()

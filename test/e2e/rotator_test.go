@@ -72,10 +72,12 @@ func TestRotatorExtraSecret(t *testing.T) {
 	// The rights to the workload's Secret and webhook configuration go to the issuer.
 	find[*rbacv1.RoleBinding](workload).Subjects[0].Namespace = issuer.name
 	find[*rbacv1.ClusterRoleBinding](workload).Subjects[0].Namespace = issuer.name
-	workload.mountSecret()
-	workload.install("--cert-source=drop-in")
+	workload.installAllButPods()
 	issuer.install("--cert-source=rotator", "--target="+issuer.name, "--target="+workload.name, "--extra-namespace="+workload.name)
 	issuerLoad := issuer.startLoad()
+	// The pods come after their Secret, since the kubelet backs off while it is missing.
+	workload.mountSecret()
+	workload.install("--cert-source=drop-in")
 	workloadLoad := workload.startLoad()
 
 	rotate(t, []string{"--emergency"}, issuer, workload)
