@@ -134,11 +134,17 @@ func (o *operator) inspectPods() {
 			assert.Zero(o.t, container.RestartCount, "pod %s was restarted: %s", pod.Name, &container.LastTerminationState)
 		}
 		log, err := o.log(pod.Name)
-		if !assert.NoError(o.t, err, "pod %s has the conditions %v", pod.Name, pod.Status.Conditions) {
+		if err != nil {
+			o.t.Errorf("pod %s has no log: %v; its conditions are %v", pod.Name, err, pod.Status.Conditions)
 			continue
 		}
-		require.False(o.t, strings.Contains(log, "PRIVATE KEY"), "pod %s logged a key", pod.Name)
-		assert.False(o.t, strings.Contains(log, "was the provider started?"), "pod %s took an early probe for a mistake", pod.Name)
+		if strings.Contains(log, "PRIVATE KEY") {
+			o.t.Errorf("pod %s logged a key", pod.Name)
+			continue // Its log must not be shown.
+		}
+		if strings.Contains(log, "was the provider started?") {
+			o.t.Errorf("pod %s took an early probe for a mistake", pod.Name)
+		}
 		if o.t.Failed() {
 			lines := strings.Split(log, "\n")
 			o.t.Logf("The log of pod %s ends with:\n%s", pod.Name, strings.Join(lines[max(0, len(lines)-20):], "\n"))

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"k8s.io/client-go/rest"
 
 	"github.com/livecert/livecert/cabundle"
@@ -126,7 +125,11 @@ func (r *run) startChurn() (stop func()) {
 	churning.Go(func() {
 		for i := 0; r.Churn && ctx.Err() == nil; i++ {
 			err := r.startPod(ctx, r.MountLags[i%replicas])
-			if ctx.Err() != nil || !assert.NoError(r.tb, err) {
+			if ctx.Err() != nil {
+				return
+			}
+			if err != nil {
+				r.tb.Errorf("start a pod: %v", err)
 				return
 			}
 			r.mu.Lock()
