@@ -64,7 +64,7 @@ test-cert-manager: ## Renew under load behind the real cert-manager; takes minut
 		hack/with-newest.sh hack/test.sh -count=1 -v $(TESTFLAGS) ./bench/peers/certmanager
 
 .PHONY: test-helm
-test-helm: ## Follow docs/helm.md with the real Helm 3 and 4
+test-helm: ## Follow the manual with the real Helm 3 and 4
 	helm3="$$(hack/tool.sh helm3)"; helm4="$$(hack/tool.sh helm4)"; \
 	LIVECERT_HELM3="$$helm3" LIVECERT_HELM4="$$helm4" hack/test.sh $(TESTFLAGS) ./test/helm
 

@@ -16,6 +16,11 @@ import (
 
 var (
 	goBlock     = regexp.MustCompile("(?s)```go\n(.*?)```")
+	diffBlock   = regexp.MustCompile("(?s)```diff\n(.*?)```")
+	addedMark   = regexp.MustCompile(`(?m)^ *\+`)
+	addedLine   = regexp.MustCompile(`(?m)^ *\+.*`)
+	removedMark = regexp.MustCompile(`(?m)^ *-`)
+	removedLine = regexp.MustCompile(`(?m)^ *-.*`)
 	link        = regexp.MustCompile(`\]\(([^):]+)\)`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notInAnchor = regexp.MustCompile(`[^\w -]`)
@@ -54,20 +59,41 @@ func normalized(code string) string {
 	return out.String()
 }
 
-func TestGoBlocksAreExcerptsOfCompiledCode(t *testing.T) {
+// isCompiled returns a test for whether code is an excerpt of a Go file.
+func isCompiled(t *testing.T) func(code string) bool {
+	t.Helper()
 	var sources []string
 	for _, code := range files(t, ".go") {
 		sources = append(sources, normalized(code))
 	}
+	return func(code string) bool {
+		excerpt := normalized(code)
+		return slices.ContainsFunc(sources, func(source string) bool { return strings.Contains(source, excerpt) })
+	}
+}
+
+func TestGoBlocksAreExcerptsOfCompiledCode(t *testing.T) {
+	compiled := isCompiled(t)
 	blocks := 0
 	for path, page := range files(t, ".md") {
 		for _, match := range goBlock.FindAllStringSubmatch(page, -1) {
 			blocks++
-			compiled := slices.ContainsFunc(sources, func(source string) bool { return strings.Contains(source, normalized(match[1])) })
-			assert.True(t, compiled, "%s shows code that is in no Go file:\n%s", path, match[1])
+			assert.True(t, compiled(match[1]), "%s shows code that is in no Go file:\n%s", path, match[1])
 		}
 	}
 	require.Positive(t, blocks)
+}
+
+func TestBothSidesOfAMigrationAreCompiledCode(t *testing.T) {
+	compiled := isCompiled(t)
+	diffs := diffBlock.FindAllStringSubmatch(files(t, ".md")["../docs/migrate.md"], -1)
+	require.NotEmpty(t, diffs)
+	for _, diff := range diffs {
+		before := removedMark.ReplaceAllString(addedLine.ReplaceAllString(diff[1], ""), "")
+		after := addedMark.ReplaceAllString(removedLine.ReplaceAllString(diff[1], ""), "")
+		assert.True(t, compiled(before), "the old side is in no Go file:\n%s", before)
+		assert.True(t, compiled(after), "the new side is in no Go file:\n%s", after)
+	}
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {

@@ -35,7 +35,8 @@ func TestThePageShowsTheChart(t *testing.T) {
 	for _, path := range paths {
 		chart.WriteString(read(path))
 	}
-	blocks := regexp.MustCompile("(?s)```helm\n(.*?)```").FindAllStringSubmatch(read("../../docs/helm.md"), -1)
+	manual := read("../../docs/rotator.md") + read("../../docs/migrate.md")
+	blocks := regexp.MustCompile("(?s)```helm\n(.*?)```").FindAllStringSubmatch(manual, -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
 		assert.Contains(t, chart.String(), block[1])

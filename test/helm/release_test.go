@@ -1,4 +1,4 @@
-// Package helm_test follows docs/helm.md with the real Helm. make test-helm
+// Package helm_test follows the manual with the real Helm. make test-helm
 // fetches Helm and runs it.
 package helm_test
 

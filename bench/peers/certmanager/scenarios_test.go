@@ -144,7 +144,7 @@ func cainjectorStopped(withoutCainjector func(func())) func(*operator) {
 	}
 }
 
-// handOver follows "From cert-manager" in docs/migrate-cert-controller.md, with
+// handOver follows "From cert-manager" in docs/migrate.md, with
 // cert-manager running throughout. Upstream's pods stay on their mounts.
 func handOver(o *operator) {
 	o.scaffold("")
