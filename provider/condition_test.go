@@ -94,3 +94,31 @@ func TestConditions(t *testing.T) {
 		assert.Len(t, reports.Lines(""), 17)
 	})
 }
+
+func TestConditionsOfASource(t *testing.T) {
+	t.Run("show in LoadErr if they have an error", func(t *testing.T) {
+		sealed := errors.New("sealed")
+		m := newMemory("m", newLeaf())
+		m.edit(func(c *provider.Content) {
+			c.Conditions = []provider.Condition{{Reason: provider.ReasonPermissionMissing, Subject: "vault", Err: sealed}}
+		})
+		p := unstarted(t, m)
+		require.ErrorIs(t, p.Reload(t.Context()), sealed)
+		requireReasons(t, p, provider.ReasonPermissionMissing)
+		assert.Equal(t, "sealed", p.Snapshot().Conditions[0].Message)
+	})
+
+	bubble(t, "with its own schedule replace the guess that a renewal is overdue", func(t *testing.T) {
+		ca := testcerts.NewCAFrom(living("root", time.Hour))
+		m := newMemory("m", ca.Issue(living("leaf", time.Hour))).setCAs(ca)
+		p := chain(t, unstarted(t, m))
+		settled(t, p)
+		advance(59 * time.Minute)
+		requireReasons(t, p, provider.ReasonCertificateExpiring, provider.ReasonIssuerExpiring)
+		m.edit(func(c *provider.Content) { c.Rotation = &provider.Rotation{} })
+		synctest.Wait()
+		requireReasons(t, p)
+		advance(2 * time.Minute)
+		requireReasons(t, p, provider.ReasonCertificateExpired, provider.ReasonIssuerExpired)
+	})
+}

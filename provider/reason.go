@@ -27,12 +27,12 @@ const (
 // What is in service, but deserves attention. These show in Snapshot.Warnings.
 const (
 	ReasonCertificateUnusable    Reason = "CertificateUnusable"    // Its key, chain or usage rules out the handshakes that it gets.
-	ReasonCertificateNotYetValid Reason = "CertificateNotYetValid" // Its time has not come.
+	ReasonCertificateNotYetValid Reason = "CertificateNotYetValid" // Its NotBefore is in the future.
 	ReasonCertificateExpiring    Reason = "CertificateExpiring"    // It has under a tenth of its life left.
-	ReasonCertificateExpired     Reason = "CertificateExpired"     // Its time is up.
-	ReasonIssuerNotYetValid      Reason = "IssuerNotYetValid"      // The time of an intermediate or CA has not come.
-	ReasonIssuerExpiring         Reason = "IssuerExpiring"         // One has under a tenth of its life left.
-	ReasonIssuerExpired          Reason = "IssuerExpired"          // One has expired.
+	ReasonCertificateExpired     Reason = "CertificateExpired"     // Its NotAfter has passed.
+	ReasonIssuerNotYetValid      Reason = "IssuerNotYetValid"      // An intermediate or CA is not valid yet.
+	ReasonIssuerExpiring         Reason = "IssuerExpiring"         // An intermediate or CA has under a tenth of its life left.
+	ReasonIssuerExpired          Reason = "IssuerExpired"          // An intermediate or CA has expired.
 	ReasonRenewalNarrowed        Reason = "RenewalNarrowed"        // A renewal dropped a name or a usage.
 	ReasonUnverifiedBySource     Reason = "UnverifiedBySource"     // The source's own CAs do not verify it.
 	ReasonBlockSkipped           Reason = "BlockSkipped"           // Part of a file was passed over.
@@ -44,11 +44,11 @@ const (
 // What is wrong with a revocation list. The first three show in Snapshot.LoadErr,
 // and the others in Snapshot.Warnings.
 const (
-	ReasonInvalidCRL     Reason = "InvalidCRL"     // It is damaged, or cannot be applied.
-	ReasonDroppedCRLKept Reason = "DroppedCRLKept" // It stays in force, because what replaced it is older or unusable.
-	ReasonCAsWithheld    Reason = "CAsWithheld"    // A bundle waits for its first usable CRL.
+	ReasonInvalidCRL     Reason = "InvalidCRL"     // It is empty, damaged or forged.
+	ReasonDroppedCRLKept Reason = "DroppedCRLKept" // It is in force from memory, or stands in for a bad one.
+	ReasonCAsWithheld    Reason = "CAsWithheld"    // A CA is not trusted, because its CRL is bad and no earlier one stands in.
 	ReasonCRLStale       Reason = "CRLStale"       // It is past its nextUpdate, and stays in force.
-	ReasonCRLUnchecked   Reason = "CRLUnchecked"   // No CA of the bundle signed it.
+	ReasonCRLUnchecked   Reason = "CRLUnchecked"   // No CA of the bundle signed it, or it can be applied only in part.
 )
 
 // What stands between a certificate and those who verify it, for Guard, the
@@ -66,7 +66,7 @@ const (
 	ReasonPermissionMissing       Reason = "PermissionMissing"       // RBAC denies a verb that is needed.
 	ReasonNoCAToInject            Reason = "NoCAToInject"            // Inject's source has no CA.
 	ReasonCAStillNeeded           Reason = "CAStillNeeded"           // This replica keeps a dropped CA in the targets.
-	ReasonCANeededElsewhere       Reason = "CANeededElsewhere"       // Another replica does.
+	ReasonCANeededElsewhere       Reason = "CANeededElsewhere"       // Another replica keeps a dropped CA in the targets.
 	ReasonRecordTooLarge          Reason = "RecordTooLarge"          // A target's annotations leave no room for Inject's record.
 	ReasonRecordTooNew            Reason = "RecordTooNew"            // A later release wrote that record.
 )

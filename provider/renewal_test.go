@@ -3,7 +3,6 @@ package provider_test
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -37,19 +36,14 @@ func requireVerified(t *testing.T, p provider.CertificateProvider, root, want *t
 	requireSame(t, want, result.ServerLeaf())
 }
 
-func cutTo(cert *testcerts.Cert, length int) *testcerts.Cert {
-	short := *cert
-	short.Chain = cert.Chain[:length]
-	return &short
-}
-
+// withChain returns leaf with issuers in place of its intermediates.
 func withChain(leaf *testcerts.Cert, issuers ...*testcerts.Cert) *testcerts.Cert {
-	cert := cutTo(leaf, 1)
-	cert.Chain = slices.Clone(cert.Chain)
+	cert := *leaf
+	cert.Chain = []*x509.Certificate{leaf.X509}
 	for _, issuer := range issuers {
 		cert.Chain = append(cert.Chain, issuer.X509)
 	}
-	return cert
+	return &cert
 }
 
 func requireChain(t *testing.T, p provider.CertificateProvider, want *testcerts.Cert) {
@@ -72,14 +66,14 @@ func TestRenewalWithAShorterChain(t *testing.T) {
 		cas          cas
 		held         bool
 	}{
-		"alone":                                   {first, cutTo(issuing.Leaf(host), 1), nil, true},
-		"alone, with CAs":                         {first, cutTo(issuing.Leaf(host), 1), cas{root}, true},
-		"alone, with the CAs of clients":          {first, cutTo(issuing.Leaf(host), 1), cas{testcerts.NewCA("clients")}, true},
-		"alone, and the same leaf":                {first, cutTo(first, 1), nil, true},
-		"alone, under a new key":                  {first, cutTo(rekeyed.Leaf(host), 1), nil, true},
-		"alone, under a new key, with CAs":        {first, cutTo(rekeyed.Leaf(host), 1), cas{root}, true},
-		"alone, and verified by the CAs":          {first, cutTo(issuing.Leaf(host), 1), cas{issuing}, false},
-		"alone, from another issuer":              {first, cutTo(root.Intermediate("other").Leaf(host), 1), cas{root}, false},
+		"alone":                                   {first, withChain(issuing.Leaf(host)), nil, true},
+		"alone, with CAs":                         {first, withChain(issuing.Leaf(host)), cas{root}, true},
+		"alone, with the CAs of clients":          {first, withChain(issuing.Leaf(host)), cas{testcerts.NewCA("clients")}, true},
+		"alone, and the same leaf":                {first, withChain(first), nil, true},
+		"alone, under a new key":                  {first, withChain(rekeyed.Leaf(host)), nil, true},
+		"alone, under a new key, with CAs":        {first, withChain(rekeyed.Leaf(host)), cas{root}, true},
+		"alone, and verified by the CAs":          {first, withChain(issuing.Leaf(host)), cas{issuing}, false},
+		"alone, from another issuer":              {first, withChain(root.Intermediate("other").Leaf(host)), cas{root}, false},
 		"alone, after one that came with a root":  {withChain(root.Leaf(host), root), root.Leaf(host), nil, false},
 		"alone, after an expired intermediate":    {withChain(root.Leaf(host), expiredCross), root.Leaf(host), nil, false},
 		"with the intermediate of the old key":    {first, withChain(rekeyed.Leaf(host), issuing), cas{root}, true},
@@ -114,7 +108,7 @@ func TestRenewalWithAShorterChain(t *testing.T) {
 
 	bubble(t, "is served once the intermediate that it lacks has expired", func(t *testing.T) {
 		brief := testcerts.NewCA("root").IntermediateFrom(living("issuing", time.Hour))
-		m, alone := newMemory("m", brief.Leaf(host)), cutTo(brief.Leaf(host), 1)
+		m, alone := newMemory("m", brief.Leaf(host)), withChain(brief.Leaf(host))
 		p := unstarted(t, m)
 		settled(t, p)
 		m.set(alone)
