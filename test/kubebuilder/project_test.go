@@ -65,7 +65,13 @@ func (p project) edit(t *testing.T, name, pattern, replacement string) {
 
 func (p project) pasteGo(t *testing.T, imports, lines string) {
 	t.Helper()
-	p.edit(t, "cmd/main.go", `import \(\n`, "${0}"+imports)
+	source, err := os.ReadFile(filepath.Join(string(p), "cmd/main.go"))
+	require.NoError(t, err)
+	for spec := range strings.Lines(imports) {
+		if !strings.Contains(string(source), "\t"+spec) {
+			p.edit(t, "cmd/main.go", `import \(\n`, "${0}"+spec)
+		}
+	}
 	p.edit(t, "cmd/main.go", `if os.Getenv\("ENABLE_WEBHOOKS"\) != "false" \{\n`, "${0}"+lines)
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
