@@ -166,7 +166,8 @@ func (o *observer) confirm(ctx context.Context, onChange func()) bool {
 }
 
 // awaitFirstAnswers says whether every object has been read, or is known to be
-// unreadable. It gives up on those that are late.
+// unreadable. It gives up on an optional target that is late. The first list of a
+// selector can take seconds, so a required one has until it is reported as slow.
 func (o *observer) awaitFirstAnswers() bool {
 	if main := o.main.reader; !main.isCached() && main.err == nil {
 		return false
@@ -177,7 +178,9 @@ func (o *observer) awaitFirstAnswers() bool {
 			continue
 		}
 		all = false
-		o.giveUpIfLate(r)
+		if r.optional {
+			o.giveUpIfLate(r)
+		}
 	}
 	return all
 }

@@ -68,7 +68,9 @@ func (r *reconciler) awaitAllReads(view *rotation.View, write *rotation.SecretWr
 	if r.planned.since.IsZero() {
 		r.planned = plannedWrite{version: versionOf(view.Main.Secret), since: time.Now()}
 	}
-	if !r.observer.awaitReadsSince(r.planned.since, write.EndsWait) || !r.awaitConfirmation(view) {
+	// To give up on a required object would restart a wait, or spoil an orderly start.
+	awaitRequired := write.EndsWait || write.FirstFill
+	if !r.observer.awaitReadsSince(r.planned.since, awaitRequired) || !r.awaitConfirmation(view) {
 		return false
 	}
 	r.planned = plannedWrite{}
