@@ -15,11 +15,13 @@ var File = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 // client-go does: in $POD_NAMESPACE, then in the service account's volume.
 // The error reads well after the option's name, as in "secret: Namespace %w".
 func Resolve(namespace string) (string, error) {
-	if namespace = cmp.Or(namespace, os.Getenv("POD_NAMESPACE")); namespace != "" {
+	namespace = cmp.Or(namespace, os.Getenv("POD_NAMESPACE"))
+	if namespace != "" {
 		return namespace, nil
 	}
 	data, err := os.ReadFile(File)
-	if namespace = strings.TrimSpace(string(data)); err == nil && namespace == "" {
+	namespace = strings.TrimSpace(string(data))
+	if err == nil && namespace == "" {
 		err = fmt.Errorf("%s is empty", File)
 	}
 	if err != nil {

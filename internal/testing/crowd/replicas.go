@@ -39,7 +39,8 @@ type Issuer struct {
 
 // Guard returns replicas of Guard around a volume in dir.
 func Guard(namespace string, t cabundle.Target, dir string) (Issuer, error) {
-	ca, volume := testcerts.NewCA("first"), testfs.NewVolume(dir)
+	ca := testcerts.NewCA("first")
+	volume := testfs.NewVolume(dir)
 	files := testfs.PairFiles(ca.Leaf(Host(namespace)))
 	files[testfs.CAName] = ca.CertPEM()
 	return Issuer{
@@ -98,8 +99,11 @@ func (c *Crowd) Run(issuer Issuer, replicas int) (install, change Cost) {
 		for _, p := range running {
 			c.await(func(context.Context) error { return errors.Join(p.Ready(nil), wire.expectQuiet()) })
 		}
-		cost.Traffic, cost.Log, cost.Errors = wire.Take(), reports.Lines("")[logged:], reports.Errors()[failed:]
-		logged, failed = logged+len(cost.Log), failed+len(cost.Errors)
+		cost.Traffic = wire.Take()
+		cost.Log = reports.Lines("")[logged:]
+		cost.Errors = reports.Errors()[failed:]
+		logged += len(cost.Log)
+		failed += len(cost.Errors)
 		return cost
 	}
 	install = measure(1, func() {

@@ -32,7 +32,10 @@ type Wire struct {
 
 // Take returns the counts since the last call.
 func (w *Wire) Take() (t Traffic) {
-	w.do(func() { t, w.traffic = w.traffic, Traffic{} })
+	w.do(func() {
+		t = w.traffic
+		w.traffic = Traffic{}
+	})
 	return t
 }
 
@@ -67,6 +70,7 @@ func (w *Wire) expectQuiet() (err error) {
 	return err
 }
 
+// A tap is the transport of one client.
 type tap struct {
 	wire     *Wire
 	next     http.RoundTripper
@@ -74,21 +78,25 @@ type tap struct {
 }
 
 func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
-	w, counts := t.wire, &t.wire.traffic
+	w := t.wire
+	counts := &w.traffic
 	_, name, ours := strings.Cut(r.URL.Path, "/"+w.Resource)
 	if !ours || r.URL.Query().Has("watch") {
 		return t.next.RoundTrip(r)
 	}
 	w.do(func() {
-		t.inFlight, w.inFlight = t.inFlight+1, w.inFlight+1
+		t.inFlight++
+		w.inFlight++
 		counts.PeakInFlight = max(counts.PeakInFlight, t.inFlight)
 	})
 	response, err := t.next.RoundTrip(r)
 	w.do(func() {
-		t.inFlight, w.inFlight = t.inFlight-1, w.inFlight-1
+		t.inFlight--
+		w.inFlight--
 		switch {
 		case r.Method == http.MethodPatch:
-			if counts.Patches++; err == nil && response.StatusCode == http.StatusOK {
+			counts.Patches++
+			if err == nil && response.StatusCode == http.StatusOK {
 				counts.Accepted++
 			} else if err == nil && response.StatusCode == http.StatusConflict {
 				counts.Conflicts++
@@ -103,6 +111,7 @@ func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, err
 }
 
+// A page counts the bytes of one page of a list.
 type page struct {
 	io.ReadCloser
 	wire *Wire
@@ -114,7 +123,8 @@ func (p *page) Read(buffer []byte) (int, error) {
 	p.wire.do(func() {
 		counts := &p.wire.traffic
 		p.size += n
-		counts.ListBytes, counts.PageBytes = counts.ListBytes+n, max(counts.PageBytes, p.size)
+		counts.ListBytes += n
+		counts.PageBytes = max(counts.PageBytes, p.size)
 	})
 	return n, err
 }
