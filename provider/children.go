@@ -51,21 +51,17 @@ func (e *engine) startChildren(ctx context.Context, running *sync.WaitGroup) {
 
 // followChild updates the engine after each new snapshot of child, until ctx ends.
 func (e *engine) followChild(ctx context.Context, child *child) {
-	for {
+	var follower serving.Follower
+	for ctx.Err() == nil {
 		snapshot := child.provider.Snapshot()
 		if latest := stateOf(snapshot, child.latest); latest != child.latest {
 			e.update(func() { child.latest = latest })
 		}
-		var poll <-chan time.Time
+		var limit time.Duration
 		if !snapshot.isPublished() {
-			poll = time.After(foreignInterval)
+			limit = serving.PollInterval
 		}
-		select {
-		case <-snapshot.Changed():
-		case <-poll:
-		case <-ctx.Done():
-			return
-		}
+		follower.Wait(ctx, snapshot.Changed(), limit)
 	}
 }
 

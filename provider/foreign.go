@@ -6,20 +6,16 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"slices"
-	"time"
 
 	"github.com/livecert/livecert/internal/engine/serving"
 )
 
-// foreignInterval is how often a foreign provider is asked for its snapshot. That
-// is one which the program implements itself, so it may change without notice.
-const foreignInterval = time.Second
-
 // stateOf returns the state behind a child's snapshot. previous is what it
 // returned for that child last time, or nil.
 //
-// A foreign provider makes its own snapshots, or copies ours and perhaps edits
-// them, so those are checked. If one says nothing new, stateOf returns previous.
+// A foreign provider is one that the program implements. It makes its own snapshots,
+// or copies ours and perhaps edits them, so those are checked. If one says nothing
+// new, stateOf returns previous.
 func stateOf(s *Snapshot, previous *state) *state {
 	if s.isPublished() {
 		return s.state

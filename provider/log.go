@@ -85,6 +85,8 @@ func (l *changeLog) logLoaded(log logr.Logger, s *state) {
 	}
 	if !slices.Equal(l.state.Trust.CAs, s.Trust.CAs) {
 		log.Info("Updated CA certificates", "count", len(s.Trust.CAs))
+	} else if l.state.Trust.CRLs != s.Trust.CRLs {
+		log.Info("Updated revocation lists")
 	}
 }
 

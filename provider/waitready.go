@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
+
+	"github.com/livecert/livecert/internal/engine/serving"
 )
 
 // WaitReady blocks until the readiness check of p passes. If ctx ends first, the
@@ -21,6 +22,7 @@ func WaitReady(ctx context.Context, p CertificateProvider) error {
 	if err != nil {
 		return err
 	}
+	var follower serving.Follower
 	for {
 		// Taking the channel first means that no change after the check is missed.
 		changed := p.Snapshot().Changed()
@@ -31,10 +33,6 @@ func WaitReady(ctx context.Context, p CertificateProvider) error {
 		if ctx.Err() != nil {
 			return fmt.Errorf("stopped waiting for certificates (%w): %w", ctx.Err(), err)
 		}
-		select {
-		case <-changed:
-		case <-time.After(foreignInterval):
-		case <-ctx.Done():
-		}
+		follower.Wait(ctx, changed, serving.PollInterval)
 	}
 }

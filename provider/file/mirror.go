@@ -15,6 +15,7 @@ import (
 
 	"github.com/livecert/livecert/internal/engine/logging"
 	"github.com/livecert/livecert/internal/engine/selector"
+	"github.com/livecert/livecert/internal/engine/serving"
 	"github.com/livecert/livecert/internal/pki/pemread"
 	"github.com/livecert/livecert/provider"
 	"github.com/livecert/livecert/provider/internal/volume"
@@ -65,13 +66,12 @@ func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string,
 	}
 	log := logging.Default(logr.FromContextOrDiscard(ctx)).WithValues("dir", dir)
 	var written, failing bool
+	var follower serving.Follower
 	for ctx.Err() == nil {
 		s := p.Snapshot()
 		files, err := mirrorFiles(p, s, keyMode)
-		select {
-		case <-s.Changed():
+		if p.Snapshot().Changed() != s.Changed() {
 			continue // GetCertificate may have given a pair that is newer than the CAs of s.
-		default:
 		}
 		if len(files) > 0 {
 			err = volume.Write(dir, files)
@@ -86,11 +86,7 @@ func MirrorWith(ctx context.Context, p provider.CertificateProvider, dir string,
 			log.Info("The mirrored certificates are up to date again")
 		}
 		failing = err != nil
-		select {
-		case <-s.Changed():
-		case <-time.After(mirrorCheck):
-		case <-ctx.Done():
-		}
+		follower.Wait(ctx, s.Changed(), mirrorCheck)
 	}
 	return nil
 }
