@@ -40,6 +40,9 @@ type Options struct {
 
 	// AllowMissing lets New succeed although files are missing or do not load
 	// yet. The provider is not ready until it has something to serve.
+	//
+	// Even without it, a bad CRL does not fail New while some CA is still trusted.
+	// The snapshot's LoadErr then names the CRL, and the CAs that it withholds.
 	AllowMissing bool
 
 	// PollInterval is how often the files are checked without an event. Zero

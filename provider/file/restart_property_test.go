@@ -32,7 +32,7 @@ func TestARestartChangesNobodysAccess(t *testing.T) {
 				w.change()
 				_ = ran.Reload(t.Context()) // The conditions say what it made of that.
 				steps++
-				if w.check(ran, w.open()) {
+				if w.check(ran, w.restart()) {
 					compared++
 				}
 			}
@@ -109,13 +109,29 @@ type trustWorld struct {
 	history                 []string
 }
 
-func (w *trustWorld) open() *file.Provider {
-	path := filepath.Join(w.dir, "ca.crt")
+func (w *trustWorld) caPath() string {
 	if w.layout == inADirectory {
-		path = w.dir
+		return w.dir
 	}
-	p, err := file.New(file.Options{CA: path, AllowMissing: true, Logger: silent()})
+	return filepath.Join(w.dir, "ca.crt")
+}
+
+func (w *trustWorld) open() *file.Provider {
+	p, err := file.New(file.Options{CA: w.caPath(), AllowMissing: true, Logger: silent()})
 	require.NoError(w.t, err)
+	w.t.Cleanup(func() { _ = p.Close() })
+	return p
+}
+
+// restart has the default options. A program that cannot start admits nobody, so
+// New may fail only if there is nobody to admit. Such a provider is then returned.
+func (w *trustWorld) restart() *file.Provider {
+	p, err := file.New(file.Options{CA: w.caPath(), Logger: silent()})
+	if err != nil {
+		p = w.open()
+		require.Zero(w.t, len(p.Snapshot().CAs), "New fails although a CA is trusted, after\n%s\nwith %v", strings.Join(w.history, "\n"), err)
+		return p
+	}
 	w.t.Cleanup(func() { _ = p.Close() })
 	return p
 }

@@ -74,8 +74,9 @@ func TestDamagedCRLWithholdsOnlyTheCAThatItNames(t *testing.T) {
 			write(t, path, testcerts.Bundle(partner, ca))
 			hadNoCRL := openCAs(t, path)
 			write(t, filepath.Join(dir, "ca.crl"), damaged)
+			restarted := newRig(t).open(file.Options{CA: path})
 
-			for _, r := range []*rig{addedLater, hadNoCRL, openCAs(t, path)} {
+			for _, r := range []*rig{addedLater, hadNoCRL, restarted} {
 				require.ErrorContains(t, r.Reload(t.Context()), `"CN=root"; repair or remove`)
 				assert.True(t, hasReason(r, provider.ReasonCAsWithheld))
 				assert.True(t, trusts("partner")(r.Snapshot()))
@@ -84,6 +85,14 @@ func TestDamagedCRLWithholdsOnlyTheCAThatItNames(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDamagedCRLExcusesNoOtherErrorAtTheStart(t *testing.T) {
+	ca, dir := testcerts.NewCA("root"), t.TempDir()
+	path := filepath.Join(dir, "bundle.pem")
+	write(t, path, slices.Concat(testcerts.Bundle(ca, testcerts.NewCA("partner")), ca.Revoke().Tampered().PEM()))
+	_, err := file.New(file.Options{CA: path, Pairs: []file.Pair{{Cert: filepath.Join(dir, "missing.pem")}}, Logger: silent()})
+	require.ErrorIs(t, err, os.ErrNotExist)
 }
 
 func TestCRLThatNamesNoCAWithholdsItsBundle(t *testing.T) {

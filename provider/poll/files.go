@@ -29,6 +29,7 @@ type FileOptions struct {
 	CA string
 	// AllowMissing lets NewFiles succeed although files are missing or do not
 	// load yet. The provider is not ready until it has something to serve.
+	// Even without it, a bad CRL does not fail NewFiles while some CA is still trusted.
 	AllowMissing bool
 
 	// Interval is the time between checks. Zero means 10 seconds.

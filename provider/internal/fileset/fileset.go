@@ -81,10 +81,23 @@ func NewProvider(source provider.Source, allowMissing bool, opts provider.Option
 	if err != nil {
 		return nil, err
 	}
-	if err := reloader.Reload(context.Background()); err != nil && !allowMissing {
+	err = reloader.Reload(context.Background())
+	if err != nil && !allowMissing && !onlySomeCRLsFail(reloader.Snapshot()) {
 		return nil, err
 	}
 	return reloader, nil
+}
+
+// onlySomeCRLsFail reports whether every error of s is about a CRL, and some CA is
+// still trusted. Refusing to start would then shut out the peers of that CA too.
+func onlySomeCRLsFail(s *provider.Snapshot) bool {
+	for _, c := range s.Conditions {
+		aboutCRL := c.Reason == provider.ReasonInvalidCRL || c.Reason == provider.ReasonCAsWithheld
+		if c.Err != nil && !aboutCRL {
+			return false
+		}
+	}
+	return len(s.CAs) > 0
 }
 
 // Parts returns the number of parts.
