@@ -55,7 +55,8 @@ func (s *inService) update(content *parsedContent, admitEarly bool, r *report) s
 		heldBack := pair.renew(cas, admitEarly, r)
 		// If the source has dropped the CA of a pair that is stuck, that CA stays briefly.
 		stuck := heldBack || latest.failure.Err != nil || content.pairsGone
-		if dropped := pair.updateCA(cas, stuck, s.trusted.CAs, r); dropped != nil {
+		mayKeep := func(ca *x509.Certificate) bool { return stuck && s.trusted.mayKeep(ca, &content.trust) }
+		if dropped := pair.updateCA(cas, mayKeep, r); dropped != nil {
 			droppedCAs = append(droppedCAs, dropped)
 		}
 		// If a renewal lacks a usage, an earlier certificate stays in service behind it.

@@ -25,17 +25,16 @@ type pairCA struct {
 // updateCA verifies the current certificate with cas, and reports if that fails.
 //
 // If the source has dropped the certificate's CA while its renewal is stuck, the
-// new pair may be on its way. updateCA then returns that CA for a few minutes, so
-// that it stays among the trusted ones.
-func (p *servedPair) updateCA(cas []*x509.Certificate, stuck bool, trusted []*x509.Certificate, r *report) (dropped *x509.Certificate) {
+// new pair may be on its way. If mayKeep agrees, updateCA then returns that CA for
+// a few minutes, so that it stays among the trusted ones.
+func (p *servedPair) updateCA(cas []*x509.Certificate, mayKeep func(ca *x509.Certificate) bool, r *report) (dropped *x509.Certificate) {
 	p.verify(cas)
 	if !p.ca.unverified {
 		return nil
 	}
 	name := p.latest.name
 	ca := p.current.Path.CA
-	stillTrusted := ca != nil && slices.ContainsFunc(trusted, ca.Equal)
-	if stuck && stillTrusted && p.current.Path.StatusAt(r.now) != selector.Unusable {
+	if ca != nil && mayKeep(ca) && p.current.Path.StatusAt(r.now) != selector.Unusable {
 		if p.ca.keptUntil.IsZero() {
 			p.ca.keptUntil = r.now.Add(trust.Grace)
 		}

@@ -140,6 +140,20 @@ type caSet struct {
 	dropped []*x509.Certificate
 }
 
+// mayKeep reports whether s may go on trusting ca for a while, although t has dropped
+// it. That is for a bundle that is replaced ahead of its pair. A whole bundle that is
+// withdrawn while other CAs remain, like a deleted Secret's, takes its CAs with it.
+func (s *caSet) mayKeep(ca *x509.Certificate, t *parsedTrust) bool {
+	withdrawnWithCA := func(old *parsedBundle) bool {
+		sameName := func(b *parsedBundle) bool { return b.name == old.name }
+		return slices.ContainsFunc(old.cas, ca.Equal) && !slices.ContainsFunc(t.bundles, sameName)
+	}
+	if len(t.listed) > 0 && slices.ContainsFunc(s.bundles, withdrawnWithCA) {
+		return false
+	}
+	return slices.ContainsFunc(s.CAs, ca.Equal)
+}
+
 // set makes s trust the CAs of t, and some that t has dropped. It leaves Trust
 // alone if only the order has changed, because the kubelet shuffles trust bundles.
 func (s *caSet) set(t *parsedTrust, dropped []*x509.Certificate) {

@@ -124,11 +124,11 @@ func TestSecretsThatAreRestoredOneByOneLoseNoCA(t *testing.T) {
 	})
 }
 
-func TestCAOfADeletedSecretsPairStaysForAnotherGrace(t *testing.T) {
+func TestCAOfADeletedSecretGoesAlthoughItsPairStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startCASecrets(t, false)
 		s.delete("a")
-		s.trustsAfter(6*time.Minute-time.Millisecond, "a", "b")
+		s.trustsAfter(3*time.Minute-time.Millisecond, "a", "b")
 		s.trustsAfter(time.Millisecond, "b")
 		require.Len(t, s.Snapshot().Certificates, 2, "the last good pair stays")
 	})

@@ -18,8 +18,7 @@
 // pair, its CAs and its CRLs each follow the Secret on their own.
 //
 // The exception is a deleted Secret while another still has CAs. Its CAs and CRLs
-// then go after three minutes, as they would with a restart. If its own pair is
-// still served, the CA of that pair stays for three more.
+// then go after three minutes, as they would with a restart. Its pair stays.
 //
 // # Watch errors
 //
