@@ -3,6 +3,7 @@ package kubeclient
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -45,8 +46,9 @@ func (c *Client) NewCache(group *kubewatch.Group, specs ...target.Spec) *Cache {
 	return cache
 }
 
-// Objects returns the objects as they were last seen, which outlasts any failure. Only
-// a target that has never been read has a ReadErr. The result must not be modified.
+// Objects returns the objects as they were last seen, which outlasts an outage. A
+// target has a ReadErr only if it has never been read, or is optional and may no longer
+// be read. The result must not be modified.
 //
 // An object keeps its pointer until more than its status changes, so callers can tell
 // what they need not look at again.
@@ -70,27 +72,45 @@ func (c *Cache) Objects() []*target.Object {
 
 func (c *Cache) objectsOf(spec target.Spec, previous map[string]*target.Object) []*target.Object {
 	watcher := c.watchers[spec.String()]
-	items, read := watcher.All()
-	if !read {
-		return []*target.Object{spec.Unread(cmp.Or(watcher.Err(), target.ErrUnread))}
+	var objects []*target.Object
+	if c.isKnown(spec) {
+		items, _ := watcher.All()
+		found := make([]*target.Object, len(items))
+		for i, item := range items {
+			found[i] = item.object
+		}
+		objects = spec.Objects(found)
+	} else {
+		objects = []*target.Object{spec.Unread(cmp.Or(watcher.Err(), target.ErrUnread))}
 	}
-	found := make([]*target.Object, len(items))
-	for i, item := range items {
-		found[i] = item.object
-		if old := previous[item.object.Spec.String()]; old != nil && isEquivalent(old, item.object) {
-			found[i] = old
+	for i, o := range objects {
+		if old := previous[o.Spec.String()]; old != nil && isEquivalent(old, o) {
+			objects[i] = old
 		}
 	}
-	return spec.Objects(found)
+	return objects
 }
 
-// isEquivalent says whether a plan that was made for old holds for current too. An
-// object that two targets match has another Spec under each.
+// isKnown says whether what the cache holds of a target counts. An optional target whose
+// permissions were taken away is forgotten. Its last bundle would never get another CA,
+// and so would hold up every later certificate.
+func (c *Cache) isKnown(spec target.Spec) bool {
+	isForgotten := spec.Optional() && c.watchers[spec.String()].IsLockedOut()
+	return c.HasRead(spec) && !isForgotten
+}
+
+// isEquivalent says whether a plan that was made for old holds for current too.
 func isEquivalent(old, current *target.Object) bool {
-	if old == current {
+	switch {
+	case old == current:
 		return true
+	case old.Spec.Target() != current.Spec.Target():
+		return false // An object that two targets match has another Spec under each.
+	case !old.Exists && !current.Exists:
+		return fmt.Sprint(old.ReadErr) == fmt.Sprint(current.ReadErr)
+	default:
+		return old.SameButForStatus(current)
 	}
-	return old.Spec.Target() == current.Spec.Target() && old.SameButForStatus(current)
 }
 
 // Refresh reads a target live. See [kubewatch.Watcher.Refresh].
@@ -107,11 +127,11 @@ func (c *Cache) HasRead(spec target.Spec) bool {
 	return read
 }
 
-// Failing says whether the objects may be out of date. An optional target that has
-// never been read has no objects that could be, and must hold nothing up.
+// Failing says whether the objects may be out of date. An optional target that is
+// not known has no objects that could be, and must hold nothing up.
 func (c *Cache) Failing() bool {
 	for _, spec := range c.specs {
-		matters := c.HasRead(spec) || !spec.Optional()
+		matters := c.isKnown(spec) || !spec.Optional()
 		if matters && c.watchers[spec.String()].Err() != nil {
 			return true
 		}

@@ -175,6 +175,15 @@ func (w *Watcher[T]) Err() error {
 // as when the API server throttles the probes.
 func (w *Watcher[T]) IsWatching() bool { return w.watching.Load() }
 
+// IsLockedOut says whether RBAC has lastingly denied the list, with no watch left open.
+// The cache then stays as it is until somebody grants the permission again.
+func (w *Watcher[T]) IsLockedOut() bool {
+	err := w.Err()
+	var failed requestError
+	isList := errors.As(err, &failed) && failed.cause.verb == "list"
+	return isList && reasonOf(err) == provider.ReasonPermissionMissing && !w.IsWatching()
+}
+
 // Run follows the object until ctx ends. It runs no callback after it returns.
 // Calls must not overlap.
 func (w *Watcher[T]) Run(ctx context.Context) {
