@@ -132,8 +132,9 @@ fuzz: ## Fuzz the certificate reader for FUZZTIME
 	go test -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 1x ./internal/pki/pemread
 
 .PHONY: soak
-soak: ## Reload 10,000 times under handshake load and faults
+soak: ## Reload 10,000 times under load and faults, and wait out a deleted Secret
 	LIVECERT_SOAK_RELOADS=10000 go test -race -count=1 -timeout 30m -run '^TestSoak$$' -v ./provider/file
+	LIVECERT_SLOW=true hack/test.sh -count=1 -run 'AfterThreeMinutes$$' -v ./test/secret
 
 .PHONY: simulate
 simulate: ## Simulate the rotator and Inject with SEEDS random schedules
