@@ -163,7 +163,12 @@ func writeMain(in *input, m *Memory, d decision) *SecretWrite {
 		if err != nil {
 			return nil, err
 		}
-		secret := in.config.secretWith(in.config.Main.Secret, in.base, data)
+		base := in.base.DeepCopy()
+		if base != nil && len(s.Ledger.Revoked) > 0 {
+			// A hand-over from before an emergency must not let the stolen CA back in.
+			delete(base.Annotations, format.TakeOverAnnotation)
+		}
+		secret := in.config.secretWith(in.config.Main.Secret, base, data)
 		in.config.schedule().Annotate(secret, m.backup.latestState(in), &s, in.now)
 		return secret, nil
 	}

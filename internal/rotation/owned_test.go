@@ -201,6 +201,7 @@ func TestCAThatAnEmergencyRetiredNeedsAHandOver(t *testing.T) {
 			ca := caLasting(day, 3650*day)
 			data := foreignData(ca, ca.Leaf(host), withKey)
 			w, r := inherited(t, maps.Clone(data))
+			w.annotate(takeOver, "true") // The first hand-over must not count for a second.
 			w.sync(r)
 			w.emergency(r)
 

@@ -105,6 +105,7 @@ func TestOldIssuerComesBack(t *testing.T) {
 			s := parallelScene(t, quickly)
 			ca := testcerts.NewCA("old issuer")
 			s.inherit(ca)
+			s.handOver(secretName) // An emergency must void it.
 			first := s.startReady(1)
 			s.rotateWith(test.annotation)
 			first.stop()

@@ -13,6 +13,7 @@ package phase
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/livecert/livecert/internal/engine"
@@ -182,7 +183,7 @@ func decidePrune(in Input) Decision {
 
 	wait := in.Schedule.PruneWait(s)
 	signer := in.Signer.check(in.Schedule.Settle, in.Schedule.Settle)
-	stuck := append(signer.stuck, in.StuckExtras...)
+	stuck := slices.Concat(signer.stuck, in.StuckExtras)
 	if in.PreviousUnused.Reached(wait) && signer.isSettled && len(stuck) == 0 {
 		return Decision{Step: Prune, Message: "Pruned the old CA"}
 	}
