@@ -21,10 +21,11 @@ var errStartedTwice = errors.New("provider was already started: start it once, a
 // which decides what is in service. The engine calls it after every change, and
 // publishes the result through one atomic pointer, which is all that a handshake reads.
 type engine struct {
-	// current is immutable. It has the last result, the lookup that finds a
+	// current points to an immutable state: the last result, the lookup that finds a
 	// certificate in it for a handshake, and the Snapshot that users see.
 	current atomic.Pointer[state]
-	// handshakes is what handshakes have shown about the program around the provider.
+	// handshakes records whether the provider is used by a server or a client, and
+	// which unknown names were asked for. Warnings are made from it.
 	handshakes   handshakeRecord
 	config       engineConfig
 	children     []*child
@@ -32,15 +33,16 @@ type engine struct {
 
 	// mu makes each state build on the one before, and be logged in the same
 	// order. It guards the fields below, and whatever config.decide works from.
-	mu             sync.Mutex
-	timer          clock.Timer
-	started        bool
-	stopped        bool
+	mu      sync.Mutex
+	timer   clock.Timer
+	started bool
+	stopped bool
+	// reloadedByHand is set if the program calls Reload itself, and so needs no Start.
 	reloadedByHand bool
 	log            changeLog
 	// since has the time at which each of the provider's own conditions began.
 	since map[conditionKey]time.Time
-	// counts, watchErr and lastWatchErr leave out those of the children.
+	// counts, watchErr and lastWatchErr are the provider's own, without its children's.
 	counts       Counts
 	watchErr     error
 	lastWatchErr error
@@ -137,9 +139,10 @@ func (e *engine) editAndSync(edit func(), afterRead bool) *Snapshot {
 
 // sync works out the next state, and publishes it if it differs from the current
 // one. It returns the provider's own result, without what its children report.
+// afterRead is set if a read of the source is the cause.
 func (e *engine) sync(afterRead bool) result {
 	previous := e.current.Load()
-	next := e.sumOfChildren() // This is empty for a source.
+	next := e.sumOfChildren() // A source has no children, so it starts from an empty state.
 	now := next.clock.Now()
 
 	own, recheck := e.config.decide(e.childResults(), now)
@@ -147,13 +150,14 @@ func (e *engine) sync(afterRead bool) result {
 
 	// The rest of the state is for people and metrics. It has no say in what is served.
 	r := &report{now: now, conditions: slices.Clone(own.conditions), recheck: recheck}
-	e.addCommonConditions(next, r)
+	e.addCommonConditions(next, r) // These come from the watch and from handshakes.
+	// Give each condition its Since, and pass a load error to OnError.
 	own.conditions = e.recordConditions(r, next.unreported, afterRead)
 	next.addReports(own)
 	e.addOwnCounts(next)
 
 	if change := compareStates(previous, next); change != noChange {
-		e.recordChange(previous, next, change, now)
+		e.recordChange(previous, next, change, now) // This sets ChangedAt, and counts a reload.
 		e.publish(previous, next, change)
 	}
 	// Time alone can change the result, as when a renewal becomes valid.

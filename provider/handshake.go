@@ -9,15 +9,17 @@ import (
 	"github.com/livecert/livecert/internal/pki/trust"
 )
 
-// nameSlots is the size of the table of a sole certificate's names.
+// nameSlots is the size of lookup.soleNames.
 const nameSlots = 32
 
 // A lookup is the part of a state that finds the certificate for a handshake.
 type lookup struct {
-	// sole is set if every hello gets the same certificate. It is returned at once
-	// for soleNames, which it covers. Each of those is filed under its length, so
-	// that one comparison is enough. A name that finds its slot taken uses the index.
-	sole      *tls.Certificate
+	// sole is the fast path for the usual case, in which every hello gets the same
+	// certificate. It is nil otherwise.
+	sole *tls.Certificate
+	// soleNames is a hash table of the DNS names of sole, with a name's length as its
+	// hash. Any other name goes to the index, which tells whether to warn about it.
+	// So does a name that lost its slot to an earlier one.
 	soleNames [nameSlots]string
 	// index chooses among several certificates, in the order that [Select] documents.
 	index *selector.Index
@@ -29,7 +31,8 @@ func newLookup(s *state) lookup {
 		candidates[i] = s.Certs[i].Candidate()
 	}
 	l := lookup{index: selector.New(candidates, s.clock)}
-	// The first handshake takes the long way, so that it is noted.
+	// The fast path stays off until chooseCertificate has recorded a first handshake.
+	// Warnings depend on that record, such as the one that Start was never called.
 	if sole := l.index.Sole(); sole != nil && s.usedAsServer {
 		l.sole = sole
 		for _, name := range slices.Backward(sole.Leaf.DNSNames) {
@@ -48,6 +51,7 @@ func (e *engine) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 	return e.chooseCertificate(hello)
 }
 
+// chooseCertificate is the slow path, which asks the index.
 func (e *engine) chooseCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if hello != nil {
 		e.noteHandshake(&e.handshakes.firstAsServer)
@@ -56,6 +60,7 @@ func (e *engine) chooseCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate
 	if len(s.Certs) == 0 {
 		return nil, s.noCertificateError()
 	}
+	// uncovered is set if no certificate is valid for the name that the client asked for.
 	cert, uncovered := s.index.ForClientHello(hello)
 	if uncovered {
 		e.noteUncoveredName(hello.ServerName)

@@ -24,50 +24,55 @@ type servedPair struct {
 	// while a renewal is held back.
 	latest  *parsedPair
 	current serving.Cert
-	// losses has the names and usages that current lacks and its predecessors had.
+	// losses has the DNS names and the usages (server or client authentication) that
+	// earlier certificates had and current lacks.
 	losses losses
-	// ca follows whether the source's CAs verify current.
+	// ca records whether the source's own CAs, such as its ca.crt, verify current.
 	ca pairCA
 }
 
 // update brings s up to date with content and the time, and adds its conditions
-// to r. With admitEarly, a renewal is served although it is not valid yet: its
-// source knows when the old CA goes, and this replica's clock may be the wrong one.
-func (s *inService) update(content *parsedContent, admitEarly bool, r *report) serving.Set {
+// to r. ownSchedule is set for a source that rotates its own CA.
+func (s *inService) update(content *parsedContent, ownSchedule bool, r *report) serving.Set {
 	r.add(content.failures()...)
-	cas := content.trust.listed
-	previous := findByName(s.pairs, func(pair *servedPair) string { return pair.latest.name }, nil)
+	cas := content.trust.listed // These are the CAs of all the source's bundles.
+	findOld := findByName(s.pairs, func(pair *servedPair) string { return pair.latest.name }, nil)
 	s.pairs = make([]*servedPair, len(content.pairs))
 
 	certs := make([]serving.Cert, 0, len(content.pairs))
 	var replaced []serving.Cert
-	var droppedCAs []*x509.Certificate
+	var keptCAs []*x509.Certificate
 	for i, latest := range content.pairs {
-		pair := previous(i, latest.name)
+		pair := findOld(i, latest.name)
 		if pair == nil {
 			pair = &servedPair{}
 		}
 		pair.latest = latest
 		s.pairs[i] = pair
 		if latest.cert.TLS == nil {
-			continue
+			continue // This pair has never loaded.
 		}
-		heldBack := pair.renew(cas, admitEarly, r)
-		// If the source has dropped the CA of a pair that is stuck, that CA stays briefly.
-		stuck := heldBack || latest.failure.Err != nil || content.pairsGone
-		mayKeep := func(ca *x509.Certificate) bool { return stuck && s.trusted.mayKeep(ca, &content.trust) }
-		if dropped := pair.updateCA(cas, mayKeep, r); dropped != nil {
-			droppedCAs = append(droppedCAs, dropped)
+		heldBack := pair.renew(cas, ownSchedule, r)
+
+		// A new ca.crt may arrive before the pair that goes with it. While the old
+		// certificate is served, its CA stays trusted, for three minutes at most.
+		servesOld := heldBack || latest.failure.Err != nil || content.pairsGone
+		mayKeep := func(ca *x509.Certificate) bool { return servesOld && s.trusted.mayKeep(ca, &content.trust) }
+		if ca := pair.updateCA(cas, mayKeep, r); ca != nil {
+			keptCAs = append(keptCAs, ca)
 		}
-		// If a renewal lacks a usage, an earlier certificate stays in service behind it.
+
+		// If a renewal has lost a usage, such as client authentication, the certificate
+		// that it replaced stays in service for that usage until it expires.
 		pair.losses.update(&pair.current, r)
+		replaced = append(replaced, pair.losses.replaced...)
+
 		for _, skipped := range latest.skipped {
 			r.warn(ReasonBlockSkipped, latest.name, skipped.Error())
 		}
 		certs = append(certs, pair.current)
-		replaced = append(replaced, pair.losses.replaced...)
 	}
-	s.trusted.set(&content.trust, droppedCAs)
+	s.trusted.set(&content.trust, keptCAs)
 	content.trust.warn(certs, r)
 	return serving.Set{
 		Certs:  append(certs, replaced...),
@@ -77,19 +82,20 @@ func (s *inService) update(content *parsedContent, admitEarly bool, r *report) s
 }
 
 // renew puts the source's latest certificate in service, or reports why it is held back.
-func (p *servedPair) renew(cas []*x509.Certificate, admitEarly bool, r *report) (heldBack bool) {
+func (p *servedPair) renew(cas []*x509.Certificate, ownSchedule bool, r *report) (heldBack bool) {
 	current := p.current
 	renewal := p.latest.cert
 	if renewal.TLS == current.TLS || sameChain(renewal.Chain, current.Chain) {
 		return false
 	}
-	// A Path is the way from a leaf to its CA, as far as that is known.
+	// A Path is the chain from a leaf to its CA. To looks for that CA among cas.
 	renewal.Path = renewal.Path.To(cas)
 	if current.TLS != nil {
 		current.Path = current.Path.To(cas)
 		why := whyHeldBack(current, renewal, r.now)
 		early := r.now.Before(renewal.Path.Validity().Chain.NotBefore)
-		if admitEarly && early {
+		if ownSchedule && early {
+			// The source knows when its old CA goes, and our clock may be the wrong one.
 			why = ""
 		}
 		if why != "" {
@@ -115,12 +121,15 @@ func whyHeldBack(current, renewal serving.Cert, now time.Time) string {
 	if currentStatus == selector.Unusable {
 		return ""
 	}
-	// An expired cross-certificate stops no client that trusts the newer root,
-	// and such a client may refuse the current certificate.
-	if renewal.Path.StatusAt(now) < currentStatus && !renewal.Path.MayOnlyLackCrossCertificate(now) {
+	// A renewal that is worse is held back, unless its only fault may be an expired
+	// cross-certificate. Clients that trust the newer root do not need that one, and
+	// they may refuse the current certificate.
+	isWorse := renewal.Path.StatusAt(now) < currentStatus
+	if isWorse && !renewal.Path.MayOnlyLackCrossCertificate(now) {
 		return renewal.Path.Problem(now)
 	}
-	// Under another issuer, the current chain says nothing of what the renewal needs.
+	// The renewal may have come without its intermediate. The current chain can show
+	// that only if both have the same issuer.
 	if !bytes.Equal(renewal.Chain[0].RawIssuer, current.Chain[0].RawIssuer) {
 		return ""
 	}

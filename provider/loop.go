@@ -8,19 +8,19 @@ import (
 	"github.com/livecert/livecert/internal/engine/serving"
 )
 
-// run is what Start does for a source. It starts the watch, and then reads
-// whenever the source asks for that, or a retry is due.
+// run is the Reloader's main loop, which Start runs. It starts the source's Watch,
+// and then reads whenever the source asks for that, or a retry is due.
 func (r *Reloader) run(ctx context.Context, running *sync.WaitGroup) {
 	n := &notifier{reloader: r, stopped: ctx.Done(), heard: make(chan struct{})}
 	running.Go(func() { r.keepWatching(ctx, n) })
-	// A change between the first read and the start of the watch would be lost.
+	// The first read waits for the watch, or a change between the two would be lost.
 	r.awaitWatch(ctx, n)
 
 	retries := r.newRetries()
 	var pause time.Duration
 	for r.awaitRequest(ctx, pause) {
 		outcome := r.readWithDeadline(ctx)
-		pause = retries.pauseAfter(outcome)
+		pause = retries.pauseAfter(outcome) // The pause is zero after a good read.
 	}
 }
 
@@ -55,15 +55,15 @@ func (r *Reloader) readWithDeadline(ctx context.Context) readOutcome {
 type notifier struct {
 	reloader *Reloader
 	stopped  <-chan struct{}
-	// heard is closed by the first notification.
+	// heard is closed by the source's first notification, which awaitWatch waits for.
 	heard     chan struct{}
 	heardOnce sync.Once
-	// healthLock orders the reports on the watch's health.
+	// healthLock keeps the calls of Watching and Failed in order.
 	healthLock sync.Mutex
 }
 
-// Changed requests a read. Watching and Failed record the watch's health, and
-// then call it, because a change may have been missed meanwhile.
+// Changed wakes the loop for a read, and never blocks. Watching and Failed, which
+// are in watch.go, call it too, because a change may have been missed meanwhile.
 func (n *notifier) Changed() {
 	serving.Signal(n.reloader.readRequests)
 	n.heardOnce.Do(func() { close(n.heard) })

@@ -16,32 +16,34 @@ var (
 	errPairsGone    = serving.Because(ReasonInvalidContent, errors.New("the source returned CAs but no certificate, although it had one before"))
 )
 
-// parsedContent is a source's [Content] after parsing. A part that failed to parse
-// has its last version that did not. It is not modified once built.
+// parsedContent is a source's [Content] after parsing. A pair or bundle that fails
+// to parse keeps its last good version. A parsedContent is not modified once built.
 type parsedContent struct {
 	pairs []*parsedPair
 	// trust has the CAs and CRLs.
 	trust parsedTrust
-	// pairsGone is set if the source no longer lists any pair, so pairs are the last that it did.
+	// pairsGone is set if the source has stopped listing pairs. The last ones stay in pairs.
 	pairsGone bool
 	// newlyFailed and shrank are the signs of a write in progress: a part has changed
 	// and fails, or a chain or bundle got shorter, as when its writer pauses between blocks.
 	newlyFailed, shrank bool
 }
 
+// A parsedPair is one [Pair] after parsing.
 type parsedPair struct {
 	name string
 	raw  Pair
 	// cert is the last version that parsed. Its TLS is nil until one has.
 	cert serving.Cert
-	// skipped explains the blocks that were passed over.
+	// skipped says why some PEM blocks were ignored.
 	skipped []error
 	// failure has an Err if raw did not load.
 	failure Condition
 }
 
-// next parses the parts of content that differ from those behind p. If content
-// would leave nothing to serve, the pairs of p stay, and next returns an error too.
+// next returns content in parsed form. p is the previous read, whose unchanged parts
+// are reused. If content would leave nothing to serve, the pairs of p stay, and next
+// returns an error too.
 func (p *parsedContent) next(content Content) (*parsedContent, error) {
 	if len(content.Pairs) == 0 && len(content.CAs) == 0 {
 		return p, errEmptyContent
@@ -56,11 +58,13 @@ func (p *parsedContent) next(content Content) (*parsedContent, error) {
 		return next, errPairsGone
 	}
 
+	// Pairs are matched with the previous read by name, so each gets a unique one.
+	// A pair that is new is matched with an empty parsedPair.
 	names := make(serving.UniqueNames, len(content.Pairs))
-	previous := findByName(p.pairs, func(pair *parsedPair) string { return pair.name }, &parsedPair{})
+	findOld := findByName(p.pairs, func(pair *parsedPair) string { return pair.name }, &parsedPair{})
 	for i, raw := range content.Pairs {
 		name := names.Take(raw.Cert.Name, "certificate", i)
-		old := previous(i, name)
+		old := findOld(i, name)
 		pair := old.next(name, raw)
 		if pair.failure.Err != nil && !old.raw.same(raw) {
 			next.newlyFailed = true
@@ -77,7 +81,8 @@ func (p *parsedContent) next(content Content) (*parsedContent, error) {
 // nothing has changed, so one renewal among many pairs costs one parse.
 func (p *parsedPair) next(name string, raw Pair) *parsedPair {
 	readable := raw.Cert.Err == nil && raw.Key.Err == nil
-	if p.name != "" && readable && p.raw.same(raw) {
+	isNew := p.name == ""
+	if !isNew && readable && p.raw.same(raw) {
 		return p
 	}
 	next := &parsedPair{name: name, raw: raw, cert: p.cert, skipped: p.skipped}

@@ -27,11 +27,12 @@ type Reloader struct {
 	readLock chan struct{}
 	grace    writeGrace
 
-	// The engine's lock guards the rest. Writing parsed needs readLock too.
+	// The engine's lock guards the rest. Only a read writes parsed and status, so the
+	// holder of readLock may look at them without that lock.
 	parsed *parsedContent
 	// readErr is why the last read failed as a whole.
 	readErr error
-	// status is what the source said besides its pairs and CAs.
+	// status is the rest of the last Content: its conditions, readiness and rotation.
 	status    result
 	inService inService
 }
@@ -111,40 +112,45 @@ func (r *Reloader) read(ctx context.Context, grace time.Duration) readOutcome {
 func (r *Reloader) apply(content Content, loadErr error, began time.Time, grace time.Duration) readOutcome {
 	parsed := r.parsed
 	status := r.status
-	err := loadErr
-	sourceFailed := false
+	readErr := loadErr
+	sourceReportsError := false
 	if loadErr == nil {
-		parsed, err = r.parsed.next(content)
+		parsed, readErr = r.parsed.next(content)
 		status = statusOf(content)
-		sourceFailed = slices.ContainsFunc(status.conditions, isLoadError)
+		sourceReportsError = slices.ContainsFunc(status.conditions, isLoadError)
 	}
-	if sourceFailed {
-		err = nil // The source itself says why something is missing.
+	if sourceReportsError {
+		// The only error of next is that content is missing, and the source's own says why.
+		readErr = nil
 	}
 	// Content that newly fails, or got shorter, may be half written. It is ignored
 	// until the grace has passed, when the loop reads again.
-	if left := r.grace.check(r.parsed, parsed, err, began, grace); left > 0 {
+	if left := r.grace.check(r.parsed, parsed, readErr, began, grace); left > 0 {
 		return readOutcome{graceLeft: left}
 	}
 	snapshot := r.updateAfterRead(func() {
 		r.parsed = parsed
 		r.status = status
-		r.readErr = err
+		r.readErr = readErr
 	})
-	return readOutcome{err: snapshot.LoadErr, retry: err != nil || sourceFailed || len(parsed.failures()) > 0}
+	retry := readErr != nil || sourceReportsError || len(parsed.failures()) > 0
+	return readOutcome{err: snapshot.LoadErr, retry: retry}
 }
 
 // decide works out what is in service, and what to report, from the last read.
+// It is the Reloader's [decideFunc], and ignores the children, since it has none.
 func (r *Reloader) decide(_ []*result, now time.Time) (result, time.Time) {
 	report := &report{now: now}
 	// A source that manages its own CA renews by its own schedule, and reports on that.
 	ownSchedule := len(r.status.rotations) > 0
 	set := r.inService.update(r.parsed, ownSchedule, report)
-	report.addDates(set.Certs, nil) // It warns of what is expired or about to be.
+	// Warn of the certificates that have expired, or soon will.
+	report.addDates(set.Certs, nil)
 	if ownSchedule {
 		report.dropRenewalWarnings()
 	}
 
+	// The result has the certificates, then the source's conditions, and then ours.
 	decided := r.status.with(set)
 	if r.readErr != nil {
 		decided.conditions = slices.Insert(decided.conditions, 0, loadError(ReasonReadFailed, serving.WholeSource, r.readErr))

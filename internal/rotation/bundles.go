@@ -32,6 +32,7 @@ func planBundles(in *input, o *orphans) ([]*BundleWrite, time.Duration) {
 }
 
 // isObsolete says whether ca, which the Secret does not publish, is ours to remove from a bundle.
+// A bundle is shared if other servers may rely on it too.
 func isObsolete(in *input, o *orphans, ca *x509.Certificate, spec target.Spec, bundle target.Bundle) bool {
 	s := in.state
 	if in.naming.IsAdopted(ca) {

@@ -14,17 +14,20 @@ import (
 	"github.com/livecert/livecert/internal/rotation/issue"
 )
 
-// An input is a View in which each Secret and target has been judged, once. Nothing modifies it.
+// An input is a [View], which is what a replica has read, after each Secret has been
+// given its [adopt.Status] and our bundles have been found in each target. Nothing modifies it.
 type input struct {
 	config *Config
 	naming format.Naming
 	now    time.Time
 	// clockIsWrong is set if certificates that this replica dated would not be valid yet, or no longer.
 	clockIsWrong bool
-	// unconfirmed and namespaceLabels are as in the View.
-	unconfirmed     bool
+	// unconfirmed is set unless the CA's Secret was read live, after everything else.
+	unconfirmed bool
+	// namespaceLabels are those of that Secret's namespace, or nil if they are unknown.
 	namespaceLabels map[string]string
 
+	// main is the CA's Secret, and extras are those of the other certificates that it signs.
 	main    secret
 	extras  []secret
 	targets targets
@@ -120,6 +123,7 @@ func (in *input) annotations() map[string]string {
 	return withMissing(in.base.Annotations, in.config.Annotations)
 }
 
+// callers returns the clients of the main certificate, as far as the targets tell.
 func (in *input) callers() adopt.Callers {
 	return adopt.Callers{
 		Subject:  in.config.Main,

@@ -35,7 +35,8 @@ func decideManaged(in *input, m *Memory) decision {
 func decideRepair(in *input, remembered *format.State) decision {
 	s := in.state
 	if len(trust.Filter(s.Published(), s.IsRetired)) > 0 {
-		// Every write does that, so this one need change nothing else.
+		// A published CA is listed as retired. writeMain corrects that in every write,
+		// so it is enough to store the state as it is.
 		return store(withLeaf(s, s.Leaf), ReasonSecretUpdated, "Took the adopted CA off the list of retired ones")
 	}
 	remembersLeaf := remembered.Leaf != nil && remembered.HasSignerOf(s) && remembered.Epoch == s.Epoch
@@ -63,7 +64,8 @@ func decideRotation(in *input, m *Memory) decision {
 		question.RefusedBySome = true
 		question.RefusedByAll = true
 	} else if !s.CanIssue() {
-		// The adopted certificate must last until a staged CA can have settled.
+		// The adopted certificate cannot be reissued. It must last until a staged CA can
+		// take over, which needs one Settle. The second is a margin.
 		horizon := in.now.Add(2 * in.config.Settle)
 		callers := in.callers()
 		question.RefusedBySome = !callers.AllAccept(s.Leaf, horizon)
@@ -92,12 +94,14 @@ func decideRotation(in *input, m *Memory) decision {
 	return d
 }
 
-// pruned retires, along with the previous CAs, every other that old keys of this server rest on.
+// pruned returns the state after the prune. An earlier issuer may have left certificates
+// for this server under other data keys of the Secret, so their CAs are retired too.
 func pruned(in *input, from *format.State, o *orphans) *format.State {
 	s := *from
 	candidates := trust.Without(trust.Union(in.targets.cas, s.Unrelated), s.Published())
 	others := in.config.judge().CAsForOtherKeys(in.main.Object, candidates)
 	if s.Emergency {
+		// A stolen CA must leave even the bundles that other servers share.
 		s.Ledger = revoke(in, &s, others)
 		others = trust.Union(o.inBundles(in, &s), others)
 	}
@@ -144,7 +148,7 @@ func withCurrentChain(in *input, leaf *format.KeyPair) *format.KeyPair {
 	return leaf.WithCross(in.state.Cross)
 }
 
-// withLeaf changes nothing but the leaf.
+// withLeaf returns a function for decision.next that changes nothing but the leaf.
 func withLeaf(from *format.State, leaf *format.KeyPair) func() (*format.State, error) {
 	return func() (*format.State, error) {
 		s := *from

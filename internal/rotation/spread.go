@@ -14,7 +14,7 @@ import (
 
 // spread measures the waits of a rotation, from what this replica has seen.
 type spread struct {
-	// held runs for the signer and for the staged CA, in each object that has it.
+	// held measures how long the signer and the staged CA have been in each object.
 	held stopwatch.Set[caInObject]
 	// previousUnused runs while no stored certificate needs a previous CA. Its key is
 	// the Secret's epoch and signer, so that a promotion or a restore starts it again.
@@ -102,6 +102,7 @@ func (sp *spread) inTargets(in *input, ca *x509.Certificate) []phase.Copy {
 			continue
 		}
 		name := t.Spec.String()
+		// A bundle without a host, as in a ConfigMap, may be read by pods that mount it.
 		copies = append(copies, phase.Copy{
 			Name:         name,
 			Held:         sp.held[caInObject{id, name}],

@@ -25,7 +25,8 @@ type source struct {
 
 // Watch tells n of changes until ctx ends, and then releases the watch.
 func (s *source) Watch(ctx context.Context, n provider.Notifier) error {
-	// A mount sends no event, so the poller has the watcher look at the paths again.
+	// Mounting over a path sends no event, and leaves the watch on the old directory.
+	// The poller therefore calls Refresh, which moves the watch to where the path leads now.
 	var polling sync.WaitGroup
 	polling.Go(func() { s.poller.Run(ctx, n, s.watcher.Refresh) })
 
@@ -78,6 +79,7 @@ func newProvider(opts Options, openBackend func() (fswatch.Backend, error)) (*Pr
 		watcher: fswatch.New(files, openBackend, opts.Clock),
 		poller:  fileset.NewPoller(files, opts.PollInterval, opts.Clock),
 	}
+	// NewProvider calls provider.New, and then Reload for the first read.
 	r, err := fileset.NewProvider(src, opts.AllowMissing, provider.Options{
 		Logger:     opts.Logger,
 		OnError:    opts.OnError,

@@ -51,6 +51,7 @@ func Staged(from *format.State, step Step, issuer issue.Issuer, generation int, 
 		s.MarkHandled(annotations)
 	}
 
+	// The new CA inherits the lineage, an ID in its subject that marks it as a successor.
 	last := cmp.Or(from.Signer, from.Next)
 	next, err := issuer.NewCA(generation, issuer.Naming.LineageAfter(last.Cert()), last.Certs())
 	if err != nil {
@@ -88,6 +89,7 @@ func Promoted(from *format.State, issuer issue.Issuer, subject issue.Subject) (*
 		}
 	}
 	if !s.Requested {
+		// Keep the old certificate's names, which other replicas of a rollout may need.
 		subject = subject.Extending(from.Leaf)
 	}
 	s.Leaf, err = issuer.NewLeaf(subject, s.Signer, s.Cross)
