@@ -29,7 +29,7 @@ type Options struct {
 	// its key, so that a server is never ready with nothing to serve.
 	CAOnly bool
 
-	// Logger gets each change, and each distinct error once. If it is unset,
+	// Logger gets each change, and each condition when it begins and ends. If it is unset,
 	// the logger in Start's context is used, or else slog's default.
 	Logger logr.Logger
 	// OnError, if set, gets every load and watch error, in order. It cannot
