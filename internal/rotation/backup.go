@@ -97,6 +97,19 @@ func (b *backup) latestState(in *input) *format.State {
 	return in.state
 }
 
+// lostCRLs returns the remembered ca.crl as data to write, if the Secret has lost that.
+// A restore without it would lift its revocations in silence.
+func (b *backup) lostCRLs(in *input) map[string][]byte {
+	if b.main == nil || len(in.base.Data[format.KeyCRLs]) > 0 {
+		return nil
+	}
+	crls := b.main.Object.Data[format.KeyCRLs]
+	if len(crls) == 0 {
+		return nil
+	}
+	return map[string][]byte{format.KeyCRLs: crls}
+}
+
 // nextGeneration is above that of every CA of ours that the Secret, a target or this replica knows.
 func (b *backup) nextGeneration(in *input) int {
 	return 1 + max(in.main.History.Generation, in.naming.Newest(in.main.CAs), in.naming.Newest(in.targets.cas), b.generation)

@@ -13,7 +13,7 @@
 //
 //  1. the View is judged, which makes an input (input.go);
 //  2. the stopwatches advance for the places that have each CA (spread.go), and the
-//     replica takes up the stored certificate, to serve it;
+//     replica starts to serve the stored certificate;
 //  3. package phase says whether a step is due, and makes the next state (managed.go);
 //  4. each target is patched to hold the CAs that the Secret publishes (bundles.go).
 //
@@ -28,6 +28,7 @@
 package rotation
 
 import (
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -71,6 +72,7 @@ func Decide(c *Config, v *View, m *Memory, now Time) Plan {
 	case adopt.Unreadable, adopt.Foreign, adopt.ReadOnly:
 		// Nothing may be derived from such a Secret. "Not read" is never "absent".
 	case adopt.Absent, adopt.OldCopy, adopt.Adoptable, adopt.Incomplete:
+		// The Secret is gone, is an outdated backup, has someone else's CA, or lacks a part.
 		main = decideRecovery(in, &m.backup, &m.orphans)
 	case adopt.Managed:
 		main = decideManaged(in, m)
@@ -114,7 +116,8 @@ func (m *Memory) update(in *input, now time.Duration) time.Duration {
 type clock struct {
 	last      time.Duration
 	couldRead bool
-	// uncounted is the time up to the start of an outage.
+	// uncounted is time that passed before an outage began. It is added once the
+	// Secret can be read again.
 	uncounted time.Duration
 }
 
@@ -157,11 +160,16 @@ func writeMain(in *input, m *Memory, d decision) *SecretWrite {
 			return nil, err
 		}
 		s := *next
+		// A CA that is adopted for a second time must leave the list of retired ones.
 		s.Reinstate()
+		// The ledger learns which shared bundles have gained or lost a CA.
 		s.Ledger = m.bookkeeper.ledgerFor(in, &s, &m.orphans)
 		data, err := s.Data()
 		if err != nil {
 			return nil, err
+		}
+		if d.notice.Reason == ReasonRestored {
+			maps.Copy(data, m.backup.lostCRLs(in))
 		}
 		base := in.base.DeepCopy()
 		if base != nil && len(s.Ledger.Revoked) > 0 {

@@ -87,6 +87,19 @@ func TestRestoreBringsBackOnlyOurKeysAndCRLs(t *testing.T) {
 	}
 }
 
+func TestRestoreOfAnEmptiedSecretLiftsNoRevocation(t *testing.T) {
+	crl := testcerts.NewCA("partner").Revoke().PEM()
+	w, r := started(t, newConfig(1))
+	w.applyData(map[string][]byte{"ca.crl": crl})
+	w.sync(r)
+	w.edit(mainName, func(s *corev1.Secret) { s.Data = nil })
+	require.Equal(t, reasons{restored}, w.after(0, r))
+	require.Equal(t, crl, r.memory.Served().CRLs["ca.crl"])
+
+	w.edit(mainName, func(s *corev1.Secret) { delete(s.Data, "ca.crl") })
+	require.Empty(t, w.after(0, r), "to remove it from a sound Secret is the user's choice")
+}
+
 func TestBanOnAnAdoptedRootEndsOnceItHasLeftTheBundles(t *testing.T) {
 	root := caLasting(day, 3650*day)
 	w, r := withSharedBundle(t, root.X509)

@@ -437,8 +437,12 @@ func (s *simulation) bringBackOldIssuer() {
 
 func (s *simulation) atRest() bool {
 	stored := simulatedConfig().ReadMain(s.secrets[mainName])
-	return stored.Recorded && stored.State.Phase() == provider.PhaseSteady && !stored.State.Deleted &&
-		len(s.oracle.ours(s.bundle(0))) == 1 && len(s.oracle.ours(s.bundle(1))) == 1
+	if !stored.Recorded || stored.State.Phase() != provider.PhaseSteady || stored.State.Deleted {
+		return false
+	}
+	// The signer may be an adopted CA, and then none of the rotator's own is left.
+	own := s.oracle.ours(stored.State.Published())
+	return trust.Equal(s.oracle.ours(s.bundle(0)), own) && trust.Equal(s.oracle.ours(s.bundle(1)), own)
 }
 
 // convergeUnderRestarts asks for one more rotation, and leaves it to one pod at

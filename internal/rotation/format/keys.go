@@ -17,7 +17,7 @@ const (
 	KeyCAs    = "ca.crt"
 	KeyCAKey  = "ca.key"
 	KeyRecord = "livecert.json"
-	// KeyCRLs is the user's. The rotator enforces it, and writes it only to restore it.
+	// KeyCRLs is the user's. The rotator enforces it, and writes it only in a restore.
 	KeyCRLs = "ca.crl"
 
 	keyNextKey = "next-ca.key"

@@ -239,6 +239,8 @@ type settling struct {
 	requeueAfter   time.Duration
 }
 
+// check requires wait of the Secret and of whatever may be mounted. An object that only
+// API servers read needs just settle.
 func (s Spread) check(wait, settle time.Duration) settling {
 	result := settling{requeueAfter: s.Published.Until(wait)}
 	for _, c := range s.Copies {
