@@ -20,7 +20,7 @@ import (
 
 var (
 	things    = schema.GroupResource{Group: "livecert.test", Resource: "things"}
-	errDenied = apierrors.NewForbidden(things, "x", errors.New(`User "u" cannot patch resource "things" in API group "livecert.test"`))
+	errDenied = apierrors.NewForbidden(things, "x", errors.New(`the user "u" cannot patch resource "things" in API group "livecert.test"`))
 	errPolicy = apierrors.NewForbidden(things, "x", errors.New("a policy says no"))
 	errOutage = apierrors.NewInternalError(errors.New("failed calling webhook"))
 )
