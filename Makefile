@@ -128,8 +128,10 @@ check-install: ## Install the last commit into a scratch module, by git and by z
 	$(RACE) hack/check-install.sh
 
 .PHONY: fuzz
-fuzz: ## Fuzz the certificate reader for FUZZTIME
-	go test -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 1x ./internal/pki/pemread
+fuzz: ## Fuzz the readers of certificates and CRLs, for FUZZTIME each
+	for target in FuzzRead FuzzReadTrust; do \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x ./internal/pki/pemread; \
+	done
 
 .PHONY: soak
 soak: ## Reload 10,000 times under load and faults, and wait out a deleted Secret
