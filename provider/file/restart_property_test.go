@@ -129,7 +129,7 @@ func (w *trustWorld) restart() *file.Provider {
 	p, err := file.New(file.Options{CA: w.caPath(), Logger: silent()})
 	if err != nil {
 		p = w.open()
-		require.Zero(w.t, len(p.Snapshot().CAs), "New fails although a CA is trusted, after\n%s\nwith %v", strings.Join(w.history, "\n"), err)
+		require.Empty(w.t, p.Snapshot().CAs, "New fails although a CA is trusted, after\n%s\nwith %v", strings.Join(w.history, "\n"), err)
 		return p
 	}
 	w.t.Cleanup(func() { _ = p.Close() })
