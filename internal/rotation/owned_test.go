@@ -208,6 +208,13 @@ func TestRetiredCAIsAdoptedAgain(t *testing.T) {
 	}
 }
 
+func TestCAOfASecretThatAnotherIssuerReplacedLeavesTheBundles(t *testing.T) {
+	w, r := started(t, newConfig(1))
+	w.inherit(caLasting(day, 3650*day))
+	w.idle(w.replica(r.config))
+	require.Equal(t, w.state().Published(), w.bundle(0))
+}
+
 func TestCAThatAnEmergencyRetiredNeedsAHandOver(t *testing.T) {
 	for name, withKey := range map[string]bool{"with its key": true, "without its key": false} {
 		t.Run(name, func(t *testing.T) {

@@ -32,7 +32,7 @@ func decideRecovery(in *input, b *backup, o *orphans) decision {
 	if main.Status == adopt.Absent && b.isUninstalled(in) {
 		return secretIsLost(in, "is gone and is not recreated, because every required target is gone too")
 	}
-	keepCA := func() (*format.State, error) { return withCAFound(in, b), nil }
+	keepCA := func() (*format.State, error) { return withCAFound(in, b, o), nil }
 	if main.Status == adopt.Adoptable {
 		return store(keepCA, ReasonAdopted, "Took over the CA "+main.State.Signer.Cert().Subject.String())
 	}
@@ -157,12 +157,18 @@ func restored(in *input, remembered *format.Secret, o *orphans) *format.State {
 
 // withCAFound records the CA whose key is in the Secret. It leaves ca.crt and ca.key
 // byte for byte, since the old issuer's replicas would replace any other.
-func withCAFound(in *input, b *backup) *format.State {
+func withCAFound(in *input, b *backup, o *orphans) *format.State {
 	s := *in.main.State
 	s.Epoch = format.RandomID()
 	s.Generation = b.nextGeneration(in) - 1
 	if in.naming.IsAdopted(s.Signer.Cert()) {
 		s.AdoptedAt = in.now.UTC().Truncate(time.Second)
+	}
+	// If the record went with the Secret's old content, and no replica remembers that,
+	// only the bundles can tell which CAs it had.
+	isRemembered := b.main != nil && !b.isStale(in)
+	if in.main.Status == adopt.Adoptable && len(in.main.Named) == 0 && !isRemembered {
+		s.Ledger = withLostCAs(in, s.Ledger, o)
 	}
 	return &s
 }
@@ -170,15 +176,20 @@ func withCAFound(in *input, b *backup) *format.State {
 // emptyState has no certificate yet, and keeps what is left of the Secret's history.
 // The CA that is about to be made meets every request so far.
 func emptyState(in *input, b *backup, o *orphans) *format.State {
-	s := &format.State{Ledger: in.main.Ledger}
+	s := &format.State{Ledger: withLostCAs(in, in.main.Ledger, o)}
 	s.Generation = b.nextGeneration(in)
 	s.Epoch = format.RandomID()
 	s.Retired = in.main.History.Retired
 	s.Handled = in.main.History.Handled
 	s.MarkHandled(in.annotations())
-	s.Ledger.Lost = issue.AppendMissing(s.Ledger.Lost, trust.Fingerprints(o.leftBehind(in))...)
-	s.Ledger.Searching = len(s.Ledger.Lost) > 0 || in.targets.anyWithSay(isUnread)
 	return s
+}
+
+// withLostCAs notes the CAs that a lost Secret left in the bundles, so that they are removed in time.
+func withLostCAs(in *input, ledger format.Ledger, o *orphans) format.Ledger {
+	ledger.Lost = issue.AppendMissing(ledger.Lost, trust.Fingerprints(o.leftBehind(in))...)
+	ledger.Searching = len(ledger.Lost) > 0 || in.targets.anyWithSay(isUnread)
+	return ledger
 }
 
 // withLeafFound fills s with a certificate whose CA's key we lack, and stages a CA to replace it.

@@ -422,6 +422,9 @@ func (s *simulation) fault(i int) {
 
 // bringBackOldIssuer applies the adopted CA's keys again, often while no replica runs.
 func (s *simulation) bringBackOldIssuer() {
+	if left := s.oldIssuer.X509.NotAfter.Sub(s.now()); left > 0 && left < 8*time.Hour {
+		return // Replicas may go unattended for hours, and no rule saves a CA that expires meanwhile.
+	}
 	withKey, noReplicaRuns := s.rand.IntN(2) == 0, s.rand.IntN(3) > 0
 	s.note("the old issuer comes back: with its key %t, while no replica runs %t", withKey, noReplicaRuns)
 	leaf := s.oldIssuer.Issue(testcerts.Spec{Hosts: []string{host}, NotAfter: s.oldIssuer.X509.NotAfter})
