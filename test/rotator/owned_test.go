@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -171,4 +172,38 @@ func TestLeafLifetimeHoldsUnderAnAdoptedCA(t *testing.T) {
 	r := s.startReady(1)
 	require.NoError(t, leaf(r).VerifyHostname(serviceName), "it has been issued anew, with the Service's other names")
 	assert.WithinDuration(t, time.Now().Add(24*time.Hour), leaf(r).NotAfter, waitLimit)
+}
+
+func TestRestoreOfAnEmptiedSecretBringsBackItsCRL(t *testing.T) {
+	s := parallelScene(t, quickly)
+	r := s.startReady(1)
+	signer := s.signer()
+	crl := testcerts.NewCA("partner").Revoke().PEM()
+	s.editSecret(func(secret *corev1.Secret) { secret.Data["ca.crl"] = crl })
+	await(t, "the CRL to be read", func() bool {
+		return slices.ContainsFunc(r.Snapshot().Conditions, func(c provider.Condition) bool { return c.Reason == provider.ReasonCRLUnchecked })
+	})
+
+	s.editSecret(func(secret *corev1.Secret) {
+		secret.Data = map[string][]byte{corev1.TLSCertKey: nil, corev1.TLSPrivateKeyKey: nil}
+	})
+	await(t, "the restore", func() bool { return len(s.secret().Data[corev1.TLSCertKey]) > 0 })
+	assert.Equal(t, signer, s.signer())
+	assert.Equal(t, crl, s.secret().Data["ca.crl"])
+}
+
+func TestOldCALeavesWhenAnotherIssuerReplacesTheWholeSecret(t *testing.T) {
+	s := parallelScene(t, quickly)
+	first := s.startReady(1)
+	old := s.signer()
+	first.stop()
+
+	ca := testcerts.NewCA("another issuer")
+	s.editSecret(func(secret *corev1.Secret) {
+		secret.Data = secretData(ca, ca.Leaf(s.host()))
+		secret.Data["ca.key"] = ca.KeyPEM()
+	})
+	s.awaitHealthy(s.start())
+	await(t, "the old CA to leave", func() bool { return !holds(s.bundle(), old) })
+	assert.True(t, holds(s.bundle(), ca.X509))
 }
