@@ -49,7 +49,7 @@ test-quick: ## Run those that need no API server, with fewer seeds
 VERSIONED := k8s.io/client-go|prometheus/client_golang|fsnotify
 .PHONY: test-newest
 test-newest: ## Repeat those that could differ, on the newest supported dependencies
-	packages="$$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(VERSIONED)' | sed -n 's/^\([^ ]*\)\.test .*/\1/p' | grep -v /internal/rotation)"; \
+	packages="$$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(VERSIONED)' | sed -n 's/^\([^ ]*\)\.test .*/\1/p' | grep -v "^$$(go list -m)/internal/rotation")"; \
 	hack/with-newest.sh hack/test.sh $(TESTFLAGS) $$packages
 
 .PHONY: test-nested

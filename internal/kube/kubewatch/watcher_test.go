@@ -341,9 +341,10 @@ func TestFailedProbeKeepsTheWatch(t *testing.T) {
 			w := run(t, watchable(t, cfg))
 			server.attempts.Store(0)
 			server.setGently(f)
-			pass(4 * time.Minute)
+			// The whole test stays under five minutes, after which a watch may end in good order.
+			pass(3 * time.Minute)
 			require.ErrorContains(t, w.latest(), says)
-			require.LessOrEqual(t, server.attempts.Load(), int64(8), "no more than at rest")
+			require.LessOrEqual(t, server.attempts.Load(), int64(6), "no more than at rest")
 
 			server.set(none)
 			require.True(t, w.IsWatching())
