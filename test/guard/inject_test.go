@@ -233,7 +233,8 @@ func TestInjectRepairsAndReportsAFight(t *testing.T) {
 		s.awaitNames("b", s.bundle)
 		return r.loadErr()
 	})
-	assert.NotEmpty(t, r.reports.Errors())
+	// OnError runs on a goroutine of its own, a moment after the snapshot shows the error.
+	rig.AwaitTrue(t, "the error to reach OnError", func() bool { return len(r.reports.Errors()) > 0 })
 	r.awaitQuiet()
 }
 
