@@ -106,10 +106,28 @@ func (o *oracle) forgetLost() {
 			o.strays[subject] = true
 		}
 	}
+	// The list of retired CAs goes with a Secret that no replica remembers.
+	for _, ca := range slices.Concat(o.bundle(0), o.bundle(1)) {
+		if subject := ca.Subject.String(); o.retired[subject] && o.stored.Recorded && !o.stored.State.IsRetired(ca) {
+			o.strays[subject] = true
+		}
+	}
+}
+
+// isSearching says whether the Secret shows that it was lost with no replica to remember
+// it. Every CA with its subject is then taken for its own.
+func (o *oracle) isSearching() bool {
+	if o.seen == nil {
+		return false
+	}
+	// If the bundles already hold a returning issuer's CA, the search ends in the write that adopts it.
+	justAdopted := o.cameBack != nil && o.stored.Recorded && len(o.stored.State.Retired) == 0 &&
+		slices.ContainsFunc(o.published, o.cameBack.Equal) && len(o.stored.State.Ledger.Lost) > 0
+	return justAdopted || bytes.Contains(o.seen.Data["livecert-ledger.json"], []byte(`"searching"`))
 }
 
 func (o *oracle) checkOthersCAs() {
-	if o.wiped || o.seen != nil && bytes.Contains(o.seen.Data["livecert-ledger.json"], []byte(`"searching"`)) {
+	if o.wiped || o.isSearching() {
 		clear(o.copied)
 	}
 	for i, ca := range o.copied {
@@ -153,10 +171,20 @@ func (o *oracle) covers(a *actor) bool {
 	case !a.ready(), o.suspended, o.elapsed-a.readAt >= o.config.Overlap-o.config.Settle,
 		a.skew.Abs() > format.Backdate: // Its own readiness check finds nothing in date.
 		a.coveredSince = -1
+	case o.disputesAdoption(a):
+		a.coveredSince = -1
 	case a.coveredSince < 0 && o.isCurrent(served):
 		a.coveredSince = o.elapsed
 	}
 	return a.coveredSince >= 0
+}
+
+// disputesAdoption says whether a takes the adoption of a returning issuer's CA for an old
+// copy, as it does if it saw that CA retired and the adopter did not. It then follows no
+// version of the Secret, and so falls behind until its restore lands.
+func (o *oracle) disputesAdoption(a *actor) bool {
+	isAdopted := o.cameBack != nil && o.stored.Recorded && slices.ContainsFunc(o.published, o.cameBack.Equal)
+	return isAdopted && a.plan.Main != nil && a.plan.Main.Reason == rotation.ReasonRestored
 }
 
 // isCurrent says whether served is what is stored, and its CAs have reached the targets.

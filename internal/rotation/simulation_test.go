@@ -401,6 +401,10 @@ func (s *simulation) fault(i int) {
 		keys := slices.Sorted(maps.Keys(secret.Data))
 		key := keys[s.rand.IntN(len(keys))]
 		s.note("%s damaged", key)
+		if key == corev1.TLSCertKey && secret.Data[format.KeyRecord] == nil && s.oldIssuer != nil {
+			// Only that certificate showed the Secret to be this server's, so its owner must now say so.
+			s.annotate(takeOver, "true")
+		}
 		s.edit(mainName, func(secret *corev1.Secret) { secret.Data[key] = []byte("junk") })
 		if key == "livecert-ledger.json" {
 			s.oracle.forgetLost()
